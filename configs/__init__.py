@@ -1,0 +1,1 @@
+"""The bundled training recipes and experiments."""

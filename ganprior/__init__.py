@@ -1,0 +1,22 @@
+"""Recover images from incomplete or distorted measurements, with a trained GAN as the prior."""
+
+from ganprior import operators
+from ganprior.errors import InputError
+from ganprior.priors import Prior, load_prior
+from ganprior.simulation import simulate
+from ganprior.solution import Solution, Status
+from ganprior.solvers.presets import SOLVERS
+from ganprior.solving import project, solve
+
+__all__ = [
+    "SOLVERS",
+    "InputError",
+    "Prior",
+    "Solution",
+    "Status",
+    "load_prior",
+    "operators",
+    "project",
+    "simulate",
+    "solve",
+]

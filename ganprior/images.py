@@ -1,0 +1,50 @@
+"""Reading image files as people save them."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ganprior.errors import InputError, first_line
+
+SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+
+
+def list_images(folder: Path) -> list[Path]:
+    """The image files in and below `folder`, sorted, without hidden files and folders."""
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
+    depth = len(folder.parts)
+    return sorted(
+        path
+        for path in found
+        if not any(part.startswith(".") for part in path.parts[depth:]) and not path.is_dir()
+    )
+
+
+def read_image(path: Path, channels: int) -> Image.Image:
+    """An upright 8-bit image, grey (1 channel) or RGB (3), with transparency laid on white."""
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the image {path}: {first_line(error)}") from error
+    if image.mode[0] in "IF":  # Pillow would clip these to 0…255, not scale them.
+        white = 1 if image.mode == "F" else 65535
+        image = Image.fromarray((np.asarray(image) / white * 255).clip(0, 255).round().astype("u1"))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("L" if channels == 1 else "RGB")
+
+
+def to_array(image: Image.Image) -> np.ndarray:
+    """(C, H, W) bytes."""
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def read_mask(path: Path) -> np.ndarray:
+    """(H, W), True where the file is white, which marks what is missing."""
+    levels = np.asarray(read_image(path, channels=1))
+    # Soft edges and JPEG ringing are grey too, but they are a small part of what is marked.
+    if ((levels > 64) & (levels < 192)).sum() > (levels >= 192).sum():
+        raise InputError(f"the mask {path} is grey: paint what is missing white, the rest black")
+    return levels > 127

@@ -1,0 +1,1 @@
+"""Data terms and penalties, and the objectives made of them."""

@@ -1,0 +1,32 @@
+"""What the objectives share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ganprior.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """Something to minimise for each row of a problem."""
+
+    problem: Problem
+
+    def take(self, rows: Tensor) -> Self:
+        return replace(self, problem=self.problem.take(rows))
+
+    def scale(self, value: Tensor) -> Tensor:
+        """What a change in the value is compared with, to judge convergence."""
+        return value.abs()
+
+
+def differentiate(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:
+    """A function's value for each row, and its gradient there."""
+    with torch.enable_grad():
+        point = point.detach().requires_grad_()
+        value = function(point)
+        return value.detach(), torch.autograd.grad(value.sum(), point)[0]

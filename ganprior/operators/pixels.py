@@ -1,0 +1,76 @@
+"""Operators whose measurements are themselves an image."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from ganprior.errors import InputError, require_positive
+from ganprior.operators.operator import Operator
+
+
+@dataclass(frozen=True, eq=False)
+class Identity(Operator):
+    """y = x."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x
+
+
+@dataclass(frozen=True, eq=False)
+class Downsample(Operator):
+    """The mean of each `factor` × `factor` block."""
+
+    factor: int
+
+    def __post_init__(self) -> None:
+        require_positive(factor=self.factor)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        height, width = x.shape[-2:]
+        if height % self.factor or width % self.factor:
+            raise InputError(f"the factor {self.factor} does not divide {height}×{width} pixels")
+        return avg_pool2d(x, self.factor)
+
+
+@dataclass(frozen=True, eq=False)
+class Mask(Operator):
+    """y = known · x. What y holds at the other pixels is ignored.
+
+    Args:
+        known: 1 or True where a pixel is observed. (H, W) or (C, H, W) for all images alike,
+            or (B, 1, H, W) or (B, C, H, W) for a mask each.
+    """
+
+    known: Tensor
+
+    def __post_init__(self) -> None:
+        known = torch.as_tensor(self.known)
+        if not 2 <= known.ndim <= 4:
+            raise InputError(f"a mask must have 2 to 4 axes, not shape {tuple(known.shape)}")
+        if known.dtype != torch.bool and not ((known == 0) | (known == 1)).all():
+            raise InputError("a mask must hold only 1 (known) and 0 (missing)")
+        object.__setattr__(self, "known", known.bool()[(None,) * (4 - known.ndim)])
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.known.shape[2:] != x.shape[2:] or self.known.shape[1] not in (1, x.shape[1]):
+            raise InputError(
+                f"a mask of shape {tuple(self.known.shape[1:])} does not fit "
+                f"images of shape {tuple(x.shape[1:])}"
+            )
+        return x * self.known
+
+    @property
+    def images(self) -> int | None:
+        return len(self.known) if len(self.known) > 1 else None
+
+    def take(self, rows: Tensor) -> Self:
+        return replace(self, known=self.known[rows]) if self.images else self
+
+    def observed(self, y: Tensor) -> Tensor:
+        return self.known
+
+    def keep_known(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.where(self.known, y.clamp(0, 1), x)

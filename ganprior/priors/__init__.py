@@ -1,0 +1,16 @@
+"""Generator and discriminator networks, the prior that freezes them, and its file."""
+
+from ganprior.priors.architecture import Architecture
+from ganprior.priors.file import bundled_priors, load_prior, save_prior
+from ganprior.priors.gaussian import Gaussian, fit_gaussian
+from ganprior.priors.prior import Prior
+
+__all__ = [
+    "Architecture",
+    "Gaussian",
+    "Prior",
+    "bundled_priors",
+    "fit_gaussian",
+    "load_prior",
+    "save_prior",
+]

@@ -1,0 +1,97 @@
+"""The prior file: safetensors, with the format version and the architecture in its header."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from ganprior.atomic import write_atomically
+from ganprior.errors import InputError, first_line, unknown_name
+from ganprior.priors.architecture import Architecture
+from ganprior.priors.gaussian import Gaussian
+from ganprior.priors.prior import Prior
+
+FORMAT = "ganprior"
+FORMAT_VERSION = 1
+
+
+def bundled_priors() -> dict[str, Path]:
+    folder = Path(str(files("ganprior_checkpoints")))
+    return {path.stem: path for path in sorted(folder.glob("*.safetensors"))}
+
+
+def save_prior(prior: Prior, path: str | Path) -> None:
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in prior.state_dict().items()}
+    # The largest tensor by far, and the one whose rounding matters least.
+    tensors["gaussian.factors"] = tensors["gaussian.factors"].half()
+    header = {
+        "format": FORMAT,
+        "format_version": str(FORMAT_VERSION),
+        "architecture": json.dumps(asdict(prior.architecture)),
+        "info": json.dumps(prior.info),
+        "sha256": _checksum(tensors),
+    }
+    write_atomically(Path(path), save(tensors, header))
+
+
+@torch.inference_mode(False)  # Solvers differentiate through these weights.
+def load_prior(source: str | Path) -> Prior:
+    """Load a bundled prior by its name, or a prior file by its path, onto the CPU."""
+    path = _locate(source)
+    try:
+        with safe_open(path, framework="pt") as file:
+            header = file.metadata() or {}
+            _check_format(path, header)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if header["sha256"] != _checksum(tensors):
+            raise ValueError("its weights do not match their checksum")
+        return _assemble(header, tensors)
+    except InputError:
+        raise
+    except (SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged or not a prior file: {first_line(error)}") from error
+
+
+def _locate(source: str | Path) -> Path:
+    bundled = bundled_priors()
+    path = bundled.get(source, Path(source)) if isinstance(source, str) else source
+    if path.is_file():
+        return path
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name the prior file, such as prior.safetensors")
+    if path.suffix or path.parent != Path():
+        raise InputError(f"the prior file {path} does not exist")
+    raise unknown_name("prior", str(source), bundled)
+
+
+def _check_format(path: Path, header: dict[str, str]) -> None:
+    if header.get("format") != FORMAT:
+        raise InputError(f"{path} holds tensors, but it is not a ganprior prior file")
+    if (version := int(header["format_version"])) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has the newer format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade ganprior"
+        )
+
+
+def _assemble(header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
+    architecture = Architecture(**json.loads(header["architecture"]))
+    with torch.random.fork_rng(devices=[]):  # Building a network draws its initial weights.
+        networks = architecture.generator(), architecture.discriminator()
+    gaussian = Gaussian(*(tensors[f"gaussian.{part}"] for part in ("mean", "factors", "spectrum")))
+    prior = Prior(architecture, *networks, gaussian, json.loads(header["info"]))
+    prior.load_state_dict(tensors)
+    return prior
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,77 @@
+"""A Gaussian model of the training images, small enough to ship with a prior."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+from ganprior.dct import dct, inverse_dct
+from ganprior.seeds import stream
+
+
+class Gaussian(nn.Module):
+    """x ~ N(mean, FᵀF + S): principal components F, and S for all that they leave out.
+
+    S is independent between DCT frequencies, with a colour covariance for each.
+
+    Args:
+        mean: (C, H, W).
+        factors: F, (rank, C·H·W). Each row is a component times its deviation.
+        spectrum: S, (C, C, H, W).
+    """
+
+    mean: Tensor
+    factors: Tensor
+    spectrum: Tensor
+
+    def __init__(self, mean: Tensor, factors: Tensor, spectrum: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean.float())
+        self.register_buffer("factors", factors.float())
+        self.register_buffer("spectrum", spectrum.float())
+
+    def total_variance(self) -> Tensor:
+        """The trace of Σ."""
+        return self.factors.square().sum() + self.spectrum.diagonal().sum()
+
+    def covariance_times(self, x: Tensor) -> Tensor:
+        """Σx for each row of x, (B, C, H, W)."""
+        principal = (x.flatten(1) @ self.factors.T @ self.factors).view_as(x)
+        return principal + inverse_dct((self.spectrum * dct(x)[:, None]).sum(2))
+
+
+def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian:
+    """Fit in four passes over `batches()`, each batch (B, C, H, W), holding one at a time."""
+    sums = [(len(x), x.sum(0)) for x in batches()]
+    count = sum(size for size, _ in sums)
+    mean = torch.stack([total for _, total in sums]).sum(0) / count
+    # With a component for every image, nothing would be left from which to learn S.
+    rank = max(1, min(rank, mean.numel(), count // 4))
+
+    def centred() -> Iterable[Tensor]:
+        return ((x - mean).flatten(1) for x in batches())
+
+    factors, directions = _principal_components(centred, count, mean, rank)
+    spectrum = mean.new_zeros(len(mean), *mean.shape)
+    for x in centred():
+        rest = dct((x - x @ directions.T @ directions).view(-1, *mean.shape))
+        spectrum += torch.stack([(rest * channel).sum(0) for channel in rest.split(1, dim=1)])
+    return Gaussian(mean, factors, spectrum / count)
+
+
+def _principal_components(
+    centred: Callable[[], Iterable[Tensor]], count: int, like: Tensor, rank: int
+) -> tuple[Tensor, Tensor]:
+    """Scaled and unit components, by one subspace iteration and a Nyström approximation."""
+    size = like.numel()
+    sketch = torch.randn(size, min(size, rank + rank // 2), generator=stream("sketch")).to(like)
+    for _ in range(2):
+        basis = torch.linalg.qr(sketch).Q
+        sketch = torch.zeros_like(basis)
+        for x in centred():
+            sketch.addmm_(x.T, x @ basis, alpha=1 / count)
+    variances, rotation = torch.linalg.eigh(basis.T.double() @ sketch.double())
+    whitened = sketch.double() @ (rotation * (variances.clamp(min=0) + 1e-6).rsqrt())
+    directions, deviations, _ = torch.linalg.svd(whitened, full_matrices=False)
+    directions = directions.T[:rank]
+    return (deviations[:rank, None] * directions).float(), directions.float()

@@ -1,0 +1,67 @@
+"""What a solver is given."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ganprior.operators import Operator
+from ganprior.priors import Prior
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Find x from y = T(x) + noise, for each row.
+
+    Args:
+        y: (B, ...), zero where nothing was observed.
+        operator: T.
+        prior: The model of x.
+        lam: λ, (B,). It is for each row, so that a sweep is one batch.
+        seed: Fixes the starting points.
+    """
+
+    y: Tensor
+    operator: Operator
+    prior: Prior
+    lam: Tensor
+    seed: int = 0
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Tensor) -> Self:
+        return replace(self, y=self.y[rows], operator=self.operator.take(rows), lam=self.lam[rows])
+
+    def split(self, size: int) -> Iterator[Self]:
+        for rows in torch.arange(len(self), device=self.y.device).split(size):
+            yield self.take(rows)
+
+    def residual(self, x: Tensor) -> Tensor:
+        """r = y − T(x), flat and real."""
+        return flat(self.y - self.operator(x))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """T(x), flat and real."""
+        return flat(self.operator(x))
+
+    def adjoint(self, r: Tensor) -> Tensor:
+        """Tᵀr for a linear T, with r flat and real."""
+        if self.y.is_complex():
+            r = torch.view_as_complex(r.reshape(len(r), -1, 2).contiguous())
+        return self.operator.adjoint(r.reshape(-1, *self.y.shape[1:]), self.prior.image_shape)
+
+    def measurement_count(self) -> Tensor:
+        """N for each row. A complex measurement counts twice."""
+        observed = self.operator.observed(self.y)
+        parts = 2 if self.y.is_complex() else 1
+        return parts * observed.expand(self.y.shape).reshape(len(self), -1).sum(1)
+
+
+def flat(measurements: Tensor) -> Tensor:
+    """(B, ...), real or complex → (B, N), real."""
+    if measurements.is_complex():
+        measurements = torch.view_as_real(measurements.resolve_conj())
+    return measurements.reshape(len(measurements), -1).float()

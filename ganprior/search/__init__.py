@@ -1,0 +1,1 @@
+"""Starting points, row-wise optimisers, and the one loop that drives them."""

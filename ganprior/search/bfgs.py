@@ -1,0 +1,90 @@
+"""BFGS with a curvature model and a line search for each row.
+
+A step is one evaluation. A row whose trial fails stays where it is and shortens its next one, so
+no row waits for another's line search.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.linalg import vecdot
+
+from ganprior.objectives.latent import LatentObjective
+from ganprior.search.minimise import State, where_rows
+
+SUFFICIENT_DECREASE = 1e-4
+STILL_STEEP = 0.7
+LARGEST_RESCALING = 2
+
+
+@dataclass(frozen=True)
+class BFGS:
+    """Quasi-Newton search. The latent is short, so each row keeps its whole inverse Hessian.
+
+    Args:
+        first_step: Root mean square of the first step, in deviations of z.
+        longest_step: The same, as a limit on every step.
+    """
+
+    first_step: float = 0.3
+    longest_step: float = 0.4
+
+    def start(self, objective: LatentObjective, point: Tensor) -> State:
+        value, gradient = objective.value_and_gradient(point)
+        identity = torch.eye(point.shape[1], device=point.device)
+        scale = self.first_step / _rms(gradient).clamp(min=1e-20)
+        return {
+            "point": point,
+            "value": value,
+            "gradient": gradient,
+            "inverse_hessian": scale[:, None, None] * identity,
+            "length": torch.ones_like(value),
+        }
+
+    def step(self, objective: LatentObjective, state: State) -> State:
+        gradient, inverse_hessian = state["gradient"], state["inverse_hessian"]
+        direction = -_times(inverse_hessian, gradient)
+        length = state["length"].minimum(self.longest_step / _rms(direction))
+        move = length[:, None] * direction
+        trial = state["point"] + move
+        value, new_gradient = objective.value_and_gradient(trial)
+
+        slope, new_slope = vecdot(gradient, move), vecdot(new_gradient, move)
+        rise = value - state["value"]
+        accepted = (rise <= SUFFICIENT_DECREASE * slope) & new_slope.isfinite()
+        longer = torch.where(new_slope < STILL_STEEP * slope, 2 * length, 1).clamp(min=1)
+        # To the lowest point of the parabola through what is known along the move.
+        shorter = length * (slope / (2 * (slope - rise))).nan_to_num(0.1).clamp(0.1, 0.5)
+        # A failed trial measures curvature too.
+        curved = (new_slope > 0.99 * slope) & new_slope.isfinite()
+        return {
+            "point": where_rows(accepted, trial, state["point"]),
+            "value": torch.where(accepted, value, state["value"]),
+            "gradient": where_rows(accepted, new_gradient, gradient),
+            "inverse_hessian": _updated(inverse_hessian, move, new_gradient - gradient, curved),
+            "length": torch.where(accepted, longer, shorter),
+        }
+
+
+def _updated(inverse_hessian: Tensor, move: Tensor, change: Tensor, rows: Tensor) -> Tensor:
+    """The self-scaling BFGS update from a move and its change of gradient, on the chosen rows.
+
+    BFGS is slow to mend a model whose steps are too short, so such a model is first scaled up.
+    """
+    curvature = vecdot(move, change)[:, None]
+    predicted = _times(inverse_hessian, change)
+    ratio = vecdot(change, predicted)[:, None] / curvature
+    scale = torch.where(rows[:, None], (1 / ratio).clamp(1, LARGEST_RESCALING), 1)
+    half = ((1 + scale * ratio) / 2 * move - scale * predicted) / curvature
+    half, move = (torch.where(rows[:, None], vector, 0) for vector in (half, move))
+    left, right = torch.stack([half, move], 2), torch.stack([move, half], 1)
+    return (scale[:, :, None] * inverse_hessian).baddbmm_(left, right)
+
+
+def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    return (vectors[:, None] @ matrices).squeeze(1)
+
+
+def _rms(vectors: Tensor) -> Tensor:
+    return vectors.norm(dim=1) / vectors.shape[1] ** 0.5

@@ -1,0 +1,56 @@
+"""Starting points: (problem, count) → latents, (B, count, k). They depend on no other image."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from ganprior.batching import generate
+from ganprior.priors import Prior
+from ganprior.problem import Problem, flat
+from ganprior.seeds import stream
+
+Starts = Callable[[Problem, int], Tensor]
+
+LARGEST_BANK = 4096
+BANK_VALUES = 2**22
+# Draws from the centre of N(0, I) lie in wider basins than those from its shell.
+BANK_DEVIATION = 0.8
+
+
+def zero(problem: Problem, count: int) -> Tensor:
+    return torch.zeros(len(problem), count, problem.prior.latent_dim, device=problem.y.device)
+
+
+def random(problem: Problem, count: int) -> Tensor:
+    return _draw(problem.prior, problem.seed, count).expand(len(problem), -1, -1)
+
+
+def best_fitting(problem: Problem, count: int) -> Tensor:
+    """The members of the bank whose images fit y best."""
+    latents, images = bank(problem)
+    if problem.operator.images is None:
+        measured = problem.forward(images)
+        misfits = (torch.cdist(flat(part.y), measured) for part in problem.split(1024))
+    else:
+        copies = torch.zeros(len(images), dtype=torch.long, device=images.device)
+        misfits = (one.take(copies).residual(images).norm(dim=1)[None] for one in problem.split(1))
+    return latents[torch.cat([misfit.topk(count, largest=False).indices for misfit in misfits])]
+
+
+def bank(problem: Problem) -> tuple[Tensor, Tensor]:
+    """Draws of z, and G(z) for each."""
+    return _bank(problem.prior, problem.seed, problem.prior.device)
+
+
+@lru_cache(maxsize=2)
+def _bank(prior: Prior, seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    size = min(LARGEST_BANK, max(64, BANK_VALUES // math.prod(prior.image_shape)))
+    latents = BANK_DEVIATION * _draw(prior, seed, size)
+    return latents, generate(prior, latents)
+
+
+def _draw(prior: Prior, seed: int, count: int) -> Tensor:
+    return torch.randn(count, prior.latent_dim, generator=stream("starts", seed)).to(prior.device)

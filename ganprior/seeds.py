@@ -1,0 +1,16 @@
+"""Independent random streams that leave PyTorch's global generator alone."""
+
+import hashlib
+
+import torch
+
+
+def derive_seed(*key: object) -> int:
+    """A 63-bit number fixed by `key`, the same in every process."""
+    digest = hashlib.blake2b(repr(key).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
+
+
+def stream(*key: object) -> torch.Generator:
+    """A generator fixed by `key`. It is on the CPU, so every device gets the same draws."""
+    return torch.Generator().manual_seed(derive_seed(*key))

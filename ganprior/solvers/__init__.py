@@ -1,0 +1,1 @@
+"""The few algorithms, and the table of named presets."""

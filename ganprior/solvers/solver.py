@@ -1,0 +1,44 @@
+"""What every solver is, and how its answer becomes a solution."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from ganprior.errors import InputError
+from ganprior.operators.probes import is_linear
+from ganprior.problem import Problem
+from ganprior.search.minimise import Minimum
+from ganprior.solution import Solution, Status
+
+
+class Solver(Protocol):
+    """An immutable value, called as `solver(problem)`."""
+
+    def __call__(self, problem: Problem) -> Solution: ...
+
+
+class NotApplicable(InputError):
+    """The solver cannot serve this problem. The message says why."""
+
+
+def require_linear(problem: Problem) -> None:
+    if not is_linear(problem.operator, problem.prior.image_shape, problem.prior.device):
+        raise NotApplicable("this solver needs a linear operator")
+
+
+def conclude(problem: Problem, x: Tensor, z: Tensor | None, minimum: Minimum) -> Solution:
+    x = x.nan_to_num().clamp(0, 1)
+    status = tuple(
+        Status.DIVERGED if not finite else Status.CONVERGED if converged else Status.STEP_LIMIT
+        for finite, converged in zip(
+            minimum.value.isfinite().tolist(), minimum.converged.tolist(), strict=True
+        )
+    )
+    return Solution(
+        x=problem.operator.keep_known(x, problem.y),
+        z=z,
+        alpha=None,
+        residual=problem.residual(x).norm(dim=1),
+        steps=minimum.steps,
+        status=status,
+    )

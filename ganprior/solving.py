@@ -1,0 +1,125 @@
+"""`solve` and `project`: check the input, pose the problem, and run a solver on it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ganprior.errors import InputError, first_line
+from ganprior.objectives.data_terms import squared_error
+from ganprior.objectives.penalties import no_penalty
+from ganprior.operators import Function, Identity, Operator
+from ganprior.operators.probes import probe
+from ganprior.priors import Prior
+from ganprior.problem import Problem
+from ganprior.solution import Solution
+from ganprior.solvers.latent_search import LatentSearch
+from ganprior.solvers.presets import find_preset, scale_of
+from ganprior.solvers.solver import Solver
+
+
+def solve(
+    y: Tensor,
+    operator: Callable[[Tensor], Tensor],
+    prior: Prior,
+    solver: str = "auto",
+    *,
+    lam: float | Tensor | None = None,
+    search: str = "fast",
+    seed: int = 0,
+) -> Solution:
+    """Recover x from y = T(x) + noise, on the prior's device.
+
+    Args:
+        y: The measurements, (B, ...).
+        operator: T: an `Operator`, or any differentiable function of images, (B, C, H, W).
+        prior: From `load_prior`.
+        solver: One of `SOLVERS`.
+        lam: λ, a number or one for each image, (B,). By default, the solver's own.
+        search: `fast`, or `paper` for the authors' schedule on the same objective.
+        seed: Fixes the starting points.
+    """
+    _require_prior(prior)
+    preset = find_preset(solver, prior)
+    if lam is not None and preset.lam is None:
+        raise InputError(f"the solver {solver} has no λ to set")
+    lam = (preset.lam or 0.0) if lam is None else lam
+    return _run(preset.solver(search), y, operator, prior, lam, seed)
+
+
+def project(x: Tensor, prior: Prior, *, thorough: bool = True, seed: int = 0) -> Solution:
+    """The nearest images to x, (B, C, H, W), that the generator can make.
+
+    Args:
+        thorough: Whether to search several times longer than a solver does, so that the result
+            bounds what any solver can reach within the generator's range.
+    """
+    _require_prior(prior)
+    scale = scale_of(prior)
+    nearest = LatentSearch(squared_error, no_penalty, scale.thorough if thorough else scale.fast)
+    return _run(nearest, x, Identity(), prior, 0.0, seed)
+
+
+def _require_prior(prior: object) -> None:
+    if not isinstance(prior, Prior):
+        raise InputError(f"the prior must come from load_prior; it is a {type(prior).__name__}")
+
+
+def _run(
+    solver: Solver,
+    y: Tensor,
+    operator: Callable[[Tensor], Tensor],
+    prior: Prior,
+    lam: float | Tensor,
+    seed: int,
+) -> Solution:
+    # Whatever mode the caller is in, a search needs gradients and a line search needs float32.
+    autocast = torch.autocast(prior.device.type, enabled=False)
+    with torch.inference_mode(False), torch.no_grad(), autocast:
+        if not callable(operator):
+            raise InputError("the operator must be callable; wrap a matrix in operators.Matrix")
+        operator = operator if isinstance(operator, Operator) else Function(operator)
+        operator = operator.to(prior.device)
+        y = _measurements(y, operator, prior)
+        return solver(Problem(y, operator, prior, _lambdas(lam, y), seed))
+
+
+def _measurements(y: Tensor, operator: Operator, prior: Prior) -> Tensor:
+    example = probe(operator, prior.image_shape, prior.device)
+    try:
+        y = torch.as_tensor(y, device=prior.device)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"y must be an array of numbers: {first_line(error)}") from error
+    if y.ndim != example.ndim or y.shape[1:] != example.shape[1:]:
+        expected = ", ".join(["B", *map(str, example.shape[1:])])
+        raise InputError(f"y has shape {tuple(y.shape)}, but the operator gives ({expected})")
+    if len(y) == 0:
+        raise InputError("y holds no images")
+    if operator.images not in (None, len(y)):
+        raise InputError(f"y holds {len(y)} images, but the operator is for {operator.images}")
+    if not (y.is_floating_point() or y.is_complex()):
+        raise InputError(f"y must be floating point, from images on [0, 1], not {y.dtype}")
+    if y.is_complex() and not example.is_complex():
+        raise InputError("y is complex, but the operator gives real measurements")
+
+    observed = operator.observed(y).expand(y.shape)
+    y = torch.where(observed, y, 0).to(torch.complex64 if example.is_complex() else torch.float32)
+    _require_each_image(y.isfinite().reshape(len(y), -1).all(1), "has NaN or infinite measurements")
+    _require_each_image(observed.reshape(len(y), -1).any(1), "has no observed measurement")
+    return y
+
+
+def _require_each_image(holds: Tensor, complaint: str) -> None:
+    if not holds.all():
+        raise InputError(f"image {int((~holds).nonzero()[0])} of y {complaint}")
+
+
+def _lambdas(lam: float | Tensor, y: Tensor) -> Tensor:
+    lambdas = torch.as_tensor(lam, dtype=torch.float32, device=y.device)
+    if lambdas.shape not in ((), (len(y),)):
+        raise InputError(
+            f"lam must be a number or have shape ({len(y)},), not {tuple(lambdas.shape)}"
+        )
+    if not (lambdas.isfinite() & (lambdas >= 0)).all():
+        raise InputError("lam must be finite and not negative")
+    return lambdas.expand(len(y)).clone()
