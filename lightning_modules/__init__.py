@@ -1,0 +1,1 @@
+"""The pipeline: data, training, evaluation and reports, on PyTorch Lightning."""

@@ -1,0 +1,116 @@
+"""Sweep λ on validation images, score every solver on test images, and write a report."""
+
+import logging
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from jsonargparse import ArgumentParser, Namespace
+from jsonargparse.typing import PositiveInt
+
+from ganprior import SOLVERS, InputError, load_prior
+from ganprior.atomic import write_atomically
+from ganprior.errors import look_up
+from lightning_modules.cli.settings import new_parser, optional_path, parse, to_yaml
+from lightning_modules.cli.trainer import add_device_arguments, build_trainer
+from lightning_modules.data import DATASETS, HeldOut
+from lightning_modules.evaluation.experiment import Experiment, parse_tasks
+from lightning_modules.evaluation.results import evaluate
+from lightning_modules.evaluation.sweep import Rule
+from lightning_modules.reporting.leaderboard import leaderboard
+from lightning_modules.reporting.report import write_report
+from lightning_modules.reporting.tables import write_tables
+from lightning_modules.reporting.tracking import WandbSettings, wandb_run
+from lightning_modules.reporting.wandb_results import log_results
+
+# These change where and how fast an experiment runs, but not its results.
+INCIDENTAL = "out", "trainer", "wandb"
+
+log = logging.getLogger(__name__)
+
+
+def add_settings(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=str | None, help="The run's folder. By default, runs/CONFIG.")
+    add("--prior", type=str, default="mnist-fc", help="A bundled prior's name, or a prior file.")
+    add("--dataset", type=str | None, help=f"{', '.join(DATASETS)}. By default, the prior's.")
+    add("--data_dir", type=str | None, help="By default, the bundled digits, or else ./data.")
+    add("--images", type=PositiveInt, default=100, help="How many test images to score.")
+    add("--validation_images", type=PositiveInt, default=32, help="For λ; at most --images.")
+    add(
+        "--problems",
+        type=list[str | dict[str, Any]],
+        default=["sensing"],
+        help="Such as '[denoise, {name: sensing, m: [50, 100]}]'.",
+    )
+    add("--solvers", type=list[str], default=list(SOLVERS), help="Such as '[map, csgm]'.")
+    add("--search", type=Literal["fast", "paper"], default="fast")
+    add("--rule", type=Rule, default="best-mean", help="Which λ the test images get.")
+    add("--seed", type=int, default=0)
+    add("--batch_size", type=PositiveInt, default=100, help="Test images in one device's job.")
+    add("--wandb", type=WandbSettings, default=WandbSettings())
+    add_device_arguments(parser)
+
+
+def build_experiment(settings: Namespace) -> Experiment:
+    prior, tasks = load_prior(settings.prior), parse_tasks(settings.problems)
+    solvers = list(dict.fromkeys(settings.solvers))
+    return Experiment(prior, tasks, solvers, settings.search, settings.seed)
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = new_parser("evaluate-solvers", __doc__)
+    add_settings(parser)
+    given, name = parse(parser, arguments, "evaluate", default="demo")
+    settings = parser.instantiate(given)
+    experiment = build_experiment(settings)
+    validation, test = _held_out(settings, experiment)
+    config = to_yaml(parser, given)
+    out = _folder(optional_path(settings.out), name, yaml.safe_load(config))
+    trainer = build_trainer(settings.trainer)
+    if trainer.is_global_zero:
+        write_atomically(out / "config.yaml", config)
+
+    results = evaluate(trainer, experiment, validation, test, settings.rule, settings.batch_size)
+    if not trainer.is_global_zero:
+        return
+    write_tables(results, out)
+    write_report(results, out / "report.html", name, config)
+    print(leaderboard(results), end="\n\n", flush=True)
+    with wandb_run(settings.wandb, out, "evaluate", yaml.safe_load(config)) as tracked:
+        if tracked:
+            log_results(tracked, results)
+    log.info(f"The report is {out / 'report.html'}")
+
+
+def _held_out(settings: Namespace, experiment: Experiment) -> tuple[HeldOut, HeldOut]:
+    prior = experiment.prior
+    dataset = look_up("dataset", settings.dataset or prior.info.get("dataset", "folder"), DATASETS)
+    data = dataset(optional_path(settings.data_dir), prior.image_shape)
+    test = data.held_out("test", settings.images)
+    if len(test.ids) < settings.images:
+        log.warning(f"There are only {len(test.ids)} test images; all of them are scored.")
+    for task in experiment.tasks:  # A setting that does not fit these images fails now, not later.
+        experiment.measure(task, test.part(slice(1)))
+    wanted = min(settings.validation_images, settings.images)
+    return data.held_out("validation", wanted) if experiment.tuned_solvers() else test, test
+
+
+def _folder(chosen: Path | None, name: str, config: dict[str, Any]) -> Path:
+    """A folder in which no other experiment's results would be overwritten."""
+
+    def is_free(folder: Path) -> bool:
+        if not any((folder / file).exists() for file in ("results.csv", "last.ckpt")):
+            return True
+        stored = folder / "config.yaml"
+        earlier = yaml.safe_load(stored.read_bytes()) if stored.exists() else {}
+        return all(earlier.get(key) == config[key] for key in config if key not in INCIDENTAL)
+
+    if chosen is None:
+        names = (name if number == 1 else f"{name}-{number}" for number in count(1))
+        return next(filter(is_free, (Path("runs", each) for each in names)))
+    if not is_free(chosen):
+        raise InputError(f"{chosen} holds a run with other settings; choose another --out")
+    return chosen

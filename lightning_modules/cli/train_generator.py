@@ -1,0 +1,106 @@
+"""Train a GAN, and write OUT/prior.safetensors. The same command resumes a stopped run."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+import yaml
+from jsonargparse import ArgumentParser, Namespace
+from jsonargparse.typing import PositiveInt
+from lightning.pytorch.loggers import WandbLogger
+
+from ganprior.atomic import write_atomically
+from ganprior.errors import InputError, look_up
+from ganprior.priors import Architecture
+from lightning_modules.cli.settings import new_parser, optional_path, parse, to_yaml
+from lightning_modules.cli.trainer import add_device_arguments, build_trainer
+from lightning_modules.data import DATASETS, ImageData
+from lightning_modules.progress import TrainingProgress
+from lightning_modules.reporting.tracking import WandbSettings, wandb_run
+from lightning_modules.training.best_prior import BestPrior
+from lightning_modules.training.checkpoint import AtomicCheckpointIO, LastCheckpoint
+from lightning_modules.training.gan import GanModule, GanSettings
+from lightning_modules.training.health import StopOnNaN
+
+log = logging.getLogger(__name__)
+
+
+def build_parser() -> ArgumentParser:
+    parser = new_parser("train-generator", __doc__)
+    add = parser.add_argument
+    add("--out", type=str | None, help="The run's folder. By default, runs/CONFIG.")
+    add("--dataset", type=str, default="folder", help=f"One of {', '.join(DATASETS)}.")
+    add("--data_dir", type=str | None, help="Where the dataset is. By default, ./data.")
+    add("--seed", type=int, default=0)
+    add("--batch_size", type=PositiveInt, default=64, help="Images a step, on each device.")
+    add("--validation_images", type=PositiveInt, default=64, help="How many choose the prior.")
+    add("--covariance_rank", type=PositiveInt, default=400, help="For the gaussian solver.")
+    add("--architecture", type=Architecture, default=Architecture())
+    add("--gan", type=GanSettings, default=GanSettings())
+    add("--wandb", type=WandbSettings, default=WandbSettings())
+    add_device_arguments(parser)
+    add("--trainer.precision", type=str | int, default="auto", help="Or Lightning's: 32-true, …")
+    add("--trainer.max_steps", type=PositiveInt, default=10_000, help="A step updates D and G.")
+    add("--trainer.max_time", type=str | None, help="DD:HH:MM:SS.")
+    add("--trainer.val_check_interval", type=PositiveInt, default=1000, help="Steps a checkpoint.")
+    add("--trainer.log_every_n_steps", type=PositiveInt, default=50)
+    return parser
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = build_parser()
+    given, name = parse(parser, arguments, "train", default="mnist-fc")
+    settings = parser.instantiate(given)
+    out = optional_path(settings.out) or Path("runs", name)
+    data = _data(settings)
+
+    identity = {"dataset": settings.dataset, **asdict(settings.architecture)}
+    checkpoint = LastCheckpoint(out / "last.ckpt", identity)
+    best = BestPrior(
+        out / "prior.safetensors", data, settings.covariance_rank, {"dataset": settings.dataset}
+    )
+    done = checkpoint.steps_done()
+    if not done and best.path.exists():
+        raise InputError(f"{best.path} exists, with no checkpoint to resume; choose another --out")
+    if done >= settings.trainer.max_steps:
+        log.info(f"{out} has trained for {done} steps; raise --trainer.max_steps to go on")
+        return
+    trainer = build_trainer(
+        settings.trainer,
+        callbacks=[StopOnNaN(), TrainingProgress(), best, checkpoint],
+        plugins=[AtomicCheckpointIO()],
+        max_epochs=-1,
+        check_val_every_n_epoch=None,
+        num_sanity_val_steps=0,
+        benchmark=True,
+    )
+    module = GanModule(settings.architecture, settings.gan, settings.seed)
+
+    with ExitStack() as stack:
+        if trainer.is_global_zero:
+            config = to_yaml(parser, given)
+            write_atomically(out / "config.yaml", config)
+            tracked = wandb_run(settings.wandb, out, "train", yaml.safe_load(config))
+            if experiment := stack.enter_context(tracked):
+                trainer.logger = WandbLogger(experiment=experiment)
+        trainer.fit(module, data, ckpt_path=checkpoint.path if done else None, weights_only=True)
+    if trainer.is_global_zero:
+        log.info(f"Wrote {best.path}: validation images project at {best.best_psnr:.2f} dB")
+
+
+def _data(settings: Namespace) -> ImageData:
+    if settings.batch_size < 2:
+        raise InputError("batch_size must be at least 2, for batch normalisation")
+    data = look_up("dataset", settings.dataset, DATASETS)(
+        optional_path(settings.data_dir),
+        settings.architecture.image_shape,
+        settings.batch_size,
+        settings.validation_images,
+        settings.seed,
+    )
+    # Any fault in the data shows now, before a run has begun.
+    data.val_dataloader()
+    data.training_images()
+    return data

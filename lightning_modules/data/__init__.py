@@ -1,0 +1,14 @@
+"""DataModules: MNIST, CelebA, and any folder of images."""
+
+from lightning_modules.data.celeba import CelebaData
+from lightning_modules.data.folder import FolderData
+from lightning_modules.data.image_data import HeldOut, ImageData
+from lightning_modules.data.mnist import MnistData
+
+DATASETS: dict[str, type[ImageData]] = {
+    "mnist": MnistData,
+    "celeba": CelebaData,
+    "folder": FolderData,
+}
+
+__all__ = ["DATASETS", "CelebaData", "FolderData", "HeldOut", "ImageData", "MnistData"]

@@ -1,0 +1,78 @@
+"""What every dataset provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import torch
+from lightning import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from ganprior.errors import InputError
+from lightning_modules.data.batches import TrainingBatches
+
+Split = Literal["train", "validation", "test"]
+DEFAULT_FOLDER = Path("data")
+
+
+class HeldOut(NamedTuple):
+    """Images, (B, C, H, W) in [0, 1], and the id of each."""
+
+    images: Tensor
+    ids: Sequence[str]
+
+    def part(self, rows: slice) -> Self:
+        return self._replace(images=self.images[rows], ids=self.ids[rows])
+
+
+class ImageData(LightningDataModule, ABC):
+    """Training, validation and test images of one shape.
+
+    Args:
+        folder: Where the dataset is. None means `data` in the working folder.
+        image_shape: (C, H, W).
+        batch_size: Training images a step, on each device.
+        validation_images: How many to project while training, at most.
+        seed: Fixes the order of the training images.
+    """
+
+    def __init__(
+        self,
+        folder: Path | None,
+        image_shape: tuple[int, int, int],
+        batch_size: int = 64,
+        validation_images: int = 64,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        if folder is not None and not folder.is_dir():
+            raise InputError(f"the data folder {folder} does not exist")
+        self.folder = folder
+        self.image_shape = image_shape
+        self.batch_size = batch_size
+        self.validation_images = validation_images
+        self.seed = seed
+
+    @abstractmethod
+    def training_images(self) -> np.ndarray:
+        """(N, C, H, W) bytes, in memory or mapped from disk."""
+
+    @abstractmethod
+    def first_images(self, split: Split, count: int) -> tuple[np.ndarray, list[str]]:
+        """Up to `count` held-out images as bytes, and their ids."""
+
+    def held_out(self, split: Split, count: int) -> HeldOut:
+        """The first `count` images of a split, or all that it has."""
+        images, ids = self.first_images(split, count)
+        return HeldOut(torch.tensor(images) / 255, ids)
+
+    def train_dataloader(self) -> TrainingBatches:
+        assert self.trainer is not None
+        return TrainingBatches(self.training_images(), self.batch_size, self.seed, self.trainer)
+
+    def val_dataloader(self) -> DataLoader:
+        images = self.held_out("validation", self.validation_images).images
+        return DataLoader([images], batch_size=None, generator=torch.Generator())  # type: ignore[arg-type]

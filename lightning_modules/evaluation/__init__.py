@@ -1,0 +1,1 @@
+"""Sweeping λ on validation images and scoring solvers on test images."""

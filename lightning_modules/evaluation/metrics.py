@@ -1,0 +1,32 @@
+"""Image quality on [0, 1]: (estimate, truth), each (B, C, H, W) → a value for each image."""
+
+import torch
+from torch import Tensor
+from torchmetrics.functional.image import (
+    peak_signal_noise_ratio,
+    structural_similarity_index_measure,
+)
+
+PSNR_CAP = 100
+SSIM_RADIUS = 5
+
+
+def mse(estimate: Tensor, truth: Tensor) -> Tensor:
+    return (estimate - truth).square().mean((1, 2, 3))
+
+
+def psnr(estimate: Tensor, truth: Tensor) -> Tensor:
+    """In dB, capped so that an exact image leaves a mean finite."""
+    decibels = peak_signal_noise_ratio(estimate, truth, 1.0, reduction="none", dim=(1, 2, 3))
+    return decibels.clamp(max=PSNR_CAP)
+
+
+def ssim(estimate: Tensor, truth: Tensor) -> Tensor:
+    """Gaussian SSIM without the border that padding invents, as papers report it."""
+    border = SSIM_RADIUS if min(truth.shape[2:]) > 2 * SSIM_RADIUS else 0
+    height, width = truth.shape[2:]
+    with torch.autocast(truth.device.type, enabled=False):
+        _, similarity = structural_similarity_index_measure(
+            estimate, truth, data_range=1.0, return_full_image=True
+        )
+    return similarity[..., border : height - border, border : width - border].mean((1, 2, 3))

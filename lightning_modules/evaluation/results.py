@@ -1,0 +1,66 @@
+"""A whole evaluation: the sweeps, then the scores."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from statistics import fmean
+
+import torch
+from lightning import Trainer
+
+from lightning_modules.data import HeldOut
+from lightning_modules.evaluation.experiment import Experiment, Task
+from lightning_modules.evaluation.scoring import Entry, ScoringModule
+from lightning_modules.evaluation.sweep import Rule, Sweep, SweepModule
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """What the reports are made from.
+
+    Attributes:
+        leaderboards: For each task, an entry for each solver and the projection, best first.
+    """
+
+    experiment: Experiment
+    test: HeldOut
+    sweeps: Sequence[Sweep]
+    leaderboards: dict[Task, list[Entry]]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return list(chain.from_iterable(self.leaderboards.values()))
+
+
+def evaluate(
+    trainer: Trainer,
+    experiment: Experiment,
+    validation: HeldOut,
+    test: HeldOut,
+    rule: Rule = "best-mean",
+    batch_size: int = 100,
+) -> Results:
+    sweeps = [sweep for sweep in SweepModule(experiment, validation).run(trainer) if sweep]
+    lambdas = {(sweep.task, sweep.solver): sweep.chosen[rule].lam for sweep in sweeps}
+    batches: dict[Task, dict[str, list[Entry]]] = {t: defaultdict(list) for t in experiment.tasks}
+    for entries in ScoringModule(experiment, test, lambdas, batch_size).run(trainer):
+        for entry in entries:
+            batches[entry.task][entry.solver].append(entry)
+    leaderboards = {
+        task: sorted(map(_merged, solvers.values()), key=_mean_psnr, reverse=True)
+        for task, solvers in batches.items()
+    }
+    return Results(experiment, test, sweeps, leaderboards)
+
+
+def _merged(batches: list[Entry]) -> Entry:
+    pictures = [batch.pictures for batch in batches if batch.pictures is not None]
+    return batches[0]._replace(
+        scores=[score for batch in batches for score in batch.scores],
+        pictures=torch.cat(pictures) if pictures else None,
+    )
+
+
+def _mean_psnr(entry: Entry) -> float:
+    return fmean(score.psnr for score in entry.scores) if entry.scores else -torch.inf

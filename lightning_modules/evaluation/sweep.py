@@ -1,0 +1,101 @@
+"""Choosing λ on validation images."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ganprior.solvers.solver import NotApplicable
+from lightning_modules.data import HeldOut
+from lightning_modules.evaluation.experiment import Experiment, Task
+from lightning_modules.evaluation.metrics import mse, psnr, ssim
+from lightning_modules.evaluation.sharded import ShardedModule
+
+Rule = Literal["best-mean", "mean-of-best"]
+
+# The grid is in half decades: this many on each side of the solver's default, and in an extension.
+REACH = 3
+EXTENSIONS = 2
+
+
+class Trial(NamedTuple):
+    """One λ on the validation images: mean PSNR and SSIM, and each image's squared error."""
+
+    lam: float
+    psnr: float
+    ssim: float
+    errors: Sequence[float]
+
+    @property
+    def mse(self) -> float:
+        return fmean(self.errors)
+
+
+class Sweep(NamedTuple):
+    task: Task
+    solver: str
+    grid: Sequence[Trial]
+    chosen: dict[Rule, Trial]
+
+
+def sweep_lambda(
+    try_lambdas: Callable[[list[float]], list[Trial]], centre: float
+) -> tuple[list[Trial], dict[Rule, Trial]]:
+    """The grid, extended while its best λ lies at an end, and the choice of each rule."""
+
+    def try_steps(steps: range) -> dict[int, Trial]:
+        lambdas = [float(f"{centre * 10 ** (step / 2):.3g}") for step in steps]
+        return dict(zip(steps, try_lambdas(lambdas), strict=True))
+
+    def best_step() -> int:
+        # Among equals the one nearest the centre wins, so a plateau does not extend the grid.
+        return min(trials, key=lambda step: (trials[step].mse, abs(step)))
+
+    trials = try_steps(range(-REACH, REACH + 1))
+    for _ in range(EXTENSIONS):
+        best = best_step()
+        if best == min(trials):
+            trials |= try_steps(range(best - REACH, best))
+        elif best == max(trials):
+            trials |= try_steps(range(best + 1, best + REACH + 1))
+    grid = [trials[step] for step in sorted(trials)]
+    favourites = torch.tensor([trial.errors for trial in grid]).argmin(0).tolist()
+    mean_of_best = float(f"{fmean(grid[index].lam for index in favourites):.3g}")
+    return grid, {"best-mean": trials[best_step()], "mean-of-best": try_lambdas([mean_of_best])[0]}
+
+
+class SweepModule(ShardedModule[tuple[Task, str], Sweep | None]):
+    """Sweeps λ for each task and each solver that has one. None means that it does not apply."""
+
+    title = "Sweeping λ"
+
+    def __init__(self, experiment: Experiment, validation: HeldOut) -> None:
+        jobs = [
+            (task, solver) for task in experiment.tasks for solver in experiment.tuned_solvers()
+        ]
+        super().__init__(experiment, validation, jobs)
+
+    def work(self, job: tuple[Task, str]) -> Sweep | None:
+        task, solver = job
+        truth, y, operator = self.experiment.measure(task, self.held_out)
+
+        def try_lambdas(lambdas: list[float]) -> list[Trial]:
+            rows = torch.arange(len(y), device=y.device).repeat(len(lambdas))
+            lam = torch.tensor(lambdas).repeat_interleave(len(y))
+            estimates = self.experiment.solve(solver, y[rows], operator.take(rows), lam).x
+            pairs = zip(lambdas, estimates.split(len(y)), strict=True)
+            return [_trial(lam, estimate, truth) for lam, estimate in pairs]
+
+        centre = self.experiment.default_lambda(solver)
+        assert centre is not None
+        try:
+            return Sweep(task, solver, *sweep_lambda(try_lambdas, centre))
+        except NotApplicable:
+            return None
+
+
+def _trial(lam: float, estimate: Tensor, truth: Tensor) -> Trial:
+    means = (metric(estimate, truth).mean().item() for metric in (psnr, ssim))
+    return Trial(lam, next(means), next(means), mse(estimate, truth).tolist())

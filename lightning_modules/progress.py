@@ -1,0 +1,29 @@
+"""One progress bar for a whole stage, on the first rank."""
+
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+from tqdm import tqdm
+
+
+class TrainingProgress(Callback):
+    """Steps out of `max_steps`, with the latest losses."""
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        total = trainer.max_steps if trainer.max_steps > 0 else None
+        self.bar = progress_bar(trainer, "Training", total, trainer.global_step)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if trainer.global_step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
+            losses = {name: f"{loss:.2f}" for name, loss in trainer.callback_metrics.items()}
+            self.bar.set_postfix(losses, refresh=False)
+        self.bar.update()
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.bar.close()
+
+
+def progress_bar(trainer: Trainer, title: str, total: int | None, done: int = 0) -> tqdm:
+    return tqdm(
+        desc=title, total=total, initial=done, mininterval=1, disable=not trainer.is_global_zero
+    )

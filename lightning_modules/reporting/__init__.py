@@ -1,0 +1,1 @@
+"""CSV files, the HTML report, and Weights & Biases."""

@@ -1,0 +1,87 @@
+"""Saved W&B workspaces for the two kinds of run."""
+
+import wandb_workspaces.reports.v2 as panels
+from wandb_workspaces.workspaces import RunsetSettings, Section, Workspace
+
+from lightning_modules.evaluation.experiment import PROJECTION, Experiment
+from lightning_modules.reporting import keys
+from lightning_modules.reporting.curves import curves_over_m
+
+
+def training_workspace(entity: str, project: str) -> Workspace:
+    def curve(title: str, *metrics: str) -> panels.LinePlot:
+        return panels.LinePlot(title=title, x=keys.STEP, y=list(metrics))
+
+    sections = {
+        "Validation": [
+            curve("Projection PSNR (dB)", keys.PROJECTION_PSNR),
+            curve("Projection error", keys.PROJECTION_MSE),
+            curve("Spread of samples against the data's", keys.DIVERSITY),
+        ],
+        "Training": [
+            curve("Losses", keys.GENERATOR_LOSS, keys.DISCRIMINATOR_LOSS),
+            panels.MediaBrowser(title="Samples", media_keys=[keys.SAMPLES]),
+        ],
+    }
+    return _workspace(entity, project, "Training", "train", sections)
+
+
+def evaluation_workspace(entity: str, project: str, experiment: Experiment) -> Workspace:
+    tasks, tuned = experiment.tasks, experiment.tuned_solvers()
+    solvers = [*experiment.solvers, PROJECTION]
+    leaderboards = [
+        panels.BarPlot(
+            title=f"{task}: {metric.upper()}",
+            metrics=[keys.score(metric, task, solver) for solver in solvers],
+        )
+        for task in tasks
+        for metric in keys.METRICS
+    ]
+    over_m = [
+        panels.LinePlot(
+            title=f"{curve}: {metric.upper()}",
+            x=keys.M,
+            y=[keys.over_m(metric, curve, solver) for solver in solvers],
+            log_x=True,
+        )
+        for curve in curves_over_m(tasks)
+        for metric in keys.METRICS
+    ]
+    sweeps = [
+        panels.LinePlot(
+            title=f"{task}: validation {metric.upper()}",
+            x=keys.LAMBDA,
+            y=[keys.over_lambda(metric, task, solver) for solver in tuned],
+            log_x=True,
+        )
+        for task in tasks
+        for metric in keys.METRICS
+        if tuned
+    ]
+    pictures = [
+        panels.MediaBrowser(title=str(task), media_keys=[keys.reconstructions(task)])
+        for task in tasks
+    ]
+    tables = [keys.SUMMARY_TABLE, keys.RESULTS_TABLE, *([keys.SWEEPS_TABLE] if tuned else [])]
+    sections = {
+        "Leaderboards": leaderboards,
+        "Quality against m": over_m,
+        "λ sweeps": sweeps,
+        "Reconstructions": pictures,
+        "Tables": [panels.WeavePanelSummaryTable(table_name=table) for table in tables],
+    }
+    return _workspace(entity, project, "Evaluation", "evaluate", sections)
+
+
+def _workspace(entity: str, project: str, name: str, job_type: str, sections: dict) -> Workspace:
+    return Workspace(
+        entity=entity,
+        project=project,
+        name=name,
+        sections=[
+            Section(name=title, panels=content, is_open=True)
+            for title, content in sections.items()
+            if content
+        ],
+        runset_settings=RunsetSettings(filters=f"Metric('JobType') = '{job_type}'"),
+    )

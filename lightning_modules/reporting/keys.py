@@ -1,0 +1,39 @@
+"""The names under which runs log to W&B, and by which dashboards find them."""
+
+import re
+
+GENERATOR_LOSS = "loss/generator"
+DISCRIMINATOR_LOSS = "loss/discriminator"
+PROJECTION_PSNR = "validation/projection_psnr"
+PROJECTION_MSE = "validation/projection_mse"
+DIVERSITY = "validation/diversity"
+SAMPLES = "samples"
+STEP = "trainer/global_step"
+
+METRICS = "psnr", "ssim"
+LAMBDA = "lambda"
+M = "m"
+RESULTS_TABLE = "tables/results"
+SUMMARY_TABLE = "tables/summary"
+SWEEPS_TABLE = "tables/sweeps"
+
+
+def score(metric: str, task: object, solver: str) -> str:
+    return f"{metric}/{_plain(task)}/{solver}"
+
+
+def over_m(metric: str, curve: str, solver: str) -> str:
+    return score(f"{metric}_by_m", curve, solver)
+
+
+def over_lambda(metric: str, task: object, solver: str) -> str:
+    return score(f"{metric}_by_lambda", task, solver)
+
+
+def reconstructions(task: object) -> str:
+    return f"reconstructions/{_plain(task)}"
+
+
+def _plain(name: object) -> str:
+    """W&B cannot sort or filter by a name with spaces or punctuation."""
+    return re.sub(r"\W+", "_", str(name))

@@ -1,0 +1,88 @@
+"""An evaluation's results, logged to a W&B run."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from lightning_modules.evaluation.results import Results
+from lightning_modules.reporting import keys, tables
+from lightning_modules.reporting.comparison import comparison
+from lightning_modules.reporting.curves import curves_over_m
+from lightning_modules.reporting.pictures import grid
+
+if TYPE_CHECKING:
+    from wandb import Run
+
+# W&B silently drops the rows of a table beyond this.
+TABLE_ROWS = 10_000
+
+Points = dict[float, dict[str, float]]
+
+
+def log_results(run: "Run", results: Results) -> None:
+    _log_curves(run, keys.LAMBDA, _points_over_lambda(results))
+    _log_curves(run, keys.M, _points_over_m(results))
+    summary = [tables.summary_row(entry) for entry in results.entries]
+    scores = {
+        keys.score(metric, entry.task, entry.solver): row[metric]
+        for entry, row in zip(results.entries, summary, strict=True)
+        for metric in keys.METRICS
+        if entry.scores
+    }
+    run.log(
+        scores
+        | _pictures(results)
+        | _tables(keys.RESULTS_TABLE, tables.RESULT_COLUMNS, tables.result_rows(results))
+        | _tables(keys.SUMMARY_TABLE, tables.SUMMARY_COLUMNS, summary)
+        | _tables(keys.SWEEPS_TABLE, tables.SWEEP_COLUMNS, tables.sweep_rows(results))
+    )
+
+
+def _points_over_lambda(results: Results) -> Points:
+    points: Points = defaultdict(dict)
+    for sweep in results.sweeps:
+        for trial in sweep.grid:
+            for metric in keys.METRICS:
+                key = keys.over_lambda(metric, sweep.task, sweep.solver)
+                points[trial.lam][key] = getattr(trial, metric)
+    return points
+
+
+def _points_over_m(results: Results) -> Points:
+    points: Points = defaultdict(dict)
+    for curve, tasks in curves_over_m(results.experiment.tasks).items():
+        for entry in (e for task in tasks for e in results.leaderboards[task] if e.scores):
+            row = tables.summary_row(entry)
+            for metric in keys.METRICS:
+                points[entry.task.m or 0][keys.over_m(metric, curve, entry.solver)] = row[metric]
+    return points
+
+
+def _log_curves(run: "Run", axis: str, points: Points) -> None:
+    for metric in keys.METRICS:
+        run.define_metric(f"{metric}_by_{axis}/*", step_metric=axis)
+    for position in sorted(points):
+        run.log({axis: position, **points[position]})
+
+
+def _pictures(results: Results) -> dict[str, Any]:
+    import wandb
+
+    pictures = {}
+    for task in results.experiment.tasks:
+        rows = comparison(results, task)
+        caption = f"From the top: {'; '.join(rows)}"
+        pictures[keys.reconstructions(task)] = wandb.Image(grid([*rows.values()]), caption=caption)
+    return pictures
+
+
+def _tables(key: str, columns: Sequence[str], rows: list[tables.Row]) -> dict[str, Any]:
+    """`key`, then `key_2` and so on if one table cannot hold the rows."""
+    import wandb
+
+    cells = [[row[column] for column in columns] for row in rows]
+    parts = [cells[start : start + TABLE_ROWS] for start in range(0, len(cells), TABLE_ROWS)]
+    return {
+        key if number == 1 else f"{key}_{number}": wandb.Table(list(columns), part)
+        for number, part in enumerate(parts, start=1)
+    }

@@ -1,0 +1,101 @@
+"""Validation: the prior file always holds the generator that represents unseen images best."""
+
+import logging
+import math
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from ganprior import project
+from ganprior.priors import Gaussian, Prior, fit_gaussian, load_prior, save_prior
+from ganprior.seeds import stream
+from lightning_modules.data import ImageData
+from lightning_modules.data.batches import in_order
+from lightning_modules.evaluation.metrics import mse, psnr
+from lightning_modules.reporting import keys
+from lightning_modules.reporting.pictures import grid
+from lightning_modules.reporting.tracking import log_picture
+from lightning_modules.training.gan import GanModule
+from lightning_modules.training.health import require_finite_weights
+
+COLLAPSED_DIVERSITY = 0.25
+COLLAPSED_DECIBELS = 2
+COVARIANCE_IMAGES = 60_000
+
+log = logging.getLogger(__name__)
+
+
+class BestPrior(Callback):
+    """Projects validation images onto the averaged generator, and saves it when that improves.
+
+    Args:
+        path: The prior file.
+        data: Its training images give the prior's Gaussian model.
+        covariance_rank: Principal components in that model.
+        info: Goes into the prior file.
+    """
+
+    def __init__(
+        self, path: Path, data: ImageData, covariance_rank: int, info: dict[str, Any]
+    ) -> None:
+        self.path = path
+        self.data = data
+        self.covariance_rank = covariance_rank
+        self.info = info
+        self.gaussian: Gaussian | None = None
+        self.best_psnr = -math.inf
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero and self.path.exists():
+            best = load_prior(self.path)
+            self.gaussian, self.best_psnr = best.gaussian, best.info["validation_psnr"]
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # Lightning validates before it obeys this.
+
+    def on_validation_batch_start(  # type: ignore[override]
+        self, trainer: Trainer, module: GanModule, batch: Tensor, batch_idx: int
+    ) -> None:
+        require_finite_weights(trainer, module)
+        if trainer.is_global_zero:
+            self._validate(trainer, self._prior(module), batch.float())
+
+    def _prior(self, module: GanModule) -> Prior:
+        if self.gaussian is None:
+            images = self.data.training_images()
+            batches = partial(in_order, images, module.device, COVARIANCE_IMAGES)
+            self.gaussian = fit_gaussian(batches, self.covariance_rank)
+        networks = module.averaged_generator(), deepcopy(module.discriminator)
+        return Prior(module.architecture, *networks, self.gaussian).to(module.device)
+
+    def _validate(self, trainer: Trainer, prior: Prior, images: Tensor) -> None:
+        projected = project(images, prior, thorough=False).x
+        latents = torch.randn(64, prior.latent_dim, generator=stream("samples"))
+        samples = prior(latents.to(prior.device))
+        score = psnr(projected, images).mean().item()
+        diversity = (samples.var(0).sum() / prior.gaussian.total_variance()).sqrt().item()
+        metrics = {
+            keys.PROJECTION_PSNR: score,
+            keys.PROJECTION_MSE: mse(projected, images).mean().item(),
+            keys.DIVERSITY: diversity,
+        }
+        for logger in trainer.loggers:
+            logger.log_metrics(metrics, trainer.global_step)
+            log_picture(logger, keys.SAMPLES, grid(samples.split(8)), trainer.global_step)
+
+        log.info(f"Step {trainer.global_step}: validation images project at {score:.2f} dB")
+        if diversity < COLLAPSED_DIVERSITY or score < self.best_psnr - COLLAPSED_DECIBELS:
+            log.warning(
+                f"The generator has collapsed, or has not learned yet: its samples vary "
+                f"{diversity:.0%} as much as the data. The best prior so far is kept."
+            )
+        if score > self.best_psnr:
+            self.best_psnr = score
+            prior.info = {**self.info, "step": trainer.global_step, "validation_psnr": score}
+            save_prior(prior, self.path)

@@ -1,0 +1,68 @@
+"""The checkpoint from which a killed run goes on."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from ganprior.atomic import atomic_path
+from ganprior.errors import InputError, first_line
+
+FORMAT_VERSION = 1
+
+
+class LastCheckpoint(Callback):
+    """Saves after every validation.
+
+    Args:
+        path: The checkpoint.
+        identity: Plain values that a run must share with the checkpoint to go on from it.
+    """
+
+    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
+        self.path = path
+        self.identity = identity
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.save_checkpoint(self.path, weights_only=False)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint["ganprior"] = {"format_version": FORMAT_VERSION, "identity": self.identity}
+
+    def steps_done(self) -> int:
+        """How far the checkpoint has got, after checking that this run can go on from it."""
+        if not self.path.exists():
+            return 0
+        try:
+            checkpoint = torch.load(self.path, map_location="cpu", weights_only=True)
+            version = checkpoint["ganprior"]["format_version"]
+        except (EOFError, KeyError, OSError, RuntimeError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"the checkpoint {self.path} is damaged: {first_line(error)}"
+            ) from error
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has the newer format version {version}; upgrade ganprior"
+            )
+        for name, stored in checkpoint["ganprior"]["identity"].items():
+            if stored != self.identity[name]:
+                raise InputError(
+                    f"{self.path.parent} holds a run with {name} {stored}, "
+                    f"not {self.identity[name]}; choose another --out"
+                )
+        return int(checkpoint["global_step"])
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own writer is atomic only if the temporary folder is on the same disk."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        with atomic_path(Path(path)) as scratch:
+            torch.save(checkpoint, scratch)

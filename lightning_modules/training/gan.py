@@ -1,0 +1,127 @@
+"""The LightningModule that trains every kind of generator."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
+
+from ganprior.errors import InputError, require_positive
+from ganprior.priors import Architecture
+from ganprior.seeds import derive_seed, stream
+from lightning_modules.reporting import keys
+from lightning_modules.training.losses import find_game
+
+
+@dataclass(frozen=True)
+class GanSettings:
+    """How the two networks learn.
+
+    Args:
+        loss: cross-entropy, least-squares, hinge, or your own (φ, ψ) as module:attribute.
+        non_saturating: Whether G maximises φ(D(G(z))). If not, it minimises ψ, literally.
+        learning_rate: Adam's, for both networks.
+        betas: Adam's.
+        average_decay: The prior gets this moving average of G's weights.
+    """
+
+    loss: str = "cross-entropy"
+    non_saturating: bool = True
+    learning_rate: float = 5e-4
+    betas: tuple[float, float] = (0.5, 0.999)
+    average_decay: float = 0.999
+
+    def __post_init__(self) -> None:
+        find_game(self.loss)
+        require_positive(learning_rate=self.learning_rate)
+        if not all(0 <= decay < 1 for decay in (*self.betas, self.average_decay)):
+            raise InputError("betas and average_decay must be at least 0 and below 1")
+
+
+class GanModule(LightningModule):
+    """One step updates D, then G, then the average of G."""
+
+    def __init__(self, architecture: Architecture, settings: GanSettings, seed: int = 0) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.architecture = architecture
+        self.settings = settings
+        self.seed = seed
+        self.game = find_game(settings.loss)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed("weights", seed))
+            self.generator = architecture.generator()
+            self.discriminator = architecture.discriminator()
+        self.average = deepcopy(self.generator).requires_grad_(False)
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        networks = self.generator, self.discriminator
+        return [torch.optim.Adam(network.parameters(), fused=True) for network in networks]
+
+    def on_train_start(self) -> None:
+        # Set here, after any checkpoint is restored, so that a resumed run obeys new settings.
+        for optimiser in self.trainer.optimizers:
+            for group in optimiser.param_groups:
+                group.update(lr=self.settings.learning_rate, betas=self.settings.betas)
+
+    def training_step(self, batch: Tensor) -> None:
+        self._seed_step()
+        real = batch / 255
+        fake = self.generator(
+            torch.randn(len(real), self.architecture.latent_dim, device=self.device)
+        )
+        losses = {
+            keys.DISCRIMINATOR_LOSS: self._update_discriminator(real, fake.detach()),
+            keys.GENERATOR_LOSS: self._update_generator(fake),
+        }
+        self._update_average()
+        self.log_dict(losses)
+
+    def validation_step(self, batch: Tensor) -> None:
+        """Validation is the work of the `BestPrior` callback."""
+
+    def averaged_generator(self) -> nn.Module:
+        """A copy of the average, with batch statistics measured for its own weights."""
+        generator = deepcopy(self.average)
+        draws = torch.randn(8, 256, self.architecture.latent_dim, generator=stream("statistics"))
+        update_bn(draws, generator, self.device)
+        return generator
+
+    def _seed_step(self) -> None:
+        """Ranks draw different z and dropout, and a resumed run draws what it would have."""
+        seed = derive_seed("step", self.seed, self.global_step, self.global_rank)
+        on_gpu = self.device.type == "cuda"
+        (torch.cuda if on_gpu else torch.default_generator).manual_seed(seed)
+
+    def _update_discriminator(self, real: Tensor, fake: Tensor) -> Tensor:
+        optimiser = self.trainer.optimizers[1]
+        images = torch.cat([real.to(fake.dtype), fake])
+        loss = self.game.discriminator_loss(*self.discriminator(images).float().chunk(2))
+        optimiser.zero_grad()
+        self.manual_backward(loss)
+        # Stepping through the strategy keeps mixed precision, but is not counted in `global_step`.
+        self.trainer.strategy.optimizer_step(optimiser, closure=lambda: None)
+        torch.clear_autocast_cache()  # It holds D's weights from before the step.
+        return loss.detach()
+
+    def _update_generator(self, fake: Tensor) -> Tensor:
+        optimiser = self.optimizers()[0]  # type: ignore[index]
+        self.discriminator.requires_grad_(False)
+        logits = self.discriminator(fake).float()
+        loss = self.game.generator_loss(logits, self.settings.non_saturating)
+        optimiser.zero_grad()
+        self.manual_backward(loss)
+        optimiser.step()
+        self.discriminator.requires_grad_(True)
+        return loss.detach()
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        # A short memory at first, so that the average forgets the initial weights.
+        weight = max(1 - self.settings.average_decay, 9 / (self.global_step + 9))
+        for average, current in zip(
+            self.average.parameters(), self.generator.parameters(), strict=True
+        ):
+            average.lerp_(current, weight)

@@ -1,0 +1,34 @@
+"""Stopping a run whose numbers are no longer finite, before it overwrites anything."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from ganprior.errors import InputError
+
+
+class TrainingDiverged(InputError):
+    """A loss or a weight is NaN or infinite."""
+
+
+class StopOnNaN(Callback):
+    """Looks at the losses as often as they are logged, which costs a GPU no further wait."""
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if trainer.global_step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
+            _require_finite(trainer, trainer.callback_metrics.values())
+
+
+def require_finite_weights(trainer: Trainer, module: LightningModule) -> None:
+    _require_finite(trainer, module.state_dict().values())
+
+
+def _require_finite(trainer: Trainer, tensors: Iterable[Tensor]) -> None:
+    finite = all(tensor.isfinite().all() for tensor in tensors)
+    if not trainer.strategy.reduce_boolean_decision(finite):
+        raise TrainingDiverged(
+            f"training diverged to NaN by step {trainer.global_step}; the best prior and the last "
+            "checkpoint before that are kept, so run again with a lower --gan.learning_rate"
+        )
