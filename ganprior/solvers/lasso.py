@@ -19,7 +19,7 @@ class LassoDct:
     """x minimises ‖r‖² + λ‖DCT x‖₁, and is then clipped to [0, 1]."""
 
     steps: int = 2000
-    tolerance: float = 1e-4
+    tolerance: float = 1e-5
 
     def __call__(self, problem: Problem) -> Solution:
         require_linear(problem)

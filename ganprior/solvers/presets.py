@@ -65,7 +65,7 @@ DIGITS = Scale(
 )
 FACES = Scale(
     fast=_from_bank(1, 300, {}),
-    thorough=_from_bank(6, 500, {30: 3, 80: 2}, 2e-4),
+    thorough=_from_bank(4, 600, {30: 2, 80: 1}, 1e-4),
     csgm=_restarted_adam(0.1, 500),
     csgm_lam=0.001 / 4,
     pgd_lam=0.001 / 0.5 / 4,
@@ -89,8 +89,8 @@ def _presets(scale: Scale) -> dict[str, Preset]:
     asim = Search(starts.zero, 1, replace(scale.csgm.schedule, optimiser=BFGS()))
     shah = ProjectedGradient(Adam(0.1), inner_steps=100, rate=0.5, from_black=True)
     pgd = Search(starts.random, 1, Schedule(shah, 10, stop_early=False))
-    quick_shah = ProjectedGradient(BFGS(), inner_steps=3, rate=0.5, adaptive=True)
-    quick_pgd = Search(starts.best_fitting, 2, Schedule(quick_shah, 40, {10: 1}, 1e-2))
+    quick_shah = ProjectedGradient(BFGS(), inner_steps=4, rate=0.5, adaptive=True)
+    quick_pgd = Search(starts.best_fitting, 2, Schedule(quick_shah, 100, {10: 1}, 1e-2))
     lecture = latent(data.log_squared_error, penalties.latent_norm_per_measurement)
     return {
         "auto": lecture,

@@ -57,7 +57,7 @@ def parse(
 
 
 def to_yaml(parser: ArgumentParser, settings: Namespace) -> str:
-    return parser.dump(settings, skip_none=False)
+    return parser.dump(settings, skip_unset=False)
 
 
 def _read(path: Path) -> dict:

@@ -15,8 +15,8 @@ from lightning_modules.evaluation.sharded import ShardedModule
 
 Rule = Literal["best-mean", "mean-of-best"]
 
-# The grid is in half decades: this many on each side of the solver's default, and in an extension.
-REACH = 3
+# Powers of ten times the solver's default. Most curves are flat on the low side.
+DECADES = -2, -1, 0, 1, 2, 3
 EXTENSIONS = 2
 
 
@@ -43,27 +43,30 @@ class Sweep(NamedTuple):
 def sweep_lambda(
     try_lambdas: Callable[[list[float]], list[Trial]], centre: float
 ) -> tuple[list[Trial], dict[Rule, Trial]]:
-    """The grid, extended while its best λ lies at an end, and the choice of each rule."""
+    """The grid, and the choice of each rule.
 
-    def try_steps(steps: range) -> dict[int, Trial]:
-        lambdas = [float(f"{centre * 10 ** (step / 2):.3g}") for step in steps]
-        return dict(zip(steps, try_lambdas(lambdas), strict=True))
+    The grid is in decades. It grows by two while its best λ lies at an end, and then gets half a
+    decade on each side of the best.
+    """
+    trials: dict[float, Trial] = {}
 
-    def best_step() -> int:
-        # Among equals the one nearest the centre wins, so a plateau does not extend the grid.
-        return min(trials, key=lambda step: (trials[step].mse, abs(step)))
+    def try_decades(*decades: float) -> None:
+        lambdas = [float(f"{centre * 10**decade:.3g}") for decade in decades]
+        trials.update(zip(decades, try_lambdas(lambdas), strict=True))
 
-    trials = try_steps(range(-REACH, REACH + 1))
+    def best() -> float:
+        # Among equals the one nearest the default wins, so a plateau does not extend the grid.
+        return min(trials, key=lambda decade: (trials[decade].mse, abs(decade)))
+
+    try_decades(*DECADES)
     for _ in range(EXTENSIONS):
-        best = best_step()
-        if best == min(trials):
-            trials |= try_steps(range(best - REACH, best))
-        elif best == max(trials):
-            trials |= try_steps(range(best + 1, best + REACH + 1))
-    grid = [trials[step] for step in sorted(trials)]
+        if outwards := (best() == max(trials)) - (best() == min(trials)):
+            try_decades(best() + outwards, best() + 2 * outwards)
+    try_decades(best() - 0.5, best() + 0.5)
+    grid = [trials[decade] for decade in sorted(trials)]
     favourites = torch.tensor([trial.errors for trial in grid]).argmin(0).tolist()
     mean_of_best = float(f"{fmean(grid[index].lam for index in favourites):.3g}")
-    return grid, {"best-mean": trials[best_step()], "mean-of-best": try_lambdas([mean_of_best])[0]}
+    return grid, {"best-mean": trials[best()], "mean-of-best": try_lambdas([mean_of_best])[0]}
 
 
 class SweepModule(ShardedModule[tuple[Task, str], Sweep | None]):

@@ -15,7 +15,7 @@ def comparison(results: Results, task: Task) -> dict[str, Tensor]:
         measured = {"measurement": interpolate(y, truth.shape[2:]).expand_as(truth)}
     else:
         back = operator.adjoint(y, truth.shape[1:])
-        measured = {"measurement, as Aᵀy": 0.5 + back / (4 * back.std((1, 2, 3), keepdim=True))}
+        measured = {"measurement, Aᵀy": 0.5 + back / (4 * back.std((1, 2, 3), keepdim=True))}
     entries = results.leaderboards[task]
     solved = {entry.solver: entry.pictures for entry in entries if entry.pictures is not None}
     return {label: images.cpu() for label, images in {"truth": truth, **measured, **solved}.items()}

@@ -1,0 +1,10 @@
+# The figures for faces in docs/results.md.
+prior: celeba-dcgan
+images: 100
+validation_images: 8
+problems:
+  - {name: sensing, m: [100, 1000, 5000]}
+  - {name: denoise, noise: 0.1}
+  - {name: inpaint, mask: centre}
+  - {name: super-resolve, factor: 4}
+solvers: [map, least-squares, csgm, asim, yeh, siavelis, pgd, lasso-dct, gaussian]
