@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+
+from ganprior import simulate
+from ganprior.objectives.latent import LatentObjective
+from ganprior.problem import Problem
+from ganprior.solvers.presets import find_preset
+
+LAM = 0.7
+PUBLISHED = {
+    "least-squares": lambda r, z, real: r @ r,
+    "csgm": lambda r, z, real: r @ r + LAM * z @ z,
+    "pgd": lambda r, z, real: r @ r + LAM * z @ z,
+    "asim": lambda r, z, real: r @ r + LAM * z @ z / 2,
+    "yeh": lambda r, z, real: abs(r).sum() + LAM * np.log(1 - real),
+    "siavelis": lambda r, z, real: abs(r).sum() - LAM * real + LAM,
+    "map": lambda r, z, real: np.log(r @ r) + z @ z / len(r),
+}
+
+
+@pytest.mark.parametrize("search", ["fast", "paper"])
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_preset_minimises_its_published_objective(name, search, prior, digits, random):
+    y, mask = simulate("inpaint", digits[:3], mask="random")
+    z = torch.randn(3, prior.latent_dim, generator=random)
+    x, solver = prior(z), find_preset(name, prior).solver(search)
+    problem = Problem(y, mask, prior, torch.full((3,), LAM))
+    values = LatentObjective(problem, solver.data, solver.penalty)(z)
+    real = expit(prior.discriminator(x).numpy())
+    for row, value in enumerate(values):
+        observed = (y - x)[row][mask.known[row]].numpy()
+        assert value == pytest.approx(PUBLISHED[name](observed, z[row].numpy(), real[row]), 1e-4)
+
+
+def test_map_stays_finite_on_a_perfect_fit(prior):
+    z = torch.ones(4, prior.latent_dim)
+    y, identity = simulate("denoise", prior(z), noise=0)
+    solver = find_preset("map", prior).fast
+    objective = LatentObjective(
+        Problem(y, identity, prior, torch.zeros(4)), solver.data, solver.penalty
+    )
+    assert all(part.isfinite().all() for part in objective.value_and_gradient(z))

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from ganprior import InputError, load_prior
+from ganprior.priors import Architecture, bundled_priors, fit_gaussian, save_prior
+
+
+@pytest.mark.parametrize("kind", ["fc", "dcgan", "resnet"])
+@pytest.mark.parametrize(("channels", "size"), [(1, 8), (1, 28), (3, 45), (3, 64)])
+def test_networks_fit_any_image_shape(kind, channels, size):
+    architecture = Architecture(kind, 5, channels, size, width=4, spectral_norm=True)
+    images = architecture.generator()(torch.randn(2, 5))
+    assert images.shape == (2, channels, size, size)
+    assert architecture.discriminator()(images).shape == (2,)
+
+
+def test_a_dcgan_for_faces_has_four_hidden_layers_in_each_network():
+    architecture = Architecture("dcgan", 100, 3, 64, width=4)
+    for network in architecture.generator(), architecture.discriminator():
+        assert sum(isinstance(layer, nn.LeakyReLU) for layer in network.modules()) == 4
+
+
+@pytest.mark.parametrize("name", bundled_priors())
+def test_a_bundled_prior_is_frozen_and_its_rows_do_not_interact(name, random):
+    prior = load_prior(name).train()
+    z = torch.randn(6, prior.latent_dim, generator=random)
+    x = prior(z)
+    assert x.shape == (6, *prior.image_shape)
+    assert 0 <= x.min() < x.max() <= 1
+    assert not x.requires_grad
+    torch.testing.assert_close(prior(z[:1]), x[:1], atol=1e-4, rtol=0)
+    assert bundled_priors()[name].with_suffix(".md").exists()
+
+
+@pytest.mark.parametrize("name", bundled_priors())
+def test_a_bundled_generator_has_a_slope_at_zero(name):
+    prior = load_prior(name)
+    z = torch.zeros(1, prior.latent_dim, requires_grad=True)
+    assert torch.autograd.grad(prior(z).sum(), z)[0].norm() > 1
+
+
+def test_a_saved_prior_comes_back_whole(colour_prior, tmp_path):
+    save_prior(colour_prior, tmp_path / "prior.safetensors")
+    state = torch.get_rng_state()
+    loaded = load_prior(str(tmp_path / "prior.safetensors"))
+    assert torch.equal(torch.get_rng_state(), state)
+    assert loaded.architecture == colour_prior.architecture
+    for name, tensor in colour_prior.state_dict().items():
+        rounding = 1e-3 if name == "gaussian.factors" else 0
+        torch.testing.assert_close(loaded.state_dict()[name], tensor, atol=rounding, rtol=0)
+    assert [path.name for path in tmp_path.iterdir()] == ["prior.safetensors"]
+
+
+def rewrite_header(path, **changes):
+    with safe_open(path, "pt") as file:
+        header = file.metadata()
+    save_file({k: v.clone() for k, v in load_file(path).items()}, path, header | changes)
+
+
+DAMAGE = {
+    "damaged or not a prior": lambda path: path.write_bytes(path.read_bytes()[:-100]),
+    "not a prior file": lambda path: torch.save({"weights": torch.ones(3)}, path),
+    "checksum": lambda path: path.write_bytes(path.read_bytes()[:-9] + b"\x01" * 9),
+    "newer format version 2": lambda path: rewrite_header(path, format_version="2"),
+    "not a ganprior prior": lambda path: save_file({"weights": torch.ones(3)}, path),
+    "damaged": lambda path: rewrite_header(path, architecture='{"kind": "fc"}'),
+    "does not exist": lambda path: path.unlink(),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_bad_prior_file_gets_one_line(message, colour_prior, tmp_path):
+    path = tmp_path / "prior.safetensors"
+    save_prior(colour_prior, path)
+    DAMAGE[message](path)
+    with pytest.raises(InputError, match=message) as raised:
+        load_prior(path)
+    assert str(path) in str(raised.value)
+    assert "\n" not in str(raised.value)
+
+
+def test_a_misspelt_prior_gets_the_closest_name():
+    with pytest.raises(InputError, match="did you mean mnist-fc"):
+        load_prior("mnist_fc")
+
+
+def dense_covariance(gaussian):
+    size = gaussian.mean.numel()
+    return gaussian.covariance_times(torch.eye(size).view(-1, *gaussian.mean.shape)).flatten(1)
+
+
+def test_a_full_rank_gaussian_is_numpys_covariance(random):
+    x = (torch.randn(400, 48, generator=random) @ torch.rand(48, 48, generator=random) / 7).view(
+        -1, 3, 4, 4
+    )
+    gaussian = fit_gaussian(lambda: x.split(64), rank=48)
+    np.testing.assert_allclose(gaussian.mean, x.mean(0), atol=1e-6)
+    expected = np.cov(x.flatten(1).T, bias=True)
+    np.testing.assert_allclose(dense_covariance(gaussian), expected, atol=1e-4)
+
+
+def test_a_compact_gaussian_finds_planted_components_and_colour(random):
+    patterns = torch.randn(2, 3, 8, 8, generator=random)
+    strong = torch.einsum("bk,kchw->bchw", torch.randn(4000, 2, generator=random), patterns)
+    colour = torch.tensor([1.0, 0.5, -0.5])
+    x = strong + 0.3 * torch.randn(4000, 1, 8, 8, generator=random) * colour[:, None, None]
+    gaussian = fit_gaussian(lambda: x.split(500), rank=2)
+    np.testing.assert_allclose(
+        gaussian.spectrum.mean((2, 3)), 0.09 * colour.outer(colour), atol=5e-3
+    )
+    expected = np.cov(x.flatten(1).T, bias=True)
+    np.testing.assert_allclose(dense_covariance(gaussian), expected, atol=0.02)
+    assert gaussian.total_variance() == pytest.approx(expected.trace(), rel=1e-2)

@@ -1,0 +1,141 @@
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+import scipy.optimize
+import torch
+
+from ganprior import simulate
+from ganprior.objectives.data_terms import squared_error
+from ganprior.objectives.latent import LatentObjective
+from ganprior.objectives.objective import Objective, differentiate
+from ganprior.objectives.penalties import latent_norm
+from ganprior.operators import Identity, Mask
+from ganprior.problem import Problem
+from ganprior.search import starts
+from ganprior.search.adam import Adam
+from ganprior.search.bfgs import BFGS
+from ganprior.search.fista import Fista
+from ganprior.search.minimise import Schedule, minimise
+from ganprior.search.projected_gradient import ProjectedGradient, gain
+
+
+@dataclass
+class Toy:
+    """function(point, parameter), with a parameter for each row."""
+
+    function: object
+    parameter: torch.Tensor
+    batch_sizes: list
+
+    def take(self, rows):
+        return replace(self, parameter=self.parameter[rows])
+
+    def value_and_gradient(self, point):
+        self.batch_sizes.append(len(point))
+        return differentiate(lambda p: self.function(p, self.parameter), point)
+
+    def scale(self, value):
+        return value.abs()
+
+
+def rosenbrock(x, shift):
+    x = x - shift
+    return (100 * (x[:, 1:] - x[:, :-1] ** 2) ** 2 + (1 - x[:, :-1]) ** 2).sum(1)
+
+
+def bowl(x, centre):
+    return 1 + (x - centre).square().sum(1)
+
+
+def test_bfgs_finds_what_scipy_finds_on_each_row(random):
+    shifts = torch.randn(6, 3, generator=random) / 2
+    found = minimise(Toy(rosenbrock, shifts, []), torch.zeros(6, 1, 3), Schedule(BFGS(), 300))
+    for point, shift in zip(found.point, shifts.double().numpy(), strict=True):
+        expected = scipy.optimize.minimize(scipy.optimize.rosen, -shift).x + shift
+        np.testing.assert_allclose(point, expected, atol=1e-3)
+    assert found.converged.all()
+
+
+def test_adam_takes_pytorchs_steps(random):
+    shifts, point = torch.randn(2, 4, 3, generator=random)
+    objective, reference = Toy(rosenbrock, shifts, []), point.clone().requires_grad_()
+    state, optimiser = Adam(0.05).start(objective, point), torch.optim.Adam([reference], 0.05)
+    for _ in range(30):
+        state = Adam(0.05).step(objective, state)
+        optimiser.zero_grad()
+        rosenbrock(reference, shifts).sum().backward()
+        optimiser.step()
+    torch.testing.assert_close(state["point"], reference.detach(), atol=1e-4, rtol=0)
+
+
+def test_finished_rows_leave_the_batch():
+    objective = Toy(bowl, torch.tensor([[0.0], [3.0]]), [])
+    found = minimise(objective, torch.zeros(2, 1, 1), Schedule(Adam(0.05), 500))
+    assert found.steps[0] == 10 < found.steps[1] < 500
+    assert objective.batch_sizes[0] == 2
+    assert objective.batch_sizes[-1] == 1
+
+
+def test_the_best_iterate_is_returned_not_the_last():
+    start = torch.tensor([[[0.01]]])
+    found = minimise(Toy(bowl, torch.zeros(1, 1), []), start, Schedule(Adam(5.0), 3))
+    assert torch.equal(found.point, start[0])
+
+
+def test_starts_compete_only_within_their_image():
+    def two_wells(x, tilt):
+        return (10 + (x.square() - 1).square() + tilt[:, :1] * x + tilt[:, 1:]).sum(1)
+
+    objective = Toy(two_wells, torch.tensor([[0.3, 0.0], [-0.3, 5.0]]), [])
+    both_wells = torch.tensor([[-1.2], [1.2]]).expand(2, 2, 1)
+    found = minimise(objective, both_wells, Schedule(BFGS(), 50, survivors={10: 1}))
+    assert found.point.sign().flatten().tolist() == [-1, 1]
+    assert objective.batch_sizes[-1] <= 2
+
+
+def test_a_nan_row_spoils_no_other():
+    centres = torch.tensor([[1.0], [torch.nan], [2.0]])
+    found = minimise(Toy(bowl, centres, []), torch.zeros(3, 1, 1), Schedule(BFGS(), 50))
+    assert found.value.isfinite().tolist() == [True, False, True]
+    assert found.point.flatten().tolist() == pytest.approx([1, 0, 2], abs=1e-3)
+
+
+@pytest.mark.parametrize(("name", "options"), [("sensing", {}), ("inpaint", {"mask": "random"})])
+def test_starts_are_the_banks_best_by_brute_force(name, options, prior, digits):
+    y, operator = simulate(name, digits[:3], **options)
+    problem = Problem(y, operator, prior, torch.zeros(3))
+    latents, images = starts.bank(problem)
+    misfits = torch.stack([problem.residual(x.expand(3, -1, -1, -1)).norm(dim=1) for x in images])
+    assert torch.equal(starts.best_fitting(problem, 2), latents[misfits.argsort(0)[:2].T])
+
+
+def test_the_gain_is_what_the_operator_does_to_differences(prior, digits):
+    def gain_of(operator):
+        return gain(Problem(operator(digits[:2]), operator, prior, torch.zeros(2))).tolist()
+
+    assert gain_of(Identity()) == pytest.approx([1, 1])
+    assert gain_of(simulate("sensing", digits[:2], m=200)[1]) == pytest.approx([1, 1], abs=0.1)
+    all_or_none = torch.tensor([1, 0]).view(2, 1, 1, 1).expand(2, 1, 28, 28)
+    assert gain_of(Mask(all_or_none)) == pytest.approx([1, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "optimiser", [BFGS(), Adam(0.1), ProjectedGradient(BFGS(), 2, 0.5, adaptive=True), Fista()]
+)
+def test_a_step_stays_on_its_device_and_never_reads_a_value(optimiser, colour_prior):
+    """The meta device holds no values, so whatever would make a GPU wait fails on it."""
+    prior = deepcopy(colour_prior).to("meta")
+    y = torch.zeros(3, *prior.image_shape, device="meta")
+    known = torch.ones(3, 1, 12, 12, dtype=torch.bool, device="meta")
+    problem = Problem(y, Mask(known), prior, torch.zeros(3, device="meta"))
+    if isinstance(optimiser, Fista):
+        objective, point = Objective(problem), y
+    else:
+        objective, point = (
+            LatentObjective(problem, squared_error, latent_norm),
+            starts.zero(problem, 1)[:, 0],
+        )
+    state = optimiser.step(objective, optimiser.start(objective, point))
+    assert {tensor.device.type for tensor in state.values()} == {"meta"}

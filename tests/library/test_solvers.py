@@ -1,0 +1,182 @@
+import numpy as np
+import pytest
+import scipy.fft
+import torch
+from sklearn.linear_model import Lasso
+
+from ganprior import SOLVERS, Status, batching, project, simulate, solve
+from ganprior.operators import Downsample, Function, Identity, Mask, Matrix
+from ganprior.problem import Problem
+from ganprior.solvers.gaussian import GaussianPosterior
+from ganprior.solvers.solver import NotApplicable
+from lightning_modules.evaluation.metrics import psnr
+
+LINEAR_ONLY = ["lasso-dct", "gaussian"]
+GENERATIVE = [name for name in SOLVERS if name not in LINEAR_ONLY]
+WELL_POSED = {
+    "sensing": Matrix.gaussian(200, 784),
+    "denoise": Identity(),
+    "inpaint": Mask((torch.arange(28) + torch.arange(28)[:, None]) % 2),
+    "super-resolve": Downsample(2),
+}
+SMALL_LAMBDA = {"csgm": 1e-4, "asim": 1e-4, "pgd": 1e-4, "yeh": 1e-3, "siavelis": 1e-3}
+
+
+@pytest.fixture
+def planted(prior, random):
+    return prior(torch.randn(10, prior.latent_dim, generator=random))
+
+
+@pytest.mark.parametrize("problem", WELL_POSED)
+@pytest.mark.parametrize("solver", GENERATIVE)
+def test_planted_images_come_back(solver, problem, prior, planted):
+    operator = WELL_POSED[problem]
+    y = operator(planted)
+    solution = solve(y, operator, prior, solver, lam=SMALL_LAMBDA.get(solver))
+    assert psnr(prior(solution.z), planted).median() > 30
+
+
+@pytest.mark.parametrize("solver", GENERATIVE)
+def test_the_authors_schedule_fits_planted_images(solver, prior, planted):
+    y, operator = simulate("sensing", planted[:4], m=200, noise=0)
+    solution = solve(y, operator, prior, solver, lam=SMALL_LAMBDA.get(solver), search="paper")
+    assert psnr(solution.x, planted[:4]).max() > 25
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[..., ::2, ::2],
+        lambda x: (x + 0.1).sqrt().cumsum(-1).double(),
+        lambda x: torch.fft.fft2(x)[..., :8, :8],
+    ],
+    ids=["strided", "nonlinear", "complex"],
+)
+def test_any_differentiable_callable_is_an_operator(function, prior, planted):
+    assert psnr(solve(function(planted), function, prior).x, planted).median() > 30
+
+
+def test_a_callable_can_differ_between_images(prior, planted):
+    gains = torch.linspace(0.5, 5, 10).view(-1, 1, 1, 1)
+    solution = solve(gains * planted, Function(torch.mul, gains), prior)
+    assert psnr(solution.x, planted).median() > 30
+
+
+def test_the_bundled_prior_recovers_real_digits(prior, digits):
+    projected = psnr(project(digits[:60], prior).x, digits[:60]).mean()
+    recovered = psnr(solve(*simulate("sensing", digits[:60]), prior).x, digits[:60]).mean()
+    assert projected > 21
+    assert projected > recovered > 19.7
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_row_depends_on_neither_its_batch_nor_the_passes(solver, prior, digits, monkeypatch):
+    y, operator = simulate("inpaint", digits[:7], mask="random")
+    whole = solve(y, operator, prior, solver)
+    monkeypatch.setattr(batching, "CPU_VALUES", 800)
+    for rows in torch.tensor([5]), torch.tensor([6, 0, 3]):
+        part = solve(y[rows], operator.take(rows), prior, solver)
+        assert psnr(part.x, whole.x[rows]).min() > 40
+
+
+@pytest.mark.parametrize("solver", ["csgm", "lasso-dct", "gaussian"])
+def test_a_lambda_for_each_row_equals_separate_calls(solver, prior, digits):
+    y, operator = simulate("sensing", digits[:1])
+    lambdas = [0.01, 1.0]
+    together = solve(y.repeat(2, 1), operator, prior, solver, lam=torch.tensor(lambdas)).x
+    apart = torch.cat([solve(y, operator, prior, solver, lam=lam).x for lam in lambdas])
+    assert psnr(together, apart).min() > 50 > psnr(together[:1], together[1:])
+
+
+@pytest.mark.parametrize("problem", ["sensing", "inpaint"])
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_diverged_row_gets_a_status_and_spoils_no_other(solver, problem, prior, digits):
+    y, operator = simulate(
+        problem, digits[:4], **{"mask": "random"} if problem == "inpaint" else {}
+    )
+    healthy = solve(y, operator, prior, solver)
+    y[1] = 3e38
+    solution = solve(y, operator, prior, solver)
+    assert [status == Status.DIVERGED for status in solution.status] == [False, True, False, False]
+    assert solution.x.isfinite().all()
+    assert psnr(solution.x, healthy.x)[[0, 2, 3]].min() > 40
+
+
+def test_the_solution_describes_itself(prior, digits):
+    y, operator = simulate("sensing", digits[:4])
+    solution = solve(y, operator, prior)
+    torch.testing.assert_close(prior(solution.z), solution.x)
+    torch.testing.assert_close(solution.residual, (y - operator(solution.x)).norm(dim=1))
+    assert solution.status == (Status.CONVERGED,) * 4
+    assert solution.steps.min() > 0
+
+
+@pytest.mark.parametrize("solver", ["map", "gaussian"])
+def test_known_pixels_are_kept_and_the_hole_is_ignored(solver, prior, digits):
+    known = torch.arange(28).expand(28, 28) < 17
+    blank = solve(digits[:4] * known, Mask(known), prior, solver)
+    scribbled = solve(digits[:4].where(known, torch.nan), Mask(known), prior, solver)
+    assert torch.equal(blank.x, scribbled.x)
+    assert torch.equal(blank.x[..., known], digits[:4][..., known])
+
+
+def test_one_seed_fixes_everything_and_the_global_generator_is_left_alone(prior, digits):
+    state = torch.get_rng_state()
+    y, operator = simulate("sensing", digits[:2])
+    first, other, again = (solve(y, operator, prior, seed=seed).z for seed in (5, 6, 5))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu")]
+)
+def test_the_callers_mode_does_not_matter(mode, prior, digits):
+    y, operator = simulate("sensing", digits[:2])
+    with mode():
+        inside = solve(y.clone(), type(operator)(operator.matrix.clone()), prior)
+    assert torch.equal(inside.x, solve(y, operator, prior).x)
+
+
+@pytest.mark.parametrize("lam", [0.01, 0.3])
+def test_lasso_matches_scikit_learn(lam, prior, digits):
+    y, operator = simulate("sensing", digits[:2], m=150)
+    design = scipy.fft.dctn(operator.matrix.view(-1, 28, 28), axes=(1, 2), norm="ortho")
+    lasso = Lasso(lam / (2 * 150), fit_intercept=False, tol=1e-8, max_iter=100_000)
+    coefficients = lasso.fit(design.reshape(150, -1).astype(float), y.double().T).coef_
+    expected = scipy.fft.idctn(coefficients.reshape(2, 1, 28, 28), axes=(2, 3), norm="ortho")
+    found = solve(y, operator, prior, "lasso-dct", lam=lam).x
+    assert psnr(found, torch.tensor(expected).float().clamp(0, 1)).min() > 35
+
+
+@pytest.mark.parametrize("largest_dense", [0, 6000], ids=["iterated", "factorised"])
+@pytest.mark.parametrize("problem", ["sensing", "denoise", "super-resolve"])
+def test_gaussian_matches_the_closed_form(problem, largest_dense, colour_prior, random):
+    x = torch.rand(3, *colour_prior.image_shape, generator=random)
+    y, operator = simulate(problem, x)
+    basis = torch.eye(x[0].numel()).view(-1, *x.shape[1:])
+    matrix = operator(basis).flatten(1).T.double().numpy()
+    covariance = colour_prior.gaussian.covariance_times(basis).flatten(1).double().numpy()
+    mean = colour_prior.gaussian.mean.flatten().numpy()
+    gain = (
+        covariance
+        @ matrix.T
+        @ np.linalg.inv(matrix @ covariance @ matrix.T + 0.01 * np.eye(len(matrix)))
+    )
+    expected = mean + (y.flatten(1).numpy() - matrix @ mean) @ gain.T
+    solver = GaussianPosterior(largest_dense)
+    found = solver(Problem(y, operator, colour_prior, torch.full((3,), 0.01)))
+    np.testing.assert_allclose(found.x.flatten(1), expected.clip(0, 1), atol=2e-3)
+
+
+@pytest.mark.parametrize("solver", LINEAR_ONLY)
+def test_linear_solvers_invert_a_complex_transform(solver, prior, digits):
+    solution = solve(torch.fft.fft2(digits[:2]), torch.fft.fft2, prior, solver, lam=0.01)
+    assert psnr(solution.x, digits[:2]).min() > 40
+
+
+@pytest.mark.parametrize("solver", LINEAR_ONLY)
+def test_linear_solvers_refuse_a_nonlinear_operator(solver, prior, digits):
+    with pytest.raises(NotApplicable, match="needs a linear operator"):
+        solve(digits[:1].square(), torch.square, prior, solver)

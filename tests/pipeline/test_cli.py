@@ -1,0 +1,77 @@
+import pytest
+import yaml
+
+from lightning_modules.cli.settings import bundled_configs
+
+ERRORS = {
+    "evalute-solvers": "did you mean evaluate-solvers",
+    "evaluate-solvers --config dmeo": "did you mean demo",
+    "evaluate-solvers --config nowhere.yaml": "nowhere.yaml does not exist",
+    "evaluate-solvers --imagse 3": "did you mean images",
+    "evaluate-solvers --trainer.devics=2": "did you mean trainer.devices",
+    "evaluate-solvers --images 0": "images",
+    "evaluate-solvers --solvers [mapp]": "did you mean map",
+    "evaluate-solvers --solvers []": "at least one problem and one solver",
+    "evaluate-solvers --problems [denoize]": "did you mean denoise",
+    "evaluate-solvers --prior nowhere.safetensors": "nowhere.safetensors does not exist",
+    "evaluate-solvers --data_dir nowhere": "data folder nowhere does not exist",
+    "evaluate-solvers --data_dir .": "cannot read MNIST",
+    "evaluate-solvers --trainer.accelerator abacus": "abacus",
+    "train-generator --data_dir nowhere": "data folder nowhere does not exist",
+    "train-generator --config celeba-dcgan": "no CelebA faces in data",
+    "train-generator --dataset folder": "--data_dir",
+    "train-generator --dataset folder --data_dir .": "has 0 images",
+    "train-generator --architecture.kind dcgn": "did you mean dcgan",
+    "train-generator --architecture.size 5000": "size must be 8 to 256",
+    "train-generator --gan.loss hinj": "did you mean hinge",
+    "train-generator --gan.loss nowhere:game": "cannot load the loss",
+    "train-generator --batch_size 1": "at least 2",
+}
+
+
+@pytest.mark.parametrize("line", ERRORS)
+def test_bad_input_gets_one_line_and_leaves_nothing(line, command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert command(*line.split()) == 1
+    (message,) = capsys.readouterr().err.splitlines()
+    assert ERRORS[line] in message
+    assert not list(tmp_path.iterdir())
+
+
+def printed_config(command, capsys, *arguments):
+    with pytest.raises(SystemExit):
+        command(*arguments, "--print_config")
+    return yaml.safe_load(capsys.readouterr().out)
+
+
+def test_options_override_the_config_wherever_they_stand(command, capsys):
+    arguments = "train-generator", "--architecture.width", 7, "--config", "celeba-dcgan"
+    architecture = printed_config(command, capsys, *arguments)["architecture"]
+    assert (architecture["width"], architecture["latent_dim"]) == (7, 100)
+
+
+def test_a_config_may_be_saved_on_windows(command, capsys, tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_bytes("gan:\r\n  learning_rate: 1e-3\r\n".encode("utf-8-sig"))
+    config = printed_config(command, capsys, "train-generator", "--config", path)
+    assert config["gan"]["learning_rate"] == 0.001
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gan: {los: hinge}", "did you mean gan.loss"),
+        ("a: [", "not valid YAML"),
+        ("- a", "must hold"),
+    ],
+)
+def test_a_bad_config_is_explained(text, message, command, capsys, tmp_path):
+    (tmp_path / "mine.yaml").write_text(text)
+    assert command("train-generator", "--config", tmp_path / "mine.yaml") == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("config", bundled_configs("evaluate"))
+def test_every_bundled_experiment_is_valid(config, command, capsys):
+    assert command("dashboard", "--config", config, "--dry_run") == 0
+    assert "sensing m=100: PSNR" in capsys.readouterr().out

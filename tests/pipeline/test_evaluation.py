@@ -1,0 +1,146 @@
+import csv
+import re
+from dataclasses import dataclass
+from statistics import fmean
+
+import pytest
+import torch
+from skimage.metrics import peak_signal_noise_ratio
+
+import ganprior
+from ganprior import simulation
+from ganprior.operators import Function
+from ganprior.priors import save_prior
+from lightning_modules.data import MnistData
+
+SMALL = (
+    *("--images", 5, "--validation_images", 2, "--batch_size", 2, "--trainer.accelerator", "cpu"),
+    *("--problems", "[{name: sensing, m: [40, 80]}, {name: inpaint, mask: random}]"),
+    *("--solvers", "[map, csgm, gaussian]", "--wandb.mode", "disabled"),
+)
+
+
+def read(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def without_time(rows):
+    return [row | {"seconds": ""} for row in rows]
+
+
+@pytest.fixture(scope="module")
+def out(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("evaluation")
+    assert command("evaluate-solvers", *SMALL, "--out", folder) == 0
+    return folder
+
+
+def test_each_image_counts_once_for_every_solver_and_the_projection(out):
+    rows = read(out / "results.csv")
+    columns = "problem setting solver image_id lambda psnr ssim mse seconds status"
+    assert list(rows[0]) == columns.split()
+    assert sorted((r["problem"], r["setting"], r["solver"], r["image_id"]) for r in rows) == sorted(
+        (*task, solver, str(image))
+        for task in [("sensing", "m=40"), ("sensing", "m=80"), ("inpaint", "mask=random")]
+        for solver in ["map", "csgm", "gaussian", "projection"]
+        for image in range(5)
+    )
+
+
+def test_a_row_is_what_the_library_gives(out, prior):
+    rows = read(out / "results.csv")
+    row = next(
+        r for r in rows if (r["setting"], r["solver"], r["image_id"]) == ("m=80", "csgm", "3")
+    )
+    truth = MnistData(None, prior.image_shape).held_out("test", 4).images[3:]
+    y, operator = ganprior.simulate("sensing", truth, ids=["3"], m=80)
+    x = ganprior.solve(y, operator, prior, "csgm", lam=float(row["lambda"])).x
+    expected = peak_signal_noise_ratio(truth.numpy(), x.numpy(), data_range=1)
+    assert float(row["psnr"]) == pytest.approx(expected, abs=0.05)
+
+
+def test_the_summary_is_the_mean_of_the_rows_at_the_swept_lambda(out):
+    rows, sweeps = read(out / "results.csv"), read(out / "sweeps.csv")
+    for summary in read(out / "summary.csv"):
+        mine, swept = (
+            [r for r in table if all(r[key] == summary[key] for key in ("setting", "solver"))]
+            for table in (rows, sweeps)
+        )
+        assert float(summary["psnr"]) == pytest.approx(fmean(float(r["psnr"]) for r in mine), 1e-5)
+        if summary["solver"] in ("map", "projection"):
+            assert (summary["lambda"], swept) == ("", [])
+            continue
+        rules = {r["rule"]: r for r in swept}
+        assert set(rules) == {"", "best-mean", "mean-of-best"}
+        assert summary["lambda"] == rules["best-mean"]["lambda"]
+        assert float(rules["best-mean"]["mse"]) == min(
+            float(r["mse"]) for r in swept if not r["rule"]
+        )
+
+
+def test_two_ranks_give_the_rows_of_one_from_its_stored_config(out, command, tmp_path):
+    again = "--config", out / "config.yaml", "--out", tmp_path, "--trainer.devices", 2
+    assert command("evaluate-solvers", *again, apart=True) == 0
+    for name in "results.csv", "sweeps.csv":
+        assert without_time(read(tmp_path / name)) == without_time(read(out / name))
+
+
+def test_a_rank_may_have_nothing_to_do(command, tmp_path):
+    one_sweep = "--images", 1, "--problems", "[denoise]", "--solvers", "[gaussian]"
+    two = "--trainer.devices", 2, "--out", tmp_path
+    assert command("evaluate-solvers", *SMALL, *one_sweep, *two, apart=True) == 0
+    assert len(read(tmp_path / "results.csv")) == 2
+
+
+def test_the_lectures_rule_can_be_chosen(command, tmp_path):
+    rule = "--rule", "mean-of-best", "--problems", "[denoise]", "--solvers", "[lasso-dct]"
+    command("evaluate-solvers", *SMALL, *rule, "--out", tmp_path)
+    (chosen,) = (row for row in read(tmp_path / "sweeps.csv") if row["rule"] == "mean-of-best")
+    assert {row["lambda"] for row in read(tmp_path / "results.csv")} == {"", chosen["lambda"]}
+
+
+def test_the_report_needs_no_other_file(out):
+    page = (out / "report.html").read_text(encoding="utf-8")
+    addresses = re.findall(r'(?:src|href)="([^"]*)', page)
+    assert all(address.startswith(("data:image/", "#")) for address in addresses)
+    assert sum(address.startswith("data:image/svg") for address in addresses) == 2 + 3
+    assert sum(address.startswith("data:image/png") for address in addresses) == 3 * (2 + 4)
+
+
+def test_a_new_problem_is_one_entry_and_unfit_solvers_are_listed(command, tmp_path, monkeypatch):
+    @dataclass(frozen=True)
+    class Squared(simulation.Simulation):
+        def operator(self, x, ids, seed):
+            return Function(torch.square)
+
+    monkeypatch.setitem(simulation.PROBLEMS, "squared", Squared)
+    assert command("evaluate-solvers", *SMALL, "--problems", "[squared]", "--out", tmp_path) == 0
+    notes = {row["solver"]: row["note"] for row in read(tmp_path / "summary.csv")}
+    assert notes["gaussian"] == "not applicable: this solver needs a linear operator"
+    assert notes["map"] == ""
+    assert notes["gaussian"] in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_file_names_stay_text(command, colour_prior, image_folder, tmp_path):
+    folder = image_folder.rename(tmp_path / "<b>é")
+    for path in list(folder.iterdir()):
+        path.rename(folder / f"=SUM(1,{path.name}")
+    save_prior(colour_prior, tmp_path / "prior.safetensors")
+    own = "--prior", tmp_path / "prior.safetensors", "--data_dir", folder, "--problems", "[denoise]"
+    assert command("evaluate-solvers", *SMALL, *own, "--out", tmp_path / "out") == 0
+    assert all(row["image_id"].startswith("'=SUM(1,") for row in read(tmp_path / "out/results.csv"))
+    assert "&lt;b&gt;é" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+
+
+def test_other_results_are_never_overwritten(out, command, tmp_path, monkeypatch, capsys):
+    before = (out / "results.csv").read_bytes()
+    assert command("evaluate-solvers", *SMALL, "--seed", 1, "--out", out) == 1
+    assert "holds a run with other settings" in capsys.readouterr().err
+    assert (out / "results.csv").read_bytes() == before
+
+    monkeypatch.chdir(tmp_path)
+    for seed in 0, 1, 0:
+        tiny = "--images", 1, "--problems", "[denoise]", "--solvers", "[map]", "--seed", seed
+        assert command("evaluate-solvers", *SMALL, *tiny) == 0
+    assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["demo", "demo-2"]

@@ -1,0 +1,185 @@
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+import ganprior
+from ganprior.priors import Architecture
+from lightning_modules.cli.settings import bundled_configs
+from lightning_modules.training.gan import GanModule, GanSettings
+from lightning_modules.training.losses import GAMES, find_game
+
+
+@pytest.fixture
+def arguments(mnist_folder):
+    def build(out, steps, *more):
+        return [
+            *("train-generator", "--data_dir", mnist_folder, "--out", out),
+            *("--architecture.width", 32, "--architecture.latent_dim", 4, "--batch_size", 16),
+            *("--validation_images", 4, "--covariance_rank", 4, "--wandb.mode", "disabled"),
+            *("--trainer.accelerator", "cpu", "--trainer.precision", "32-true"),
+            *("--trainer.max_steps", steps, "--trainer.val_check_interval", 10),
+            *("--trainer.log_every_n_steps", 5, *more),
+        ]
+
+    return build
+
+
+def checkpoint(out):
+    return torch.load(out / "last.ckpt", weights_only=True)
+
+
+def assert_same_weights(first, second):
+    assert checkpoint(first)["global_step"] == checkpoint(second)["global_step"]
+    torch.testing.assert_close(
+        checkpoint(first)["state_dict"], checkpoint(second)["state_dict"], rtol=0, atol=0
+    )
+
+
+def test_cross_entropy_matches_pytorch(random):
+    real, fake = 30 * torch.randn(2, 9, generator=random)
+    game, ones, zeros = GAMES["cross-entropy"], torch.ones(9), torch.zeros(9)
+    expected = cross_entropy(real, ones) + cross_entropy(fake, zeros)
+    torch.testing.assert_close(game.discriminator_loss(real, fake), expected)
+    torch.testing.assert_close(game.generator_loss(fake, True), cross_entropy(fake, ones))
+    torch.testing.assert_close(game.generator_loss(fake, False), -cross_entropy(fake, zeros))
+
+
+@pytest.mark.parametrize("non_saturating", [True, False])
+@pytest.mark.parametrize("name", GAMES)
+def test_every_game_pulls_the_players_apart(name, non_saturating):
+    real, fake = (torch.tensor([0.4], requires_grad=True) for _ in range(2))
+    on_real, on_fake = torch.autograd.grad(GAMES[name].discriminator_loss(real, fake), [real, fake])
+    (on_generator,) = torch.autograd.grad(GAMES[name].generator_loss(fake, non_saturating), fake)
+    assert on_real < 0 < on_fake
+    assert on_generator < 0
+
+
+def test_a_users_own_phi_and_psi_are_found(tmp_path, monkeypatch):
+    (tmp_path / "my_losses.py").write_text("linear = (lambda d: d, lambda d: -d)")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert find_game("my_losses:linear").discriminator_loss(torch.ones(2), torch.zeros(2)) == -1
+
+
+def test_training_improves_the_projection_and_keeps_the_best(command, arguments, tmp_path, caplog):
+    assert command(*arguments(tmp_path, 250, "--trainer.val_check_interval", 60)) == 0
+    lines = [message.split() for message in caplog.messages if message.startswith("Step")]
+    scores = {int(line[1][:-1]): float(line[-2]) for line in lines}
+    assert list(scores) == [60, 120, 180, 240, 250]
+    assert scores[250] > scores[60] + 1
+    info = ganprior.load_prior(tmp_path / "prior.safetensors").info
+    assert round(info["validation_psnr"], 2) == max(scores.values()) == scores[info["step"]]
+
+
+@pytest.mark.parametrize("stop", [10, 13])
+def test_a_resumed_run_equals_an_unbroken_one(stop, command, arguments, tmp_path):
+    command(*arguments(tmp_path / "whole", 30))
+    command(*arguments(tmp_path / "parts", stop))
+    assert checkpoint(tmp_path / "parts")["global_step"] == stop
+    command(*arguments(tmp_path / "parts", 30))
+    assert_same_weights(tmp_path / "whole", tmp_path / "parts")
+
+
+def test_a_killed_run_resumes(command, arguments, tmp_path):
+    words = map(str, arguments(tmp_path / "killed", 10**6))
+    with subprocess.Popen([sys.executable, "-m", "lightning_modules.cli.main", *words]) as process:
+        while not (tmp_path / "killed/last.ckpt").exists() and process.poll() is None:
+            time.sleep(0.05)
+        process.kill()
+    steps = checkpoint(tmp_path / "killed")["global_step"] + 15
+    for out in "killed", "whole":
+        assert command(*arguments(tmp_path / out, steps)) == 0
+    assert_same_weights(tmp_path / "whole", tmp_path / "killed")
+
+
+def test_two_ranks_train_and_resume(command, arguments, tmp_path):
+    for out, steps in ("whole", 20), ("parts", 10), ("parts", 20):
+        assert command(*arguments(tmp_path / out, steps, "--trainer.devices", 2), apart=True) == 0
+    assert_same_weights(tmp_path / "whole", tmp_path / "parts")
+    assert ganprior.load_prior(tmp_path / "whole/prior.safetensors").latent_dim == 4
+
+
+def test_each_rank_and_step_draws_its_own_latents(monkeypatch):
+    module, draws = GanModule(Architecture(width=4), GanSettings()), set()
+    for rank, step in (0, 0), (1, 0), (0, 1), (0, 0):
+        monkeypatch.setattr(GanModule, "global_rank", rank)
+        monkeypatch.setattr(GanModule, "global_step", step)
+        module._seed_step()
+        draws.add(torch.randn(()).item())
+    assert len(draws) == 3
+
+
+def sabotage(monkeypatch, value):
+    """From step 12 on, fill the generator's weights with `value`."""
+    update = GanModule._update_average
+
+    def update_badly(self):
+        update(self)
+        if self.global_step >= 12:
+            for weight in [*self.generator.parameters(), *self.average.parameters()]:
+                weight.data.fill_(value)
+
+    monkeypatch.setattr(GanModule, "_update_average", update_badly)
+
+
+@pytest.mark.parametrize(("log_every", "noticed"), [(5, 15), (50, 20)])
+def test_nan_stops_the_run_and_spoils_no_file(
+    log_every, noticed, command, arguments, tmp_path, monkeypatch, capsys
+):
+    with monkeypatch.context() as patch:
+        sabotage(patch, torch.nan)
+        assert command(*arguments(tmp_path, 40, "--trainer.log_every_n_steps", log_every)) == 1
+    assert f"diverged to NaN by step {noticed}" in capsys.readouterr().err
+    assert ganprior.load_prior(tmp_path / "prior.safetensors").info["step"] == 10
+    assert command(*arguments(tmp_path, 20, "--gan.learning_rate", "1e-5")) == 0
+    assert checkpoint(tmp_path)["optimizer_states"][0]["param_groups"][0]["lr"] == 1e-5
+
+
+def test_collapse_is_reported_and_the_best_prior_survives(
+    command, arguments, tmp_path, monkeypatch, capsys
+):
+    sabotage(monkeypatch, 0.0)
+    assert command(*arguments(tmp_path, 20)) == 0
+    assert "collapsed, or has not learned yet: its samples vary 0%" in capsys.readouterr().err
+    assert ganprior.load_prior(tmp_path / "prior.safetensors").info["step"] == 10
+
+
+def test_an_earlier_run_is_never_overwritten(command, arguments, tmp_path, capsys):
+    def refuses(message, *more):
+        assert command(*arguments(tmp_path, 20, *more)) == 1
+        assert message in capsys.readouterr().err
+        assert (tmp_path / "prior.safetensors").read_bytes() == prior
+
+    command(*arguments(tmp_path, 10))
+    prior = (tmp_path / "prior.safetensors").read_bytes()
+    refuses("holds a run with latent_dim 4, not 5", "--architecture.latent_dim", 5)
+    torch.save({"ganprior": {"format_version": 2}}, tmp_path / "last.ckpt")
+    refuses("newer format version 2")
+    (tmp_path / "last.ckpt").write_bytes(b"damaged")
+    refuses("is damaged")
+    (tmp_path / "last.ckpt").unlink()
+    refuses("no checkpoint to resume")
+
+
+@pytest.mark.parametrize("config", bundled_configs("train"))
+def test_every_recipe_trains_a_prior_that_evaluates(config, command, image_folder, tmp_path):
+    common = "--data_dir", image_folder, "--wandb.mode", "disabled"
+    small = "--architecture.width", 4, "--architecture.size", 16, "--architecture.latent_dim", 4
+    brief = (
+        "--trainer.max_steps",
+        3,
+        "--batch_size",
+        4,
+        "--dataset",
+        "folder",
+        "--out",
+        tmp_path / "t",
+    )
+    assert command("train-generator", "--config", config, *common, *small, *brief) == 0
+    prior = "--prior", tmp_path / "t/prior.safetensors", "--out", tmp_path / "e"
+    one = "--images", 1, "--problems", "[denoise]", "--solvers", "[map, gaussian]"
+    assert command("evaluate-solvers", *prior, *common, *one) == 0
+    assert (tmp_path / "e/results.csv").read_text().count(".png") == 3

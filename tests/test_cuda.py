@@ -1,0 +1,39 @@
+import csv
+
+import pytest
+import torch
+
+import ganprior
+from ganprior.simulation import PROBLEMS
+from lightning_modules.evaluation.metrics import psnr
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+@pytest.mark.parametrize("solver", ganprior.SOLVERS)
+def test_a_gpu_solves_as_well_as_the_cpu(solver, prior, digits):
+    on_gpu = ganprior.load_prior("mnist-fc").cuda()
+    for problem in PROBLEMS:
+        y, operator = ganprior.simulate(problem, digits[:32])
+        found = ganprior.solve(y, operator, on_gpu, solver).x
+        expected = ganprior.solve(y, operator, prior, solver).x
+        assert found.is_cuda
+        assert (psnr(found.cpu(), digits[:32]) - psnr(expected, digits[:32])).mean().abs() < 0.5
+
+
+@pytest.mark.parametrize("precision", ["auto", "16-mixed"])
+def test_both_commands_run_on_a_gpu(precision, command, mnist_folder, tmp_path):
+    common = "--data_dir", mnist_folder, "--trainer.accelerator", "cuda", "--wandb.mode", "disabled"
+    training = (
+        "--config",
+        "mnist-dcgan",
+        "--trainer.max_steps",
+        50,
+        "--trainer.precision",
+        precision,
+    )
+    assert command("train-generator", *training, *common, "--out", tmp_path / "t") == 0
+    prior = "--prior", tmp_path / "t/prior.safetensors"
+    assert command("evaluate-solvers", *prior, *common, "--images", 3, "--out", tmp_path / "e") == 0
+    with (tmp_path / "e/results.csv").open() as file:
+        assert "diverged" not in {row["status"] for row in csv.DictReader(file)}
