@@ -105,7 +105,7 @@ def main():
     parser.add_argument(
         "--paper",
         action="store_true",
-        help="Give the plain loop the DCGAN paper's batch size and Adam settings, not the recipe's.",
+        help="The plain loop takes the DCGAN paper's batch and Adam settings, not the recipe's.",
     )
     options = parser.parse_args()
     torch.manual_seed(0)
