@@ -23,7 +23,14 @@ def in_passes(
     groups = -(-count // ROW_GROUP)
     rows = torch.arange(groups * ROW_GROUP, device=prior.device).clamp(max=count - 1)
     passes = min(groups, -(-count * math.prod(prior.image_shape) // _values(prior)))
-    parts = [compute(part.flatten()) for part in rows.view(groups, -1).tensor_split(passes)]
+    while True:
+        try:
+            parts = [compute(part.flatten()) for part in rows.view(groups, -1).tensor_split(passes)]
+            break
+        except torch.OutOfMemoryError:  # A wide network, or a GPU that others use too.
+            if passes == groups:
+                raise
+            passes = min(groups, 2 * passes)
     return tuple(torch.cat(outputs)[:count] for outputs in zip(*parts, strict=True))
 
 

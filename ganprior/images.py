@@ -1,5 +1,6 @@
 """Reading image files as people save them."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,19 @@ SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", 
 
 
 def list_images(folder: Path) -> list[Path]:
-    """The image files in and below `folder`, sorted, without hidden files and folders."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
-    depth = len(folder.parts)
-    return sorted(
-        path
-        for path in found
-        if not any(part.startswith(".") for part in path.parts[depth:]) and not path.is_dir()
-    )
+    """The image files in and below `folder`, sorted.
+
+    Links are followed. Hidden files are passed over, and so are the pictures in W&B's folders.
+    """
+    images, seen = [], set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != "." and name != "wandb")
+        images += [Path(parent, name) for name in files if name[0] != "."]
+    return sorted(path for path in images if path.suffix.lower() in SUFFIXES)
 
 
 def read_image(path: Path, channels: int) -> Image.Image:
@@ -44,7 +50,12 @@ def to_array(image: Image.Image) -> np.ndarray:
 def read_mask(path: Path) -> np.ndarray:
     """(H, W), True where the file is white, which marks what is missing."""
     levels = np.asarray(read_image(path, channels=1))
+    advice = "paint what is missing white (255), and the rest opaque black"
     # Soft edges and JPEG ringing are grey too, but they are a small part of what is marked.
     if ((levels > 64) & (levels < 192)).sum() > (levels >= 192).sum():
-        raise InputError(f"the mask {path} is grey: paint what is missing white, the rest black")
-    return levels > 127
+        raise InputError(f"the mask {path} is grey: {advice}")
+    missing = levels > 127
+    if missing.all() or not missing.any():
+        share = "everything" if missing.any() else "nothing"
+        raise InputError(f"the mask {path} hides {share}: {advice}")
+    return missing

@@ -129,6 +129,9 @@ def simulate(
         ids: With the seed, an image's id fixes its noise and its mask. By default, its position.
         options: The problem's, such as `m=100`.
     """
+    x = torch.as_tensor(x)
+    if not x.is_floating_point():
+        raise InputError(f"x must be floating point on [0, 1], not {x.dtype}")
     names = [str(id_) for id_ in (range(len(x)) if ids is None else ids)]
     if x.ndim != 4 or len(x) == 0 or len(names) != len(x):
         raise InputError(f"x must be (B, C, H, W) with an id for each image, not {tuple(x.shape)}")

@@ -1,6 +1,7 @@
 """`solve` and `project`: check the input, pose the problem, and run a solver on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -73,9 +74,7 @@ def _run(
     lam: float | Tensor,
     seed: int,
 ) -> Solution:
-    # Whatever mode the caller is in, a search needs gradients and a line search needs float32.
-    autocast = torch.autocast(prior.device.type, enabled=False)
-    with torch.inference_mode(False), torch.no_grad(), autocast:
+    with _search_mode(prior.device):
         if not callable(operator):
             raise InputError("the operator must be callable; wrap a matrix in operators.Matrix")
         operator = operator if isinstance(operator, Operator) else Function(operator)
@@ -84,12 +83,25 @@ def _run(
         return solver(Problem(y, operator, prior, _lambdas(lam, y), seed))
 
 
+@contextmanager
+def _search_mode(device: torch.device) -> Iterator[None]:
+    """Whatever mode the caller is in, a search needs gradients, and a line search true float32."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+        ):
+            yield
+    finally:
+        convolutions.fp32_precision = precision
+
+
 def _measurements(y: Tensor, operator: Operator, prior: Prior) -> Tensor:
     example = probe(operator, prior.image_shape, prior.device)
-    try:
-        y = torch.as_tensor(y, device=prior.device)
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"y must be an array of numbers: {first_line(error)}") from error
+    y = _as_tensor("y", y, prior.device)
     if y.ndim != example.ndim or y.shape[1:] != example.shape[1:]:
         expected = ", ".join(["B", *map(str, example.shape[1:])])
         raise InputError(f"y has shape {tuple(y.shape)}, but the operator gives ({expected})")
@@ -109,13 +121,20 @@ def _measurements(y: Tensor, operator: Operator, prior: Prior) -> Tensor:
     return y
 
 
+def _as_tensor(name: str, value: object, device: torch.device) -> Tensor:
+    try:
+        return torch.as_tensor(value, device=device)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {first_line(error)}") from error
+
+
 def _require_each_image(holds: Tensor, complaint: str) -> None:
     if not holds.all():
         raise InputError(f"image {int((~holds).nonzero()[0])} of y {complaint}")
 
 
 def _lambdas(lam: float | Tensor, y: Tensor) -> Tensor:
-    lambdas = torch.as_tensor(lam, dtype=torch.float32, device=y.device)
+    lambdas = _as_tensor("lam", lam, y.device).float()
     if lambdas.shape not in ((), (len(y),)):
         raise InputError(
             f"lam must be a number or have shape ({len(y)},), not {tuple(lambdas.shape)}"

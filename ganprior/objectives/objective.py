@@ -25,8 +25,12 @@ class Objective:
 
 
 def differentiate(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:
-    """A function's value for each row, and its gradient there."""
+    """A function's value for each row, and its gradient there.
+
+    Where the gradient is not finite no search can move, so the value is NaN too.
+    """
     with torch.enable_grad():
         point = point.detach().requires_grad_()
         value = function(point)
-        return value.detach(), torch.autograd.grad(value.sum(), point)[0]
+        (gradient,) = torch.autograd.grad(value.sum(), point)
+    return value.detach().where(gradient.flatten(1).sum(1).isfinite(), torch.nan), gradient

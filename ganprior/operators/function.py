@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from ganprior.operators.operator import Operator
@@ -20,6 +21,10 @@ class Function(Operator):
 
     function: Callable[..., Tensor]
     per_image: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        if self.per_image is not None:
+            object.__setattr__(self, "per_image", torch.as_tensor(self.per_image))
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.function(x) if self.per_image is None else self.function(x, self.per_image)

@@ -37,7 +37,7 @@ class Operator(ABC):
             for name, value in held.items()
             if torch.is_tensor(value)
         }
-        return replace(self, **moved)
+        return replace(self, **moved) if moved else self
 
     def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
         """Tᵀy, for a linear T."""

@@ -7,7 +7,7 @@ from ganprior.errors import InputError, first_line
 from ganprior.operators.operator import Operator
 from ganprior.seeds import stream
 
-# Loose enough for the TF32 convolutions of a GPU.
+# Loose enough for a caller who has allowed TF32 matrix products.
 TOLERANCE = 5e-3
 PER_IMAGE_HINT = "pass what differs between images as operators.Function(function, per_image)"
 
@@ -23,6 +23,8 @@ def probe(operator: Operator, image_shape: tuple[int, ...], device: torch.device
         gradient = torch.autograd.grad(energy, x, allow_unused=True)[0] if energy.grad_fn else None
     if gradient is None or not gradient.any():
         raise InputError("the operator has no gradient; write it with differentiable torch calls")
+    if together.isfinite().all() and gradient.isnan().any():
+        raise InputError("the operator's gradient is NaN, as that of a root or a power is at 0")
     return alone.detach()
 
 

@@ -43,7 +43,7 @@ def save_prior(prior: Prior, path: str | Path) -> None:
 @torch.inference_mode(False)  # Solvers differentiate through these weights.
 def load_prior(source: str | Path) -> Prior:
     """Load a bundled prior by its name, or a prior file by its path, onto the CPU."""
-    path = _locate(source)
+    path = locate_prior(source)
     try:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}
@@ -58,7 +58,7 @@ def load_prior(source: str | Path) -> Prior:
         raise InputError(f"{path} is damaged or not a prior file: {first_line(error)}") from error
 
 
-def _locate(source: str | Path) -> Path:
+def locate_prior(source: str | Path) -> Path:
     bundled = bundled_priors()
     path = bundled.get(source, Path(source)) if isinstance(source, str) else source
     if path.is_file():

@@ -42,9 +42,10 @@ class Gaussian(nn.Module):
 
 def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian:
     """Fit in four passes over `batches()`, each batch (B, C, H, W), holding one at a time."""
-    sums = [(len(x), x.sum(0)) for x in batches()]
-    count = sum(size for size, _ in sums)
-    mean = torch.stack([total for _, total in sums]).sum(0) / count
+    count, total = 0, torch.zeros(())
+    for x in batches():
+        count, total = count + len(x), total + x.sum(0)
+    mean = total / count
     # With a component for every image, nothing would be left from which to learn S.
     rank = max(1, min(rank, mean.numel(), count // 4))
 

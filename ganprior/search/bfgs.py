@@ -52,7 +52,7 @@ class BFGS:
 
         slope, new_slope = vecdot(gradient, move), vecdot(new_gradient, move)
         rise = value - state["value"]
-        accepted = (rise <= SUFFICIENT_DECREASE * slope) & new_slope.isfinite()
+        accepted = rise <= SUFFICIENT_DECREASE * slope
         longer = torch.where(new_slope < STILL_STEEP * slope, 2 * length, 1).clamp(min=1)
         # To the lowest point of the parabola through what is known along the move.
         shorter = length * (slope / (2 * (slope - rise))).nan_to_num(0.1).clamp(0.1, 0.5)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import count
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,9 +10,10 @@ import yaml
 from jsonargparse import ArgumentParser, Namespace
 from jsonargparse.typing import PositiveInt
 
-from ganprior import SOLVERS, InputError, load_prior
+from ganprior import SOLVERS, load_prior
 from ganprior.atomic import write_atomically
 from ganprior.errors import look_up
+from lightning_modules.cli.run_folder import CONFIG, first_free, require_free, signed
 from lightning_modules.cli.settings import new_parser, optional_path, parse, to_yaml
 from lightning_modules.cli.trainer import add_device_arguments, build_trainer
 from lightning_modules.data import DATASETS, HeldOut
@@ -24,9 +25,6 @@ from lightning_modules.reporting.report import write_report
 from lightning_modules.reporting.tables import write_tables
 from lightning_modules.reporting.tracking import WandbSettings, wandb_run
 from lightning_modules.reporting.wandb_results import log_results
-
-# These change where and how fast an experiment runs, but not its results.
-INCIDENTAL = "out", "trainer", "wandb"
 
 log = logging.getLogger(__name__)
 
@@ -67,11 +65,13 @@ def run(arguments: Sequence[str]) -> None:
     settings = parser.instantiate(given)
     experiment = build_experiment(settings)
     validation, test = _held_out(settings, experiment)
-    config = to_yaml(parser, given)
-    out = _folder(optional_path(settings.out), name, yaml.safe_load(config))
-    trainer = build_trainer(settings.trainer)
+    config = signed(to_yaml(parser, given), settings.prior)
+    out = optional_path(settings.out) or first_free(Path("runs", name), config)
+    require_free(out, config)
+    # A rank that has finished its share waits for the slowest one.
+    trainer = build_trainer(settings.trainer, out, longest_wait=timedelta(days=1))
     if trainer.is_global_zero:
-        write_atomically(out / "config.yaml", config)
+        write_atomically(out / CONFIG, config)
 
     results = evaluate(trainer, experiment, validation, test, settings.rule, settings.batch_size)
     if not trainer.is_global_zero:
@@ -96,21 +96,3 @@ def _held_out(settings: Namespace, experiment: Experiment) -> tuple[HeldOut, Hel
         experiment.measure(task, test.part(slice(1)))
     wanted = min(settings.validation_images, settings.images)
     return data.held_out("validation", wanted) if experiment.tuned_solvers() else test, test
-
-
-def _folder(chosen: Path | None, name: str, config: dict[str, Any]) -> Path:
-    """A folder in which no other experiment's results would be overwritten."""
-
-    def is_free(folder: Path) -> bool:
-        if not any((folder / file).exists() for file in ("results.csv", "last.ckpt")):
-            return True
-        stored = folder / "config.yaml"
-        earlier = yaml.safe_load(stored.read_bytes()) if stored.exists() else {}
-        return all(earlier.get(key) == config[key] for key in config if key not in INCIDENTAL)
-
-    if chosen is None:
-        names = (name if number == 1 else f"{name}-{number}" for number in count(1))
-        return next(filter(is_free, (Path("runs", each) for each in names)))
-    if not is_free(chosen):
-        raise InputError(f"{chosen} holds a run with other settings; choose another --out")
-    return chosen

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from typing import Literal
 
 import yaml
 from jsonargparse import ArgumentParser, Namespace
@@ -14,6 +15,7 @@ from lightning.pytorch.loggers import WandbLogger
 from ganprior.atomic import write_atomically
 from ganprior.errors import InputError, look_up
 from ganprior.priors import Architecture
+from lightning_modules.cli.run_folder import CONFIG, require_free, signed
 from lightning_modules.cli.settings import new_parser, optional_path, parse, to_yaml
 from lightning_modules.cli.trainer import add_device_arguments, build_trainer
 from lightning_modules.data import DATASETS, ImageData
@@ -23,6 +25,8 @@ from lightning_modules.training.best_prior import BestPrior
 from lightning_modules.training.checkpoint import AtomicCheckpointIO, LastCheckpoint
 from lightning_modules.training.gan import GanModule, GanSettings
 from lightning_modules.training.health import StopOnNaN
+
+Precision = Literal["auto", "32", "32-true", "bf16-mixed", "16-mixed"]
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +45,9 @@ def build_parser() -> ArgumentParser:
     add("--gan", type=GanSettings, default=GanSettings())
     add("--wandb", type=WandbSettings, default=WandbSettings())
     add_device_arguments(parser)
-    add("--trainer.precision", type=str | int, default="auto", help="Or Lightning's: 32-true, …")
+    add("--trainer.precision", type=Precision, default="auto", help="auto is the fastest.")
     add("--trainer.max_steps", type=PositiveInt, default=10_000, help="A step updates D and G.")
-    add("--trainer.max_time", type=str | None, help="DD:HH:MM:SS.")
+    add("--trainer.max_time", type=str | None, help="DD:HH:MM:SS, from this start.")
     add("--trainer.val_check_interval", type=PositiveInt, default=1000, help="Steps a checkpoint.")
     add("--trainer.log_every_n_steps", type=PositiveInt, default=50)
     return parser
@@ -57,18 +61,21 @@ def run(arguments: Sequence[str]) -> None:
     data = _data(settings)
 
     identity = {"dataset": settings.dataset, **asdict(settings.architecture)}
-    checkpoint = LastCheckpoint(out / "last.ckpt", identity)
+    validation = data.held_out("validation", settings.validation_images).images
+    checkpoint = LastCheckpoint(out / "last.ckpt", identity, validation)
     best = BestPrior(
         out / "prior.safetensors", data, settings.covariance_rank, {"dataset": settings.dataset}
     )
     done = checkpoint.steps_done()
-    if not done and best.path.exists():
-        raise InputError(f"{best.path} exists, with no checkpoint to resume; choose another --out")
+    config = signed(to_yaml(parser, given))
+    if not done:
+        require_free(out, config)
     if done >= settings.trainer.max_steps:
         log.info(f"{out} has trained for {done} steps; raise --trainer.max_steps to go on")
         return
     trainer = build_trainer(
         settings.trainer,
+        out,
         callbacks=[StopOnNaN(), TrainingProgress(), best, checkpoint],
         plugins=[AtomicCheckpointIO()],
         max_epochs=-1,
@@ -80,8 +87,7 @@ def run(arguments: Sequence[str]) -> None:
 
     with ExitStack() as stack:
         if trainer.is_global_zero:
-            config = to_yaml(parser, given)
-            write_atomically(out / "config.yaml", config)
+            write_atomically(out / CONFIG, config)
             tracked = wandb_run(settings.wandb, out, "train", yaml.safe_load(config))
             if experiment := stack.enter_context(tracked):
                 trainer.logger = WandbLogger(experiment=experiment)
@@ -100,7 +106,5 @@ def _data(settings: Namespace) -> ImageData:
         settings.validation_images,
         settings.seed,
     )
-    # Any fault in the data shows now, before a run has begun.
-    data.val_dataloader()
-    data.training_images()
+    data.training_images()  # Any fault in them shows now, before a run has begun.
     return data

@@ -1,20 +1,23 @@
 """Lightning's Trainer, from the `--trainer.*` settings."""
 
 import logging
+import signal
 import warnings
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import torch
 from jsonargparse import ArgumentParser, Namespace
-from lightning import Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from ganprior.errors import InputError, first_line
 
-# A rank that has finished its share of an evaluation waits for the slowest one.
-LONGEST_WAIT = timedelta(hours=24)
+log = logging.getLogger(__name__)
 
 
 def add_device_arguments(parser: ArgumentParser) -> None:
@@ -28,22 +31,41 @@ def add_device_arguments(parser: ArgumentParser) -> None:
         help="GPUs, or CPU processes, on each node.",
     )
     parser.add_argument("--trainer.num_nodes", type=int, default=1)
+    parser.add_argument(
+        "--trainer.strategy",
+        type=Literal["auto", "ddp"],
+        default="auto",
+        help="auto is ddp on more than one device.",
+    )
 
 
-def build_trainer(settings: Namespace, **fixed: Any) -> Trainer:
-    """`fixed` holds the arguments that are not the user's to set."""
+def build_trainer(
+    settings: Namespace,
+    out: Path,
+    callbacks: Sequence[Callback] = (),
+    longest_wait: timedelta = timedelta(minutes=30),
+    **fixed: Any,
+) -> Trainer:
+    """A Trainer that writes nothing outside `out`.
+
+    Args:
+        longest_wait: How long a rank waits for the others before it gives up.
+        fixed: Further arguments, which are not the user's to set.
+    """
     _quieten_lightning()
     arguments = settings.as_dict() | fixed
     if arguments["accelerator"] == "auto":
         arguments["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     if arguments.get("precision") == "auto":
         arguments["precision"] = fastest_precision(arguments["accelerator"])
-    if arguments["devices"] != 1 or arguments["num_nodes"] > 1:
+    if arguments["devices"] != 1 or arguments["num_nodes"] > 1 or arguments["strategy"] == "ddp":
         # Each of the two optimisers leaves the other's weights unused.
-        arguments["strategy"] = DDPStrategy(find_unused_parameters=True, timeout=LONGEST_WAIT)
+        arguments["strategy"] = DDPStrategy(find_unused_parameters=True, timeout=longest_wait)
     try:
         return Trainer(
             **arguments,
+            callbacks=[*callbacks, _FailWhenTerminated()],
+            default_root_dir=out,  # Under SLURM, Lightning resumes from what it finds here.
             logger=False,
             enable_checkpointing=False,
             enable_model_summary=False,
@@ -61,6 +83,15 @@ def fastest_precision(accelerator: str) -> str:
         return "bf16-mixed" if torch.cpu.get_capabilities().get("avx512_bf16") else "32-true"
     native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     return "bf16-mixed" if native else "16-mixed"
+
+
+class _FailWhenTerminated(Callback):
+    """Lightning exits with 0 on SIGTERM, which scripts and schedulers take for success."""
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
+        if isinstance(error, SIGTERMException):
+            log.error("error: stopped by SIGTERM before the end")
+            error.code = 128 + signal.SIGTERM
 
 
 def _quieten_lightning() -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, Trainer
 from torch import Tensor
 
 from ganprior import project
@@ -50,11 +50,6 @@ class BestPrior(Callback):
         self.gaussian: Gaussian | None = None
         self.best_psnr = -math.inf
 
-    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.is_global_zero and self.path.exists():
-            best = load_prior(self.path)
-            self.gaussian, self.best_psnr = best.gaussian, best.info["validation_psnr"]
-
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if trainer.global_step == trainer.max_steps:
             trainer.should_stop = True  # Lightning validates before it obeys this.
@@ -63,8 +58,14 @@ class BestPrior(Callback):
         self, trainer: Trainer, module: GanModule, batch: Tensor, batch_idx: int
     ) -> None:
         require_finite_weights(trainer, module)
-        if trainer.is_global_zero:
-            self._validate(trainer, self._prior(module), batch.float())
+        if not trainer.is_global_zero:
+            return
+        images = batch.float()
+        if self.best_psnr == -math.inf and self.path.exists():
+            # Scored again, since a resumed run may have more validation images.
+            earlier = load_prior(self.path).to(module.device)
+            self.best_psnr = psnr(project(images, earlier, thorough=False).x, images).mean().item()
+        self._validate(trainer, self._prior(module), images)
 
     def _prior(self, module: GanModule) -> Prior:
         if self.gaussian is None:

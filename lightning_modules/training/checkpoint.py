@@ -1,12 +1,14 @@
 """The checkpoint from which a killed run goes on."""
 
 import pickle
+import zlib
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
+from torch import Tensor
 
 from ganprior.atomic import atomic_path
 from ganprior.errors import InputError, first_line
@@ -20,11 +22,14 @@ class LastCheckpoint(Callback):
     Args:
         path: The checkpoint.
         identity: Plain values that a run must share with the checkpoint to go on from it.
+        images: Validation images. A run must share at least one, so its data may move or grow,
+            but not be swapped for other data.
     """
 
-    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
+    def __init__(self, path: Path, identity: dict[str, Any], images: Tensor) -> None:
         self.path = path
         self.identity = identity
+        self.fingerprints = [zlib.crc32(image.numpy().tobytes()) for image in images]
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         trainer.save_checkpoint(self.path, weights_only=False)
@@ -32,7 +37,12 @@ class LastCheckpoint(Callback):
     def on_save_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint["ganprior"] = {"format_version": FORMAT_VERSION, "identity": self.identity}
+        checkpoint["callbacks"].pop("Timer", None)  # So that max_time counts from each start.
+        checkpoint["ganprior"] = {
+            "format_version": FORMAT_VERSION,
+            "identity": self.identity,
+            "fingerprints": self.fingerprints,
+        }
 
     def steps_done(self) -> int:
         """How far the checkpoint has got, after checking that this run can go on from it."""
@@ -55,6 +65,10 @@ class LastCheckpoint(Callback):
                     f"{self.path.parent} holds a run with {name} {stored}, "
                     f"not {self.identity[name]}; choose another --out"
                 )
+        if set(self.fingerprints).isdisjoint(checkpoint["ganprior"]["fingerprints"]):
+            raise InputError(
+                f"{self.path.parent} holds a run on other images; choose another --out"
+            )
         return int(checkpoint["global_step"])
 
 

@@ -29,6 +29,6 @@ def _require_finite(trainer: Trainer, tensors: Iterable[Tensor]) -> None:
     finite = all(tensor.isfinite().all() for tensor in tensors)
     if not trainer.strategy.reduce_boolean_decision(finite):
         raise TrainingDiverged(
-            f"training diverged to NaN by step {trainer.global_step}; the best prior and the last "
-            "checkpoint before that are kept, so run again with a lower --gan.learning_rate"
+            f"training diverged to NaN by step {trainer.global_step}; whatever was saved before "
+            "that is kept, so run again with a lower --gan.learning_rate"
         )

@@ -35,6 +35,8 @@ CASES = {
     "no random noise": (IMAGES, lambda x: x + torch.randn_like(x), {}),
     "no gradient": (IMAGES, torch.round, {}),
     "has no gradient": (IMAGES, lambda x: (x > 0.5).float(), {}),
+    "gradient is NaN": (IMAGES, lambda x: (x * torch.eye(28)) ** 0.45, {}),
+    "lam must be an array": (Y, A, {"solver": "csgm", "lam": "0.1"}),
     "fails on images of shape": (Y, lambda x: x @ A.matrix, {}),
 }
 

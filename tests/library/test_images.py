@@ -43,10 +43,19 @@ def test_a_truncated_file_is_named(tmp_path):
 
 
 def test_listing_passes_over_stray_files(tmp_path):
-    for name in "b/é 1.JPG", "a.png", "notes.txt", "._a.png", ".thumbnails/a.png":
+    for name in "b/é 1.JPG", "a.png", "notes.txt", "._a.png", ".thumbnails/a.png", "wandb/s.png":
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert list_images(tmp_path) == [tmp_path / "a.png", tmp_path / "b/é 1.JPG"]
+
+
+def test_listing_follows_links_once(tmp_path):
+    for name in "images", "elsewhere":
+        (tmp_path / name).mkdir()
+    (tmp_path / "elsewhere/a.png").touch()
+    (tmp_path / "images/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "images/loop").symlink_to(tmp_path / "images")
+    assert list_images(tmp_path / "images") == [tmp_path / "images/more/a.png"]
 
 
 def test_an_interrupted_write_keeps_the_old_file(tmp_path):

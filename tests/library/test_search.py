@@ -7,6 +7,7 @@ import scipy.optimize
 import torch
 
 from ganprior import simulate
+from ganprior.batching import in_passes
 from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import Objective, differentiate
@@ -100,6 +101,24 @@ def test_a_nan_row_spoils_no_other():
     found = minimise(Toy(bowl, centres, []), torch.zeros(3, 1, 1), Schedule(BFGS(), 50))
     assert found.value.isfinite().tolist() == [True, False, True]
     assert found.point.flatten().tolist() == pytest.approx([1, 0, 2], abs=1e-3)
+
+
+def test_a_row_with_no_finite_gradient_has_diverged():
+    def cusp(x, shift):
+        return 1 + (x - shift).square().sum(1).sqrt()
+
+    shifts = torch.tensor([[0.0], [1.0]])
+    found = minimise(Toy(cusp, shifts, []), torch.zeros(2, 1, 1), Schedule(BFGS(), 20))
+    assert found.value.isfinite().tolist() == [False, True]
+
+
+def test_passes_shrink_until_they_fit_in_memory(prior):
+    def doubled(rows):
+        if len(rows) > 8:
+            raise torch.OutOfMemoryError
+        return (2 * rows,)
+
+    assert in_passes(doubled, 37, prior)[0].tolist() == list(range(0, 74, 2))
 
 
 @pytest.mark.parametrize(("name", "options"), [("sensing", {}), ("inpaint", {"mask": "random"})])

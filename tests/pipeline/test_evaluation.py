@@ -136,7 +136,7 @@ def test_file_names_stay_text(command, colour_prior, image_folder, tmp_path):
 def test_other_results_are_never_overwritten(out, command, tmp_path, monkeypatch, capsys):
     before = (out / "results.csv").read_bytes()
     assert command("evaluate-solvers", *SMALL, "--seed", 1, "--out", out) == 1
-    assert "holds a run with other settings" in capsys.readouterr().err
+    assert "results.csv of a run with other settings" in capsys.readouterr().err
     assert (out / "results.csv").read_bytes() == before
 
     monkeypatch.chdir(tmp_path)
@@ -144,3 +144,21 @@ def test_other_results_are_never_overwritten(out, command, tmp_path, monkeypatch
         tiny = "--images", 1, "--problems", "[denoise]", "--solvers", "[map]", "--seed", seed
         assert command("evaluate-solvers", *SMALL, *tiny) == 0
     assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["demo", "demo-2"]
+
+
+def test_other_weights_and_a_users_own_config_are_safe(
+    command, colour_prior, image_folder, tmp_path, capsys
+):
+    path, out = tmp_path / "prior.safetensors", tmp_path / "out"
+    own = "--prior", path, "--data_dir", image_folder, "--problems", "[denoise]", "--out", out
+    save_prior(colour_prior, path)
+    assert command("evaluate-solvers", *SMALL, *own, "--solvers", "[map]") == 0
+    retrained = ganprior.load_prior(path)
+    retrained.generator[0].weight.neg_()
+    save_prior(retrained, path)
+    assert command("evaluate-solvers", *SMALL, *own, "--solvers", "[map]") == 1
+    assert "other settings or weights" in capsys.readouterr().err
+
+    (tmp_path / "config.yaml").write_text("mine")
+    assert command("evaluate-solvers", *SMALL, "--out", tmp_path) == 1
+    assert (tmp_path / "config.yaml").read_text() == "mine"

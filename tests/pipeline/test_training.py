@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 import time
@@ -83,16 +84,26 @@ def test_a_resumed_run_equals_an_unbroken_one(stop, command, arguments, tmp_path
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
 
 
-def test_a_killed_run_resumes(command, arguments, tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_run_fails_and_resumes(ending, command, arguments, tmp_path):
     words = map(str, arguments(tmp_path / "killed", 10**6))
     with subprocess.Popen([sys.executable, "-m", "lightning_modules.cli.main", *words]) as process:
         while not (tmp_path / "killed/last.ckpt").exists() and process.poll() is None:
             time.sleep(0.05)
-        process.kill()
+        process.send_signal(ending)
+    assert process.returncode != 0
     steps = checkpoint(tmp_path / "killed")["global_step"] + 15
     for out in "killed", "whole":
         assert command(*arguments(tmp_path / out, steps)) == 0
     assert_same_weights(tmp_path / "whole", tmp_path / "killed")
+
+
+def test_a_time_limit_counts_from_each_start(command, arguments, tmp_path):
+    steps = []
+    for _ in range(2):
+        command(*arguments(tmp_path, 10**6, "--trainer.max_time", "00:00:00:01"))
+        steps.append(checkpoint(tmp_path)["global_step"])
+    assert 0 < steps[0] < steps[1]
 
 
 def test_two_ranks_train_and_resume(command, arguments, tmp_path):
@@ -156,12 +167,17 @@ def test_an_earlier_run_is_never_overwritten(command, arguments, tmp_path, capsy
     command(*arguments(tmp_path, 10))
     prior = (tmp_path / "prior.safetensors").read_bytes()
     refuses("holds a run with latent_dim 4, not 5", "--architecture.latent_dim", 5)
+    other = checkpoint(tmp_path)
+    other["ganprior"]["fingerprints"] = [0]
+    torch.save(other, tmp_path / "last.ckpt")
+    refuses("holds a run on other images")
     torch.save({"ganprior": {"format_version": 2}}, tmp_path / "last.ckpt")
     refuses("newer format version 2")
     (tmp_path / "last.ckpt").write_bytes(b"damaged")
     refuses("is damaged")
     (tmp_path / "last.ckpt").unlink()
-    refuses("no checkpoint to resume")
+    refuses("prior.safetensors of a run with other settings", "--seed", 1)
+    assert command(*arguments(tmp_path, 10)) == 0  # As after a kill before the first checkpoint.
 
 
 @pytest.mark.parametrize("config", bundled_configs("train"))
