@@ -3,7 +3,7 @@ prior: mnist-fc
 images: 32
 validation_images: 12
 problems:
-  - {name: sensing, m: [25, 50, 100, 200]}
+  - {name: sensing, m: [50, 100, 200]}
   - {name: denoise, noise: 0.1}
   - {name: inpaint, mask: centre}
   - {name: super-resolve, factor: 4}

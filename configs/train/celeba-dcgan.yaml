@@ -5,4 +5,4 @@ validation_images: 64
 covariance_rank: 400
 architecture: {kind: dcgan, latent_dim: 100, channels: 3, size: 64, width: 32, spectral_norm: true}
 gan: {learning_rate: 1.0e-3, betas: [0.0, 0.99]}
-trainer: {max_steps: 48000, val_check_interval: 4000, log_every_n_steps: 100}
+trainer: {max_steps: 28000, val_check_interval: 4000, log_every_n_steps: 100}

@@ -139,15 +139,18 @@ def test_the_callers_mode_does_not_matter(mode, prior, digits):
     assert torch.equal(inside.x, solve(y, operator, prior).x)
 
 
-@pytest.mark.parametrize("lam", [0.01, 0.3])
-def test_lasso_matches_scikit_learn(lam, prior, digits):
+@pytest.mark.parametrize(("lam", "agreement"), [(0.01, 30), (0.3, 40)])
+def test_lasso_matches_scikit_learn(lam, agreement, prior, digits):
+    """At a small λ the objective is nearly flat, so the minimiser is less sharply defined."""
     y, operator = simulate("sensing", digits[:2], m=150)
     design = scipy.fft.dctn(operator.matrix.view(-1, 28, 28), axes=(1, 2), norm="ortho")
     lasso = Lasso(lam / (2 * 150), fit_intercept=False, tol=1e-8, max_iter=100_000)
     coefficients = lasso.fit(design.reshape(150, -1).astype(float), y.double().T).coef_
     expected = scipy.fft.idctn(coefficients.reshape(2, 1, 28, 28), axes=(2, 3), norm="ortho")
     found = solve(y, operator, prior, "lasso-dct", lam=lam).x
-    assert psnr(found, torch.tensor(expected).float().clamp(0, 1)).min() > 35
+    expected = torch.tensor(expected).float().clamp(0, 1)
+    assert psnr(found, expected).min() > agreement
+    assert (psnr(found, digits[:2]) - psnr(expected, digits[:2])).abs().max() < 0.1
 
 
 @pytest.mark.parametrize("largest_dense", [0, 6000], ids=["iterated", "factorised"])

@@ -1,0 +1,35 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = {
+    str(page.relative_to(ROOT)): page
+    for pattern in ("*.md", "docs/*.md", "checkpoints/*.md")
+    for page in ROOT.glob(pattern)
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python_examples_run(page):
+    names = {}
+    exec("\n".join(blocks(page, "python")), names)
+    assert names["solution"].x.shape == names["x"].shape
+
+
+def test_the_example_config_is_valid(command, tmp_path, capsys):
+    (example,) = blocks("docs/evaluation.md", "yaml")
+    (tmp_path / "mine.yaml").write_text(example, "utf-8")
+    assert command("dashboard", "--config", tmp_path / "mine.yaml", "--dry_run") == 0
+    assert "inpaint mask=random noise=0" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", PAGES[page].read_text("utf-8"))
+    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
