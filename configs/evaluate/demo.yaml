@@ -1,7 +1,7 @@
 # Every solver on the bundled prior and digits. It needs no download and no account.
 prior: mnist-fc
-images: 32
-validation_images: 12
+images: 24
+validation_images: 8
 problems:
   - {name: sensing, m: [50, 100, 200]}
   - {name: denoise, noise: 0.1}
