@@ -38,7 +38,8 @@ def main():
     options = parser.parse_args()
     prior = ganprior.load_prior(options.prior)
     data = DATASETS[prior.info["dataset"]](options.data_dir, prior.image_shape)
-    truth, ids = data.held_out("test", options.images)
+    test = data.held_out("test", options.images)
+    truth, ids = test.images, test.ids
     moments = full_moments(data.training_images())
 
     print("| m | Compact, dB | Full, dB |\n| --- | --- | --- |")

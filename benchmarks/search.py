@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import ganprior
-from ganprior.solvers.presets import scale_of
+from ganprior.solvers.scales import scale_of
 from lightning_modules.data import DATASETS
 from lightning_modules.evaluation.metrics import psnr
 
@@ -48,7 +48,8 @@ def main():
     torch.manual_seed(0)
     prior = ganprior.load_prior(options.prior)
     data = DATASETS[prior.info["dataset"]](options.data_dir, prior.image_shape)
-    truth, ids = data.held_out("test", options.images)
+    test = data.held_out("test", options.images)
+    truth, ids = test.images, test.ids
 
     print("| m | Plain loop, dB | `csgm`, dB | Plain loop, s | `csgm`, s | Times faster |")
     print("| --- " * 6 + "|")

@@ -7,6 +7,7 @@ from ganprior.simulation import simulate
 from ganprior.solution import Solution, Status
 from ganprior.solvers.presets import SOLVERS
 from ganprior.solving import project, solve
+from ganprior.theory import diagnose
 
 __all__ = [
     "SOLVERS",
@@ -14,6 +15,7 @@ __all__ = [
     "Prior",
     "Solution",
     "Status",
+    "diagnose",
     "load_prior",
     "operators",
     "project",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from numbers import Real
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -27,8 +28,8 @@ def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:
 
 def require_positive(**settings: float) -> None:
     for name, value in settings.items():
-        if not value > 0:
-            raise InputError(f"{name} must be positive, not {value}")
+        if not (isinstance(value, Real) and value > 0):
+            raise InputError(f"{name} must be positive, not {value!r}")
 
 
 def first_line(error: BaseException) -> str:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ganprior.operators import Operator
+from ganprior.operators.operator import flat
 from ganprior.priors import Prior
 
 
@@ -21,6 +22,7 @@ class Problem:
         prior: The model of x.
         lam: λ, (B,). It is for each row, so that a sweep is one batch.
         seed: Fixes the starting points.
+        noise_parameters: The noise model's, (B, p), while a search tries them.
     """
 
     y: Tensor
@@ -28,6 +30,7 @@ class Problem:
     prior: Prior
     lam: Tensor
     seed: int = 0
+    noise_parameters: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -41,11 +44,11 @@ class Problem:
 
     def residual(self, x: Tensor) -> Tensor:
         """r = y − T(x), flat and real."""
-        return flat(self.y - self.operator(x))
+        return flat(self.y - self.operator.smooth(x))
 
     def forward(self, x: Tensor) -> Tensor:
         """T(x), flat and real."""
-        return flat(self.operator(x))
+        return flat(self.operator.smooth(x))
 
     def adjoint(self, r: Tensor) -> Tensor:
         """Tᵀr for a linear T, with r flat and real."""
@@ -58,10 +61,3 @@ class Problem:
         observed = self.operator.observed(self.y)
         parts = 2 if self.y.is_complex() else 1
         return parts * observed.expand(self.y.shape).reshape(len(self), -1).sum(1)
-
-
-def flat(measurements: Tensor) -> Tensor:
-    """(B, ...), real or complex → (B, N), real."""
-    if measurements.is_complex():
-        measurements = torch.view_as_real(measurements.resolve_conj())
-    return measurements.reshape(len(measurements), -1).float()

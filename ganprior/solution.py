@@ -22,17 +22,19 @@ class Solution:
     """The recovered images.
 
     Attributes:
-        x: (B, C, H, W) in [0, 1].
+        x: (B, C, H, W) in [0, 1], or (B, 2, C, H, W) for a pair of priors.
         z: (B, k), or None for a solver that does not use the generator.
-        alpha: The operator's estimated parameters, or None if it has no unknown ones.
         residual: ‖y − T(x̂)‖, (B,), for the solver's estimate x̂ before known pixels are put back.
         steps: Steps taken by the winning start, (B,).
         status: One for each image.
+        alpha: The operator's estimated parameters, (B, ...), or None if it has no unknown ones.
+        noise: The noise level that `map` estimates, (B,). It includes what the generator misses.
     """
 
     x: Tensor
     z: Tensor | None
-    alpha: Tensor | None
     residual: Tensor
     steps: Tensor
     status: tuple[Status, ...]
+    alpha: Tensor | None = None
+    noise: Tensor | None = None

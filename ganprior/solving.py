@@ -1,51 +1,54 @@
-"""`solve` and `project`: check the input, pose the problem, and run a solver on it."""
+"""`solve` and `project`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from ganprior.errors import InputError, first_line
+from ganprior.errors import InputError
 from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.penalties import no_penalty
-from ganprior.operators import Function, Identity, Operator
-from ganprior.operators.probes import probe
+from ganprior.operators import Identity, Operator
+from ganprior.posing import as_prior, pose, search_mode
 from ganprior.priors import Prior
-from ganprior.problem import Problem
 from ganprior.solution import Solution
 from ganprior.solvers.latent_search import LatentSearch
-from ganprior.solvers.presets import find_preset, scale_of
-from ganprior.solvers.solver import Solver
+from ganprior.solvers.presets import find_preset
+from ganprior.solvers.scales import scale_of
 
 
 def solve(
     y: Tensor,
     operator: Callable[[Tensor], Tensor],
-    prior: Prior,
+    prior: Prior | tuple[Prior, Prior],
     solver: str = "auto",
     *,
     lam: float | Tensor | None = None,
     search: str = "fast",
     seed: int = 0,
+    **options: Any,
 ) -> Solution:
     """Recover x from y = T(x) + noise, on the prior's device.
 
     Args:
         y: The measurements, (B, ...).
         operator: T: an `Operator`, or any differentiable function of images, (B, C, H, W).
-        prior: From `load_prior`.
+        prior: From `load_prior`. With a pair of them, x holds pairs of images, (B, 2, C, H, W).
         solver: One of `SOLVERS`.
         lam: λ, a number or one for each image, (B,). By default, the solver's own.
-        search: `fast`, or `paper` for the authors' schedule on the same objective.
+        search: `fast`, `thorough`, or `paper` for the authors' schedule. The objective is the same.
         seed: Fixes the starting points.
+        options: The solver's own, such as `noise="laplace"` for `map`.
     """
-    _require_prior(prior)
-    preset = find_preset(solver, prior)
+    prior = as_prior(prior)
+    many_minima = isinstance(operator, Operator) and operator.many_minima
+    preset = find_preset(solver, prior, search, many_minima)
     if lam is not None and preset.lam is None:
         raise InputError(f"the solver {solver} has no λ to set")
-    lam = (preset.lam or 0.0) if lam is None else lam
-    return _run(preset.solver(search), y, operator, prior, lam, seed)
+    with search_mode(prior.device):
+        problem = pose(y, operator, prior, (preset.lam or 0.0) if lam is None else lam, seed)
+        preset.require(problem)
+        return preset.solver(search, **options)(problem)
 
 
 def project(x: Tensor, prior: Prior, *, thorough: bool = True, seed: int = 0) -> Solution:
@@ -55,90 +58,8 @@ def project(x: Tensor, prior: Prior, *, thorough: bool = True, seed: int = 0) ->
         thorough: Whether to search several times longer than a solver does, so that the result
             bounds what any solver can reach within the generator's range.
     """
-    _require_prior(prior)
+    prior = as_prior(prior)
     scale = scale_of(prior)
     nearest = LatentSearch(squared_error, no_penalty, scale.thorough if thorough else scale.fast)
-    return _run(nearest, x, Identity(), prior, 0.0, seed)
-
-
-def _require_prior(prior: object) -> None:
-    if not isinstance(prior, Prior):
-        raise InputError(f"the prior must come from load_prior; it is a {type(prior).__name__}")
-
-
-def _run(
-    solver: Solver,
-    y: Tensor,
-    operator: Callable[[Tensor], Tensor],
-    prior: Prior,
-    lam: float | Tensor,
-    seed: int,
-) -> Solution:
-    with _search_mode(prior.device):
-        if not callable(operator):
-            raise InputError("the operator must be callable; wrap a matrix in operators.Matrix")
-        operator = operator if isinstance(operator, Operator) else Function(operator)
-        operator = operator.to(prior.device)
-        y = _measurements(y, operator, prior)
-        return solver(Problem(y, operator, prior, _lambdas(lam, y), seed))
-
-
-@contextmanager
-def _search_mode(device: torch.device) -> Iterator[None]:
-    """Whatever mode the caller is in, a search needs gradients, and a line search true float32."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        with (
-            torch.inference_mode(False),
-            torch.no_grad(),
-            torch.autocast(device.type, enabled=False),
-        ):
-            yield
-    finally:
-        convolutions.fp32_precision = precision
-
-
-def _measurements(y: Tensor, operator: Operator, prior: Prior) -> Tensor:
-    example = probe(operator, prior.image_shape, prior.device)
-    y = _as_tensor("y", y, prior.device)
-    if y.ndim != example.ndim or y.shape[1:] != example.shape[1:]:
-        expected = ", ".join(["B", *map(str, example.shape[1:])])
-        raise InputError(f"y has shape {tuple(y.shape)}, but the operator gives ({expected})")
-    if len(y) == 0:
-        raise InputError("y holds no images")
-    if operator.images not in (None, len(y)):
-        raise InputError(f"y holds {len(y)} images, but the operator is for {operator.images}")
-    if not (y.is_floating_point() or y.is_complex()):
-        raise InputError(f"y must be floating point, from images on [0, 1], not {y.dtype}")
-    if y.is_complex() and not example.is_complex():
-        raise InputError("y is complex, but the operator gives real measurements")
-
-    observed = operator.observed(y).expand(y.shape)
-    y = torch.where(observed, y, 0).to(torch.complex64 if example.is_complex() else torch.float32)
-    _require_each_image(y.isfinite().reshape(len(y), -1).all(1), "has NaN or infinite measurements")
-    _require_each_image(observed.reshape(len(y), -1).any(1), "has no observed measurement")
-    return y
-
-
-def _as_tensor(name: str, value: object, device: torch.device) -> Tensor:
-    try:
-        return torch.as_tensor(value, device=device)
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of numbers: {first_line(error)}") from error
-
-
-def _require_each_image(holds: Tensor, complaint: str) -> None:
-    if not holds.all():
-        raise InputError(f"image {int((~holds).nonzero()[0])} of y {complaint}")
-
-
-def _lambdas(lam: float | Tensor, y: Tensor) -> Tensor:
-    lambdas = _as_tensor("lam", lam, y.device).float()
-    if lambdas.shape not in ((), (len(y),)):
-        raise InputError(
-            f"lam must be a number or have shape ({len(y)},), not {tuple(lambdas.shape)}"
-        )
-    if not (lambdas.isfinite() & (lambdas >= 0)).all():
-        raise InputError("lam must be finite and not negative")
-    return lambdas.expand(len(y)).clone()
+    with search_mode(prior.device):
+        return nearest(pose(x, Identity(), prior, 0.0, seed))

@@ -9,9 +9,12 @@ from tqdm import tqdm
 class TrainingProgress(Callback):
     """Steps out of `max_steps`, with the latest losses."""
 
+    def __init__(self, title: str) -> None:
+        self.title = title
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         total = trainer.max_steps if trainer.max_steps > 0 else None
-        self.bar = progress_bar(trainer, "Training", total, trainer.global_step)
+        self.bar = progress_bar(trainer, self.title, total, trainer.global_step)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if trainer.global_step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import ganprior
+from ganprior.priors import Product
 from ganprior.simulation import PROBLEMS
 from lightning_modules.evaluation.metrics import psnr
 
@@ -13,12 +14,20 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 @pytest.mark.parametrize("solver", ganprior.SOLVERS)
 def test_a_gpu_solves_as_well_as_the_cpu(solver, prior, digits):
     on_gpu = ganprior.load_prior("mnist-fc").cuda()
-    for problem in PROBLEMS:
-        y, operator = ganprior.simulate(problem, digits[:32])
-        found = ganprior.solve(y, operator, on_gpu, solver).x
-        expected = ganprior.solve(y, operator, prior, solver).x
-        assert found.is_cuda
-        assert (psnr(found.cpu(), digits[:32]) - psnr(expected, digits[:32])).mean().abs() < 0.5
+    needed = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint"}
+    y, operator = ganprior.simulate(needed.get(solver, "sensing"), digits[:32])
+    found = ganprior.solve(y, operator, on_gpu, solver).x
+    expected = ganprior.solve(y, operator, prior, solver).x
+    assert found.is_cuda
+    assert (psnr(found.cpu(), digits[:32]) - psnr(expected, digits[:32])).mean().abs() < 0.5
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_every_problem_is_solved_on_a_gpu(problem, random):
+    prior = ganprior.load_prior("celeba-dcgan").cuda()
+    prior = Product(prior, prior) if "separate" in problem else prior
+    x = prior(torch.randn(2, prior.latent_dim, generator=random).cuda())
+    assert "diverged" not in ganprior.solve(*ganprior.simulate(problem, x), prior).status
 
 
 @pytest.mark.parametrize("precision", ["auto", "16-mixed"])

@@ -1,4 +1,4 @@
-# The figures for faces in docs/results.md.
+# The main solvers on the linear problems, on faces.
 prior: celeba-dcgan
 images: 100
 validation_images: 8

@@ -1,4 +1,4 @@
-# The figures for digits in docs/results.md.
+# The main solvers on the linear problems, on digits.
 prior: mnist-fc
 images: 200
 validation_images: 32

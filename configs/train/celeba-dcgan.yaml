@@ -2,6 +2,7 @@
 dataset: celeba
 batch_size: 16
 validation_images: 64
+encoder_steps: 8000
 covariance_rank: 400
 architecture: {kind: dcgan, latent_dim: 100, channels: 3, size: 64, width: 32, spectral_norm: true}
 gan: {learning_rate: 1.0e-3, betas: [0.0, 0.99]}

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
-from ganprior.problem import Problem, flat
+from ganprior.operators import Mask, Sigmoid
+from ganprior.operators.operator import flat
+from ganprior.problem import Problem
 
 DataTerm = Callable[[Tensor, Problem], Tensor]
-
-# No measurement is trusted beyond 60 dB. Without a floor, log‖r‖² has no minimum on clean data.
-RESIDUAL_FLOOR = 1e-6
 
 
 def squared_error(x: Tensor, problem: Problem) -> Tensor:
@@ -23,7 +22,17 @@ def absolute_error(x: Tensor, problem: Problem) -> Tensor:
     return problem.residual(x).abs().sum(1)
 
 
-def log_squared_error(x: Tensor, problem: Problem) -> Tensor:
-    """log‖r‖²: Gaussian noise, with its unknown deviation eliminated."""
-    floor = RESIDUAL_FLOOR * flat(problem.y).square().sum(1) + torch.finfo(x.dtype).tiny
-    return (squared_error(x, problem) + floor).log()
+def weighted_absolute_error(x: Tensor, problem: Problem) -> Tensor:
+    """‖W·r‖₁. Under a mask, W is the share of missing pixels in a 7 × 7 window; otherwise 1."""
+    if not isinstance(problem.operator, Mask):
+        return absolute_error(x, problem)
+    missing = (~problem.operator.known).float()
+    weights = avg_pool2d(missing, 7, stride=1, padding=3, count_include_pad=False)
+    return (flat(weights.expand_as(x)) * problem.residual(x).abs()).sum(1)
+
+
+def matched_loss(x: Tensor, problem: Problem) -> Tensor:
+    """2ψ, for projected gradient descent: the operator's own convex loss if it has one, or ‖r‖²."""
+    if isinstance(problem.operator, Sigmoid):
+        return problem.operator.matched_loss(x, problem.y)
+    return squared_error(x, problem)

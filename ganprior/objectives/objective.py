@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
+from ganprior.errors import InputError
 from ganprior.problem import Problem
 
 
@@ -22,6 +23,18 @@ class Objective:
     def scale(self, value: Tensor) -> Tensor:
         """What a change in the value is compared with, to judge convergence."""
         return value.abs()
+
+
+class Differentiable(Protocol):
+    def value_and_gradient(self, point: Tensor) -> tuple[Tensor, Tensor]: ...
+
+
+def for_each_row(name: str, function: Callable[[Tensor], Tensor], argument: Tensor) -> Tensor:
+    """Call a user's function. One value for all rows would broadcast, and couple them."""
+    values = function(argument) if callable(function) else None
+    if not torch.is_tensor(values) or values.shape != argument.shape[:1]:
+        raise InputError(f"{name} must be a function that gives one value for each row, (B,)")
+    return values
 
 
 def differentiate(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:

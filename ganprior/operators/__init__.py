@@ -1,8 +1,35 @@
 """Forward models: images → measurements."""
 
+from ganprior.operators.blurring import blind_blur, blur
 from ganprior.operators.function import Function
 from ganprior.operators.matrix import Matrix
+from ganprior.operators.mixing import blind_grey, blind_mixture, grey, mixture
+from ganprior.operators.nonlinear import Magnitude, Sigmoid, Sinusoid
 from ganprior.operators.operator import Operator
+from ganprior.operators.parametric import LinearParametric, Parametric
 from ganprior.operators.pixels import Downsample, Identity, Mask
+from ganprior.operators.quantisers import Binarise, BlindBinarise, Quantise, Quantiser
 
-__all__ = ["Downsample", "Function", "Identity", "Mask", "Matrix", "Operator"]
+__all__ = [
+    "Binarise",
+    "BlindBinarise",
+    "Downsample",
+    "Function",
+    "Identity",
+    "LinearParametric",
+    "Magnitude",
+    "Mask",
+    "Matrix",
+    "Operator",
+    "Parametric",
+    "Quantise",
+    "Quantiser",
+    "Sigmoid",
+    "Sinusoid",
+    "blind_blur",
+    "blind_grey",
+    "blind_mixture",
+    "blur",
+    "grey",
+    "mixture",
+]

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from ganprior.errors import InputError
 from ganprior.operators.operator import Operator
 
 
@@ -27,11 +28,25 @@ class Function(Operator):
             object.__setattr__(self, "per_image", torch.as_tensor(self.per_image))
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.function(x) if self.per_image is None else self.function(x, self.per_image)
+        if self.per_image is None:
+            return self.function(x)
+        if self.images not in (None, len(x)):
+            raise InputError(f"the operator is for {self.images} images, not {len(x)}")
+        return self.function(x, self.per_image.expand(len(x), *self.per_image.shape[1:]))
 
     @property
     def images(self) -> int | None:
-        return None if self.per_image is None else len(self.per_image)
+        return None if self.per_image is None or len(self.per_image) == 1 else len(self.per_image)
 
     def take(self, rows: Tensor) -> Self:
-        return self if self.per_image is None else replace(self, per_image=self.per_image[rows])
+        if self.per_image is None or self.images is None:
+            return self
+        return replace(self, per_image=self.per_image[rows])
+
+
+def as_rows(name: str, values: Tensor, axes: int) -> Tensor:
+    """Parameters with `axes` axes, for all images or for each, with a leading row axis."""
+    values = torch.as_tensor(values).float()
+    if values.ndim not in (axes, axes + 1) or not values.isfinite().all():
+        raise InputError(f"{name} must be finite, with {axes} or {axes + 1} axes")
+    return values if values.ndim > axes else values[None]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -17,8 +17,15 @@ class Operator(ABC):
     `images` and `take`.
     """
 
+    # Whether searches should try more starts than usual.
+    many_minima: ClassVar[bool] = False
+
     @abstractmethod
     def __call__(self, x: Tensor) -> Tensor: ...
+
+    def smooth(self, x: Tensor) -> Tensor:
+        """T without any final rounding: what solvers differentiate."""
+        return self(x)
 
     @property
     def images(self) -> int | None:
@@ -37,13 +44,14 @@ class Operator(ABC):
             for name, value in held.items()
             if torch.is_tensor(value)
         }
-        return replace(self, **moved) if moved else self
+        inner = {name: op.to(device) for name, op in held.items() if isinstance(op, Operator)}
+        return replace(self, **moved, **inner) if moved or inner else self
 
     def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
         """Tᵀy, for a linear T."""
         with torch.enable_grad():
             x = torch.zeros(len(y), *image_shape, device=y.device, requires_grad=True)
-            return torch.autograd.grad(self(x), x, y)[0]
+            return torch.autograd.grad(self.smooth(x), x, y)[0]
 
     def observed(self, y: Tensor) -> Tensor:
         """Which entries of y are measurements: booleans that broadcast to y."""
@@ -52,3 +60,10 @@ class Operator(ABC):
     def keep_known(self, x: Tensor, y: Tensor) -> Tensor:
         """x, with the pixels that y gives directly put back."""
         return x
+
+
+def flat(measurements: Tensor) -> Tensor:
+    """(B, ...), real or complex → (B, N), real."""
+    if measurements.is_complex():
+        measurements = torch.view_as_real(measurements.resolve_conj())
+    return measurements.reshape(len(measurements), -1).float()

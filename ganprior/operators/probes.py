@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, first_line
-from ganprior.operators.operator import Operator
+from ganprior.operators.operator import Operator, flat
+from ganprior.operators.parametric import LinearParametric
 from ganprior.seeds import stream
 
 # Loose enough for a caller who has allowed TF32 matrix products.
@@ -15,6 +16,8 @@ PER_IMAGE_HINT = "pass what differs between images as operators.Function(functio
 def probe(operator: Operator, image_shape: tuple[int, ...], device: torch.device) -> Tensor:
     """One row of measurements, after checking that a solver can work with the operator."""
     x = torch.rand(3, *image_shape, generator=stream("probe")).to(device).requires_grad_()
+    if isinstance(operator, LinearParametric):
+        operator = _require_linear_in_alpha(operator, x.detach())
     with torch.enable_grad():
         alone, together = _measure(operator, x[:1]), _measure(operator, x)
         if _differ(together[:1], alone):
@@ -30,17 +33,26 @@ def probe(operator: Operator, image_shape: tuple[int, ...], device: torch.device
 
 def is_linear(operator: Operator, image_shape: tuple[int, ...], device: torch.device) -> bool:
     """Whether T(2a − 3b) = 2T(a) − 3T(b)."""
-    a, b = torch.randn(2, 1, *image_shape, generator=stream("probe")).to(device)
-    expected = 2 * _measure(operator, a) - 3 * _measure(operator, b)
-    return bool(expected.isfinite().all()) and not _differ(
-        _measure(operator, 2 * a - 3 * b), expected
-    )
+    draws = torch.randn(2, 1, *image_shape, generator=stream("probe")).to(device)
+    a, b = draws.expand(2, operator.images or 1, *image_shape)
+    expected = 2 * operator.smooth(a) - 3 * operator.smooth(b)
+    found = operator.smooth(2 * a - 3 * b)
+    return bool(expected.isfinite().all()) and not any(map(_differ, found, expected))
+
+
+def _require_linear_in_alpha(operator: LinearParametric, x: Tensor) -> Operator:
+    """The operator at a random α, since the guess may be 0."""
+    alpha = torch.rand(1, *operator.guess.shape, generator=stream("probe")).to(x.device) + 0.5
+    known = operator.given(alpha)
+    if _differ(flat(_measure(known, x)), alpha.flatten() @ operator.columns(x)):
+        raise InputError("the operator is not linear in α; use operators.Parametric")
+    return known
 
 
 def _measure(operator: Operator, x: Tensor) -> Tensor:
     """Every row of x through the first image's operator."""
     try:
-        y = operator.take(torch.zeros(len(x), dtype=torch.long, device=x.device))(x)
+        y = operator.take(torch.zeros(len(x), dtype=torch.long, device=x.device)).smooth(x)
     except InputError:
         raise
     except (IndexError, RuntimeError, TypeError, ValueError) as error:

@@ -4,11 +4,13 @@ from ganprior.priors.architecture import Architecture
 from ganprior.priors.file import bundled_priors, load_prior, save_prior
 from ganprior.priors.gaussian import Gaussian, fit_gaussian
 from ganprior.priors.prior import Prior
+from ganprior.priors.product import Product
 
 __all__ = [
     "Architecture",
     "Gaussian",
     "Prior",
+    "Product",
     "bundled_priors",
     "fit_gaussian",
     "load_prior",

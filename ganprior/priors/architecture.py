@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 from torch import nn
 from torch.nn.utils.parametrizations import spectral_norm
@@ -65,3 +66,10 @@ class Architecture:
             for layer in hidden:
                 spectral_norm(layer)
         return network
+
+    def encoder(self) -> nn.Module:
+        """Images → z: the discriminator's hidden layers, without dropout, under a wider head."""
+        _, build = NETWORKS[self.kind]
+        *body, head, _ = build(self.channels, self.size, self.width).children()
+        hidden = [layer for layer in body if not isinstance(layer, nn.Dropout)]
+        return nn.Sequential(*hidden, nn.Linear(cast(nn.Linear, head).in_features, self.latent_dim))

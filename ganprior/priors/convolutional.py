@@ -16,14 +16,14 @@ from ganprior.priors.layers import Centre, Crop, Residual
 Block = Callable[[int, int], nn.Module]
 
 
-def _widths(size: int, width: int) -> list[int]:
+def hidden_widths(size: int, width: int) -> list[int]:
     """Channels of the hidden layers, from the finest to the coarsest."""
     depth = round(math.log2(size / 4))
     return [width * min(2**level, 8) for level in range(depth)]
 
 
 def _generator(block: Block, latent_dim: int, channels: int, size: int, width: int) -> nn.Module:
-    widths = _widths(size, width)[::-1]
+    widths = hidden_widths(size, width)[::-1]
     side = math.ceil(size / 2 ** len(widths))
     return _initialised(
         nn.Linear(latent_dim, widths[0] * side * side, bias=False),
@@ -38,7 +38,7 @@ def _generator(block: Block, latent_dim: int, channels: int, size: int, width: i
 
 
 def _discriminator(block: Block, channels: int, size: int, width: int) -> nn.Module:
-    widths = _widths(size, width)
+    widths = hidden_widths(size, width)
     side = size // 2 ** len(widths)
     return _initialised(
         Centre(),

@@ -84,8 +84,9 @@ def _assemble(header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
     architecture = Architecture(**json.loads(header["architecture"]))
     with torch.random.fork_rng(devices=[]):  # Building a network draws its initial weights.
         networks = architecture.generator(), architecture.discriminator()
+        encoder = architecture.encoder() if any(n.startswith("encoder.") for n in tensors) else None
     gaussian = Gaussian(*(tensors[f"gaussian.{part}"] for part in ("mean", "factors", "spectrum")))
-    prior = Prior(architecture, *networks, gaussian, json.loads(header["info"]))
+    prior = Prior(architecture, *networks, gaussian, json.loads(header["info"]), encoder)
     prior.load_state_dict(tensors)
     return prior
 

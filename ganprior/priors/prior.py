@@ -20,6 +20,7 @@ class Prior(nn.Module):
         discriminator: Images → the logit of P(real).
         gaussian: The mean and covariance of the training images.
         info: Plain facts about the training, such as the dataset's name.
+        encoder: A noisy generated image → its z.
     """
 
     def __init__(
@@ -29,12 +30,14 @@ class Prior(nn.Module):
         discriminator: nn.Module,
         gaussian: Gaussian,
         info: Mapping[str, Any] | None = None,
+        encoder: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.architecture = architecture
         self.generator = generator
         self.discriminator = discriminator
         self.gaussian = gaussian
+        self.encoder = encoder
         self.info = dict(info or {})
         self.requires_grad_(False).eval()
 
@@ -43,7 +46,7 @@ class Prior(nn.Module):
         return self.architecture.latent_dim
 
     @property
-    def image_shape(self) -> tuple[int, int, int]:
+    def image_shape(self) -> tuple[int, ...]:
         return self.architecture.image_shape
 
     @property

@@ -5,29 +5,31 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ganprior.objectives.latent import LatentObjective
+from ganprior.objectives.objective import Differentiable
 from ganprior.search.minimise import State
 
-BETAS = 0.9, 0.999
 EPSILON = 1e-8
 
 
 @dataclass(frozen=True)
 class Adam:
-    rate: float
+    """With a first β of 0, it is RMSprop."""
 
-    def start(self, objective: LatentObjective, point: Tensor) -> State:
+    rate: float
+    betas: tuple[float, float] = (0.9, 0.999)
+
+    def start(self, objective: Differentiable, point: Tensor) -> State:
         value, gradient = objective.value_and_gradient(point)
         zeros = torch.zeros_like(point)
         moments = {"mean": zeros, "square": zeros, "count": zeros[:, :1]}
         return {"point": point, "value": value, "gradient": gradient, **moments}
 
-    def step(self, objective: LatentObjective, state: State) -> State:
+    def step(self, objective: Differentiable, state: State) -> State:
         count = state["count"] + 1
-        mean = state["mean"].lerp(state["gradient"], 1 - BETAS[0])
-        square = state["square"].lerp(state["gradient"].square(), 1 - BETAS[1])
-        deviation = (square / (1 - BETAS[1] ** count)).sqrt() + EPSILON
-        point = state["point"] - self.rate * mean / (1 - BETAS[0] ** count) / deviation
+        mean = state["mean"].lerp(state["gradient"], 1 - self.betas[0])
+        square = state["square"].lerp(state["gradient"].square(), 1 - self.betas[1])
+        deviation = (square / (1 - self.betas[1] ** count)).sqrt() + EPSILON
+        point = state["point"] - self.rate * mean / (1 - self.betas[0] ** count) / deviation
         value, gradient = objective.value_and_gradient(point)
         moments = {"mean": mean, "square": square, "count": count}
         return {"point": point, "value": value, "gradient": gradient, **moments}

@@ -1,12 +1,12 @@
-"""Accelerated proximal gradient (Beck 2009) on ‖r‖² + λ‖c‖₁, over the DCT coefficients c of x."""
+"""Accelerated proximal gradient (Beck 2009) on ‖r‖² + λ·sparsity(x), for a linear T."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ganprior.dct import dct, inverse_dct
 from ganprior.objectives.objective import Objective
+from ganprior.objectives.sparsity import Sparsity
 from ganprior.problem import Problem
 from ganprior.search.minimise import State, by_row
 from ganprior.seeds import stream
@@ -23,30 +23,33 @@ class Fista:
             λ, the iteration crawls.
     """
 
+    sparsity: Sparsity
     cooling: float = 0.95
 
     def start(self, objective: Objective, point: Tensor) -> State:
         problem = objective.problem
-        residual = problem.residual(inverse_dct(point))
+        residual = problem.residual(point)
+        pull = self.sparsity.sparse_form(problem.adjoint(residual))
         return {
             "point": point,
-            "value": _value(problem, point, residual),
+            "value": self._value(problem, point, residual),
             "residual": residual,
             "ahead": point,
             "residual_ahead": residual,
             "age": torch.zeros_like(problem.lam),
             "rate": 1 / _squared_norm(problem),
-            "threshold": dct(problem.adjoint(residual)).flatten(1).abs().amax(1) / 10,
+            "threshold": pull.flatten(1).abs().amax(1) / 10,
+            "dual": torch.zeros_like(pull),
         }
 
     def step(self, objective: Objective, state: State) -> State:
         problem, ahead = objective.problem, state["ahead"]
         threshold = (self.cooling * state["threshold"]).maximum(problem.lam / 2)
         rate = by_row(state["rate"], ahead)
-        descended = ahead + rate * dct(problem.adjoint(state["residual_ahead"]))
+        descended = ahead + rate * problem.adjoint(state["residual_ahead"])
         bound = rate * by_row(threshold, ahead)
-        point = descended - descended.clamp(-bound, bound)
-        residual = problem.residual(inverse_dct(point))
+        point, dual = self.sparsity.shrink(descended, bound, state["dual"])
+        residual = problem.residual(point)
 
         move = point - state["point"]
         turned_back = ((ahead - point) * move).flatten(1).sum(1) > 0
@@ -54,18 +57,18 @@ class Fista:
         momentum = age / (age + 3)
         return state | {
             "point": point,
-            "value": _value(problem, point, residual),
+            "value": self._value(problem, point, residual),
             "residual": residual,
             "ahead": point + by_row(momentum, move) * move,
             # T is linear, so this needs no further pass through it.
             "residual_ahead": residual + momentum[:, None] * (residual - state["residual"]),
             "age": age,
             "threshold": threshold,
+            "dual": dual,
         }
 
-
-def _value(problem: Problem, coefficients: Tensor, residual: Tensor) -> Tensor:
-    return residual.square().sum(1) + problem.lam * coefficients.flatten(1).abs().sum(1)
+    def _value(self, problem: Problem, x: Tensor, residual: Tensor) -> Tensor:
+        return residual.square().sum(1) + problem.lam * self.sparsity(x)
 
 
 def _squared_norm(problem: Problem) -> Tensor:

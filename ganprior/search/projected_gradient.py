@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from ganprior.batching import in_passes
+from ganprior.errors import require_positive
 from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import differentiate
 from ganprior.operators import Identity
 from ganprior.problem import Problem
-from ganprior.search.minimise import Optimiser, State, by_row, where_rows
+from ganprior.search.minimise import State, by_row, where_rows
+from ganprior.search.projectors import Projector
 from ganprior.search.starts import bank
 
 GAIN_PAIRS = 16
@@ -19,42 +21,39 @@ GAIN_PAIRS = 16
 
 @dataclass(frozen=True)
 class ProjectedGradient:
-    """Each step projects by a short search over z, which goes on from where the last one ended.
-
-    The projection carries the objective's penalty times η, so a fixed point is a stationary point
-    of the objective.
+    """The projection carries the objective's penalty times η, so a fixed point is stationary.
 
     Args:
-        projector: The optimiser of that search.
-        inner_steps: Its steps for each projection.
+        projector: Finds the nearest generated image.
         rate: η, for an operator whose gain is 1.
         from_black: Whether the first step leaves from x = 0 instead of G(z).
         adaptive: Whether η shrinks after a step that raises the objective, and grows otherwise.
+        step_size: η itself, in place of `rate` over the gain.
     """
 
-    projector: Optimiser
-    inner_steps: int
-    rate: float
+    projector: Projector
+    rate: float = 0.5
     from_black: bool = False
     adaptive: bool = False
+    step_size: float | None = None
 
     def start(self, objective: LatentObjective, point: Tensor) -> State:
-        state = _at(objective, point, self.from_black)
-        state["rate"] = self.rate / gain(objective.problem)
-        return self.projector.start(_projection(objective, state), point) | state
+        problem = objective.problem
+        if self.step_size is None:
+            rate = self.rate / gain(problem)
+        else:
+            require_positive(step_size=self.step_size)
+            rate = torch.full_like(problem.lam, self.step_size)
+        return _at(objective, point, self.from_black) | {"rate": rate}
 
     def step(self, objective: LatentObjective, state: State) -> State:
-        projection = _projection(objective, state)
-        value, gradient = projection.value_and_gradient(state["point"])
-        search = state | {"value": value, "gradient": gradient}
-        for _ in range(self.inner_steps):
-            search = self.projector.step(projection, search)
-        moved = _at(objective, search["point"])
+        projected = state | self.projector(_projection(objective, state), state)
+        moved = _at(objective, projected["point"])
         if not self.adaptive:
-            return state | search | moved
+            return projected | moved
         fell = moved["value"] < state["value"]
         kept = {name: where_rows(fell, moved[name], state[name]) for name in moved}
-        return search | kept | {"rate": state["rate"] * torch.where(fell, 1.2, 0.5)}
+        return projected | kept | {"rate": state["rate"] * torch.where(fell, 1.2, 0.5)}
 
 
 def gain(problem: Problem) -> Tensor:
@@ -67,7 +66,7 @@ def gain(problem: Problem) -> Tensor:
     measured = spanned = torch.zeros_like(problem.lam)
     for a, b in zip(images[::2], images[1::2], strict=True):
         rows = problem.operator.images or 1
-        ends = [problem.forward(end.expand(rows, -1, -1, -1)) for end in (a, b)]
+        ends = [problem.forward(end.expand(rows, *end.shape[1:])) for end in (a, b)]
         measured = measured + (ends[0] - ends[1]).square().sum(1)
         spanned = spanned + (a - b).square().sum()
     return (measured / spanned).clamp(min=1e-20)

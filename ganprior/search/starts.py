@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ganprior.batching import generate
+from ganprior.operators.operator import flat
 from ganprior.priors import Prior
-from ganprior.problem import Problem, flat
+from ganprior.problem import Problem
 from ganprior.seeds import stream
 
 Starts = Callable[[Problem, int], Tensor]

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from ganprior.batching import images_per_search
 from ganprior.objectives.objective import Objective
-from ganprior.problem import Problem, flat
+from ganprior.operators.operator import flat
+from ganprior.problem import Problem
 from ganprior.search.conjugate_gradient import ConjugateGradient
 from ganprior.search.minimise import Minimum, Schedule, join, minimise
 from ganprior.solution import Solution
-from ganprior.solvers.solver import conclude, require_linear
+from ganprior.solvers.solver import conclude
 
 # K is formed in float32, so below this share of its diagonal λ cannot keep it positive definite.
 JITTER = 1e-6
@@ -29,7 +30,6 @@ class GaussianPosterior:
     largest_dense: int = 6000
 
     def __call__(self, problem: Problem) -> Solution:
-        require_linear(problem)
         dense = problem.operator.images is None and flat(problem.y).shape[1] <= self.largest_dense
         minimum = _factorised(problem) if dense else _iterated(problem)
         model = problem.prior.gaussian

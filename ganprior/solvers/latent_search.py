@@ -1,15 +1,23 @@
 """Search over the generator's input."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from ganprior.batching import generate, images_per_search
+from torch import Tensor
+
+from ganprior.batching import images_per_search, in_passes
 from ganprior.objectives.data_terms import DataTerm
-from ganprior.objectives.latent import LatentObjective
-from ganprior.objectives.penalties import Penalty
+from ganprior.objectives.latent import LatentObjective, pack, unpack
+from ganprior.objectives.likelihoods import NOISES, Noise, find_noise
+from ganprior.objectives.objective import for_each_row
+from ganprior.objectives.penalties import Penalty, latent_norm_per_measurement
+from ganprior.operators import LinearParametric, Parametric
 from ganprior.problem import Problem
 from ganprior.search.minimise import Schedule, join, minimise
+from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.starts import Starts
 from ganprior.solution import Solution
+from ganprior.solvers.requirements import NotApplicable
 from ganprior.solvers.solver import conclude
 
 
@@ -24,18 +32,68 @@ class Search:
 
 @dataclass(frozen=True)
 class LatentSearch:
-    """x = G(ẑ), where ẑ minimises data(G(z)) + penalty(z)."""
+    """x = G(ẑ), where ẑ minimises data(G(z)) + penalty(z).
+
+    Args:
+        step_size: η, where the optimiser is projected gradient descent.
+    """
 
     data: DataTerm
     penalty: Penalty
     search: Search
+    step_size: float | None = None
 
     def __call__(self, problem: Problem) -> Solution:
-        prior, search = problem.prior, self.search
-        size = images_per_search(prior, search.count)
-        starts = search.starts(problem, search.count).split(size)
-        minimum = join(
-            minimise(LatentObjective(part, self.data, self.penalty), z, search.schedule)
-            for part, z in zip(problem.split(size), starts, strict=True)
-        )
-        return conclude(problem, generate(prior, minimum.point), minimum.point, minimum)
+        search = self.search
+        if self.step_size is not None:
+            assert isinstance(search.schedule.optimiser, ProjectedGradient)
+            descent = replace(search.schedule.optimiser, step_size=self.step_size)
+            search = replace(search, schedule=replace(search.schedule, optimiser=descent))
+        return _solve(LatentObjective(problem, self.data, self.penalty), search)
+
+
+@dataclass(frozen=True)
+class Map:
+    """The most probable z, α and noise level together.
+
+    Args:
+        noise: `gaussian`, `laplace`, or r, (B, N) → −log p(r), (B,).
+        latent_density: z → log h(z), (B,). By default, the standard normal.
+    """
+
+    search: Search
+    noise: str | Callable[[Tensor], Tensor] = "gaussian"
+    latent_density: Callable[[Tensor], Tensor] | None = None
+
+    def __call__(self, problem: Problem) -> Solution:
+        noise = find_noise(self.noise, problem)
+        if isinstance(problem.operator, LinearParametric) and noise is not NOISES["gaussian"]:
+            raise NotApplicable("α has a closed form only in Gaussian noise; use Parametric")
+        objective = LatentObjective(problem, noise.data, self.penalty, logarithmic=True)
+        return _solve(objective, self.search, noise)
+
+    def penalty(self, z: Tensor, x: Tensor, problem: Problem) -> Tensor:
+        if self.latent_density is None:
+            return latent_norm_per_measurement(z, x, problem)
+        log_density = for_each_row("latent_density", self.latent_density, z)
+        return -2 * log_density / problem.measurement_count()
+
+
+def _solve(objective: LatentObjective, search: Search, noise: Noise | None = None) -> Solution:
+    problem = objective.problem
+    size = images_per_search(problem.prior, search.count)
+    starts = pack(problem, search.starts(problem, search.count), noise.guess if noise else ())
+    minimum = join(
+        minimise(replace(objective, problem=part), points, search.schedule)
+        for part, points in zip(problem.split(size), starts.split(size), strict=True)
+    )
+
+    def read(rows: Tensor) -> tuple[Tensor, ...]:
+        z, x, alpha, known = unpack(problem.take(rows), minimum.point[rows])
+        return z, x, alpha, noise.level(x, known) if noise else minimum.value[rows]
+
+    z, x, alpha, level = in_passes(read, len(problem), problem.prior)
+    blind = problem.operator if isinstance(problem.operator, Parametric) else None
+    known = replace(problem, operator=blind.given(alpha)) if blind else problem
+    solution = conclude(known, x, z, minimum)
+    return replace(solution, alpha=alpha if blind else None, noise=level if noise else None)

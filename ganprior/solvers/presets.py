@@ -1,113 +1,108 @@
 """Every named solver: an algorithm, an objective, a default λ, and two ways to search."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from ganprior.errors import look_up
 from ganprior.objectives import data_terms as data
 from ganprior.objectives import penalties
-from ganprior.priors import Prior
+from ganprior.objectives.sparsity import BASES, TotalVariation
+from ganprior.priors import Prior, Product
 from ganprior.search import starts
 from ganprior.search.adam import Adam
 from ganprior.search.bfgs import BFGS
 from ganprior.search.minimise import Schedule
 from ganprior.search.projected_gradient import ProjectedGradient
+from ganprior.search.projectors import BySearch, Projector, by_encoder, layer_by_layer
+from ganprior.solvers import requirements as need
 from ganprior.solvers.gaussian import GaussianPosterior
-from ganprior.solvers.lasso import LassoDct
-from ganprior.solvers.latent_search import LatentSearch, Search
+from ganprior.solvers.harmonic import PoissonBlended, harmonic
+from ganprior.solvers.latent_search import LatentSearch, Map, Search
+from ganprior.solvers.preset import Preset
+from ganprior.solvers.scales import DIGITS, Scale, scale_of
 from ganprior.solvers.solver import Solver
+from ganprior.solvers.sparse import Sparse, SparseGen
+from ganprior.solvers.untrained import DeepImagePrior
 
-SEARCHES = "fast", "paper"
-
-
-@dataclass(frozen=True)
-class Preset:
-    """A solver under each search, and its default λ, or None if it has no λ."""
-
-    fast: Solver
-    paper: Solver
-    lam: float | None = None
-
-    def solver(self, search: str) -> Solver:
-        return look_up("search", search, dict(zip(SEARCHES, (self.fast, self.paper), strict=True)))
+KNOWN = (need.known,)
+SINGLE = need.known, need.single
+LINEAR = *SINGLE, need.linear
 
 
-class Scale(NamedTuple):
-    """What differs between small images, such as digits, and large ones, such as faces."""
+def _searches(scale: Scale) -> dict[str, Preset]:
+    def both(solver: Callable[[Search], Solver], paper: Search) -> tuple[Solver, Solver]:
+        return solver(scale.fast), solver(paper)
 
-    fast: Search
-    thorough: Search
-    csgm: Search
-    csgm_lam: float
-    pgd_lam: float
-
-
-def _from_bank(
-    count: int, steps: int, survivors: dict[int, int], tolerance: float = 1e-3
-) -> Search:
-    return Search(starts.best_fitting, count, Schedule(BFGS(), steps, survivors, tolerance))
-
-
-def _restarted_adam(rate: float, steps: int) -> Search:
-    return Search(starts.random, 10, Schedule(Adam(rate), steps, stop_early=False))
-
-
-# The authors' λ for csgm weighs against the mean of r² with A ~ N(0, 1), which is ‖r‖² with
-# A ~ N(0, 1/m). Their faces lie on [−1, 1], where ‖r‖² is four times larger than here.
-# pgd's 0.001‖z‖² acts in the projection, after a step of 0.5.
-DIGITS = Scale(
-    fast=_from_bank(8, 200, {10: 4, 20: 3, 30: 2, 40: 1}),
-    thorough=_from_bank(32, 300, {20: 12, 40: 4}, 1e-4),
-    csgm=_restarted_adam(0.01, 1000),
-    csgm_lam=0.1,
-    pgd_lam=0.001 / 0.5,
-)
-FACES = Scale(
-    fast=_from_bank(1, 300, {}),
-    thorough=_from_bank(4, 600, {30: 2, 80: 1}, 1e-4),
-    csgm=_restarted_adam(0.1, 500),
-    csgm_lam=0.001 / 4,
-    pgd_lam=0.001 / 0.5 / 4,
-)
+    restarted, once = scale.csgm, replace(scale.csgm, count=1)
+    from_zero = Search(starts.zero, 1, replace(restarted.schedule, optimiser=BFGS()))
+    plain = partial(LatentSearch, data.squared_error, penalties.no_penalty)
+    bora = partial(LatentSearch, data.squared_error, penalties.latent_norm)
+    asim = partial(LatentSearch, data.squared_error, penalties.latent_surprise)
+    yeh = partial(LatentSearch, data.weighted_absolute_error, penalties.log_probability_fake)
+    siavelis = partial(LatentSearch, data.absolute_error, penalties.probability_fake)
+    dhar = partial(SparseGen, basis=scale.basis)
+    most_probable = Preset(*both(Map, once), options=("noise", "latent_density"))
+    return {
+        "auto": most_probable,
+        "map": most_probable,
+        "least-squares": Preset(*both(plain, restarted)),
+        "csgm": Preset(*both(bora, restarted), scale.csgm_lam, KNOWN),
+        "asim": Preset(*both(asim, from_zero), 2 * scale.csgm_lam, KNOWN),
+        "yeh": Preset(*both(lambda search: PoissonBlended(yeh(search)), once), 0.03 / 2, SINGLE),
+        "siavelis": Preset(*both(siavelis, once), 0.1, SINGLE),
+        "sparse-gen": Preset(*both(dhar, once), 0.01, LINEAR, ("basis",)),
+    }
 
 
-def scale_of(prior: Prior) -> Scale:
-    return DIGITS if math.prod(prior.image_shape) <= 32 * 32 else FACES
+def _descents(scale: Scale) -> dict[str, Preset]:
+    def fixed(descent: ProjectedGradient, steps: int) -> Search:
+        return Search(starts.random, 1, Schedule(descent, steps, stop_early=False))
+
+    def adaptive(projector: Projector, count: int, steps: int) -> Search:
+        descent = ProjectedGradient(projector, adaptive=True)
+        return Search(starts.best_fitting, count, Schedule(descent, steps, {10: 1}, 1e-2))
+
+    penalised = partial(LatentSearch, data.matched_loss, penalties.latent_norm)
+    plain = partial(LatentSearch, data.matched_loss, penalties.no_penalty)
+    adam, bfgs = BySearch(Adam(0.1), 100), BySearch(BFGS(), 4)
+    from_black = partial(ProjectedGradient, from_black=True)
+    shah = penalised(adaptive(bfgs, 2, 100)), penalised(fixed(from_black(adam), 10))
+    # A black image has no phase, so this starts from G(z).
+    phased = penalised(adaptive(bfgs, 8, 100)), penalised(fixed(ProjectedGradient(adam), 10))
+    raj = plain(fixed(from_black(by_encoder, rate=1.0), 30))
+    lei = plain(adaptive(layer_by_layer, 1, 10)), plain(fixed(from_black(layer_by_layer), 10))
+    descent = partial(Preset, options=("step_size",))
+    return {
+        "pgd": descent(*shah, scale.pgd_lam, (need.known, need.phases)),
+        "phase-pgd": descent(*phased, scale.pgd_lam, (need.magnitudes,)),
+        "learned-pgd": descent(raj, needs=(*SINGLE, need.phases, need.encoder)),
+        "layerwise": descent(*lei, 0.1, (*SINGLE, need.phases, need.fully_connected)),
+    }
+
+
+_RMSPROP = Schedule(Adam(0.001, betas=(0.0, 0.99)), 1000, stop_early=False)
+_BASELINES = {
+    "dip": Preset(DeepImagePrior(_RMSPROP), lam=0.01, needs=SINGLE),
+    "lasso-dct": Preset(Sparse(BASES["dct"]), lam=0.01, needs=LINEAR),
+    "tv": Preset(Sparse(TotalVariation()), lam=0.01, needs=LINEAR),
+    "harmonic": Preset(harmonic, needs=(need.mask, need.single)),
+    "gaussian": Preset(GaussianPosterior(), lam=0.01**2, needs=LINEAR),
+}
 
 
 def _presets(scale: Scale) -> dict[str, Preset]:
-    def latent(
-        term: data.DataTerm,
-        penalty: penalties.Penalty,
-        lam: float | None = None,
-        paper: Search = replace(scale.csgm, count=1),  # noqa: B008
-        fast: Search = scale.fast,
-    ) -> Preset:
-        return Preset(LatentSearch(term, penalty, fast), LatentSearch(term, penalty, paper), lam)
-
-    asim = Search(starts.zero, 1, replace(scale.csgm.schedule, optimiser=BFGS()))
-    shah = ProjectedGradient(Adam(0.1), inner_steps=100, rate=0.5, from_black=True)
-    pgd = Search(starts.random, 1, Schedule(shah, 10, stop_early=False))
-    quick_shah = ProjectedGradient(BFGS(), inner_steps=4, rate=0.5, adaptive=True)
-    quick_pgd = Search(starts.best_fitting, 2, Schedule(quick_shah, 100, {10: 1}, 1e-2))
-    lecture = latent(data.log_squared_error, penalties.latent_norm_per_measurement)
-    return {
-        "auto": lecture,
-        "map": lecture,
-        "least-squares": latent(data.squared_error, penalties.no_penalty, paper=scale.csgm),
-        "csgm": latent(data.squared_error, penalties.latent_norm, scale.csgm_lam, scale.csgm),
-        "asim": latent(data.squared_error, penalties.latent_surprise, 2 * scale.csgm_lam, asim),
-        "yeh": latent(data.absolute_error, penalties.log_probability_fake, 0.03 / 2),
-        "siavelis": latent(data.absolute_error, penalties.probability_fake, 0.1),
-        "pgd": latent(data.squared_error, penalties.latent_norm, scale.pgd_lam, pgd, quick_pgd),
-        "lasso-dct": Preset(LassoDct(), LassoDct(), lam=0.01),
-        "gaussian": Preset(GaussianPosterior(), GaussianPosterior(), lam=0.01**2),
-    }
+    return _searches(scale) | _descents(scale) | _BASELINES
 
 
 SOLVERS = tuple(_presets(DIGITS))
 
 
-def find_preset(name: str, prior: Prior) -> Preset:
-    return look_up("solver", name, _presets(scale_of(prior)))
+def find_preset(name: str, prior: Prior, search: str = "fast", many_minima: bool = False) -> Preset:
+    """The preset for this prior's images, with as many starts as the problem calls for."""
+    scale = scale_of(prior)
+    if search == "thorough":
+        scale = scale._replace(fast=scale.thorough)
+    elif many_minima or isinstance(prior, Product):
+        scale = scale._replace(fast=scale.wide)
+    return look_up("solver", name, _presets(scale))

@@ -4,8 +4,6 @@ from typing import Protocol
 
 from torch import Tensor
 
-from ganprior.errors import InputError
-from ganprior.operators.probes import is_linear
 from ganprior.problem import Problem
 from ganprior.search.minimise import Minimum
 from ganprior.solution import Solution, Status
@@ -15,15 +13,6 @@ class Solver(Protocol):
     """An immutable value, called as `solver(problem)`."""
 
     def __call__(self, problem: Problem) -> Solution: ...
-
-
-class NotApplicable(InputError):
-    """The solver cannot serve this problem. The message says why."""
-
-
-def require_linear(problem: Problem) -> None:
-    if not is_linear(problem.operator, problem.prior.image_shape, problem.prior.device):
-        raise NotApplicable("this solver needs a linear operator")
 
 
 def conclude(problem: Problem, x: Tensor, z: Tensor | None, minimum: Minimum) -> Solution:
@@ -37,7 +26,6 @@ def conclude(problem: Problem, x: Tensor, z: Tensor | None, minimum: Minimum) ->
     return Solution(
         x=problem.operator.keep_known(x, problem.y),
         z=z,
-        alpha=None,
         residual=problem.residual(x).norm(dim=1),
         steps=minimum.steps,
         status=status,

@@ -1,25 +1,30 @@
 """Sweep λ on validation images, score every solver on test images, and write a report."""
 
 import logging
+import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 import yaml
 from jsonargparse import ArgumentParser, Namespace
 from jsonargparse.typing import PositiveInt
 
-from ganprior import SOLVERS, load_prior
+from ganprior import SOLVERS, Prior, load_prior
 from ganprior.atomic import write_atomically
 from ganprior.errors import look_up
-from lightning_modules.cli.run_folder import CONFIG, first_free, require_free, signed
+from lightning_modules.cli.run_folder import CONFIG, UNFINISHED, first_free, require_free, signed
 from lightning_modules.cli.settings import new_parser, optional_path, parse, to_yaml
 from lightning_modules.cli.trainer import add_device_arguments, build_trainer
 from lightning_modules.data import DATASETS, HeldOut
-from lightning_modules.evaluation.experiment import Experiment, parse_tasks
+from lightning_modules.data.image_data import ImageData, Split
+from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.results import evaluate
 from lightning_modules.evaluation.sweep import Rule
+from lightning_modules.evaluation.tasks import parse_tasks
 from lightning_modules.reporting.leaderboard import leaderboard
 from lightning_modules.reporting.report import write_report
 from lightning_modules.reporting.tables import write_tables
@@ -33,6 +38,7 @@ def add_settings(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=str | None, help="The run's folder. By default, runs/CONFIG.")
     add("--prior", type=str, default="mnist-fc", help="A bundled prior's name, or a prior file.")
+    add("--second_prior", type=str | None, help="For the second image of a mixture.")
     add("--dataset", type=str | None, help=f"{', '.join(DATASETS)}. By default, the prior's.")
     add("--data_dir", type=str | None, help="By default, the bundled digits, or else ./data.")
     add("--images", type=PositiveInt, default=100, help="How many test images to score.")
@@ -44,7 +50,7 @@ def add_settings(parser: ArgumentParser) -> None:
         help="Such as '[denoise, {name: sensing, m: [50, 100]}]'.",
     )
     add("--solvers", type=list[str], default=list(SOLVERS), help="Such as '[map, csgm]'.")
-    add("--search", type=Literal["fast", "paper"], default="fast")
+    add("--search", type=Literal["fast", "thorough", "paper"], default="fast")
     add("--rule", type=Rule, default="best-mean", help="Which λ the test images get.")
     add("--seed", type=int, default=0)
     add("--batch_size", type=PositiveInt, default=100, help="Test images in one device's job.")
@@ -53,9 +59,9 @@ def add_settings(parser: ArgumentParser) -> None:
 
 
 def build_experiment(settings: Namespace) -> Experiment:
-    prior, tasks = load_prior(settings.prior), parse_tasks(settings.problems)
-    solvers = list(dict.fromkeys(settings.solvers))
-    return Experiment(prior, tasks, solvers, settings.search, settings.seed)
+    tasks = parse_tasks(settings.problems, settings.solvers)
+    second = load_prior(settings.second_prior) if settings.second_prior else None
+    return Experiment(load_prior(settings.prior), tasks, settings.search, settings.seed, second)
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -65,7 +71,7 @@ def run(arguments: Sequence[str]) -> None:
     settings = parser.instantiate(given)
     experiment = build_experiment(settings)
     validation, test = _held_out(settings, experiment)
-    config = signed(to_yaml(parser, given), settings.prior)
+    config = signed(to_yaml(parser, given), settings.prior, settings.second_prior)
     out = optional_path(settings.out) or first_free(Path("runs", name), config)
     require_free(out, config)
     # A rank that has finished its share waits for the slowest one.
@@ -73,7 +79,9 @@ def run(arguments: Sequence[str]) -> None:
     if trainer.is_global_zero:
         write_atomically(out / CONFIG, config)
 
-    results = evaluate(trainer, experiment, validation, test, settings.rule, settings.batch_size)
+    results = evaluate(
+        trainer, experiment, validation, test, settings.rule, settings.batch_size, out / UNFINISHED
+    )
     if not trainer.is_global_zero:
         return
     write_tables(results, out)
@@ -82,17 +90,31 @@ def run(arguments: Sequence[str]) -> None:
     with wandb_run(settings.wandb, out, "evaluate", yaml.safe_load(config)) as tracked:
         if tracked:
             log_results(tracked, results)
+    shutil.rmtree(out / UNFINISHED)
     log.info(f"The report is {out / 'report.html'}")
 
 
 def _held_out(settings: Namespace, experiment: Experiment) -> tuple[HeldOut, HeldOut]:
-    prior = experiment.prior
-    dataset = look_up("dataset", settings.dataset or prior.info.get("dataset", "folder"), DATASETS)
-    data = dataset(optional_path(settings.data_dir), prior.image_shape)
-    test = data.held_out("test", settings.images)
+    def data_of(prior: Prior, name: str | None = None) -> ImageData:
+        dataset = look_up("dataset", name or prior.info.get("dataset", "folder"), DATASETS)
+        return dataset(optional_path(settings.data_dir), prior.architecture.image_shape)
+
+    data = data_of(experiment.prior, settings.dataset)
+    others = data_of(experiment.second_prior) if experiment.second_prior else data
+
+    def load(split: Split, count: int) -> HeldOut:
+        held_out = data.held_out(split, count)
+        if all(task.view != "pairs" for task in experiment.tasks):
+            return held_out
+        following = others.held_out(split, count + 1).images
+        partners = following[torch.arange(1, len(held_out.ids) + 1) % len(following)]
+        return replace(held_out, partners=partners)
+
+    test = load("test", settings.images)
     if len(test.ids) < settings.images:
         log.warning(f"There are only {len(test.ids)} test images; all of them are scored.")
     for task in experiment.tasks:  # A setting that does not fit these images fails now, not later.
         experiment.measure(task, test.part(slice(1)))
-    wanted = min(settings.validation_images, settings.images)
-    return data.held_out("validation", wanted) if experiment.tuned_solvers() else test, test
+    if not any(map(experiment.tuned_solvers, experiment.tasks)):
+        return test, test
+    return load("validation", min(settings.validation_images, settings.images)), test

@@ -11,17 +11,16 @@ from ganprior.priors.file import locate_prior
 
 CONFIG = "config.yaml"
 SIGNATURE = "# Written by ganprior."
-PRODUCTS = "results.csv", "prior.safetensors", "last.ckpt"
+UNFINISHED = "unfinished"
+PRODUCTS = "results.csv", "prior.safetensors", "last.ckpt", UNFINISHED
 # These change where and how fast a run goes, but not what it gives.
 INCIDENTAL = "out", "trainer", "wandb"
 
 
-def signed(config: str, prior: str | None = None) -> str:
+def signed(config: str, *priors: str | None) -> str:
     """The text of config.yaml. A prior's path does not say which weights it held, so this does."""
-    if prior is None:
-        return f"{SIGNATURE}\n{config}"
-    digest = hashlib.sha256(locate_prior(prior).read_bytes()).hexdigest()
-    return f"{SIGNATURE} The prior file's SHA-256: {digest}\n{config}"
+    digests = (hashlib.sha256(locate_prior(p).read_bytes()).hexdigest() for p in priors if p)
+    return SIGNATURE + "".join(f" Prior SHA-256: {digest}" for digest in digests) + f"\n{config}"
 
 
 def require_free(folder: Path, config: str) -> None:
@@ -41,7 +40,7 @@ def _obstacle(folder: Path, config: str) -> str | None:
         return f"a {CONFIG} that ganprior did not write"
     products = [name for name in PRODUCTS if (folder / name).exists()]
     if products and (stored is None or _essence(stored) != _essence(config.encode())):
-        return f"the {products[0]} of a run with other settings or weights"
+        return f"{products[0]} of a run with other settings or weights"
     return None
 
 

@@ -100,6 +100,8 @@ def _quieten_lightning() -> None:
     for advice in (
         ".*does not have many workers",  # Batches are already decoded.
         ".*resuming from a checkpoint that ended",  # The batch stream follows the step.
+        ".*in eval mode at the start of training",  # A prior is frozen.
+        ".*smaller than the logging interval",
         ".*LeafSpec",
     ):
         warnings.filterwarnings("ignore", advice)

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -18,14 +19,17 @@ Split = Literal["train", "validation", "test"]
 DEFAULT_FOLDER = Path("data")
 
 
-class HeldOut(NamedTuple):
-    """Images, (B, C, H, W) in [0, 1], and the id of each."""
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Images, (B, C, H, W) in [0, 1], and the id of each. A mixture adds each one's partner."""
 
     images: Tensor
     ids: Sequence[str]
+    partners: Tensor | None = None
 
     def part(self, rows: slice) -> Self:
-        return self._replace(images=self.images[rows], ids=self.ids[rows])
+        partners = None if self.partners is None else self.partners[rows]
+        return replace(self, images=self.images[rows], ids=self.ids[rows], partners=partners)
 
 
 class ImageData(LightningDataModule, ABC):

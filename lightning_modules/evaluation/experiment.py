@@ -1,98 +1,89 @@
 """What an evaluation runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
-from itertools import product
-from typing import Any
+from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from ganprior import InputError, Prior, Solution, solve
 from ganprior.operators import Operator
-from ganprior.simulation import Simulation, find_simulation
+from ganprior.priors.product import Product, pair
+from ganprior.problem import Problem
+from ganprior.simulation.sensing import PhaseRetrieval
 from ganprior.solvers.presets import find_preset
+from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.data import HeldOut
+from lightning_modules.evaluation.tasks import Task
 
 PROJECTION = "projection"
 
 
-@dataclass(frozen=True)
-class Task:
-    """A problem at one setting, such as sensing at m=100."""
-
-    problem: str
-    setting: str
-    simulation: Simulation
-
-    def __str__(self) -> str:
-        return f"{self.problem} {self.setting}"
-
-    @property
-    def m(self) -> int | None:
-        return getattr(self.simulation, "m", None)
-
-
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """Every solver on every task, with one prior."""
+    """Tasks, and the prior that solves them. A mixture's second image may have another."""
 
     prior: Prior
     tasks: Sequence[Task]
-    solvers: Sequence[str]
     search: str = "fast"
     seed: int = 0
+    second_prior: Prior | None = None
 
     def __post_init__(self) -> None:
-        if not self.tasks or not self.solvers:
+        if not self.tasks or not all(task.solvers for task in self.tasks):
             raise InputError("an experiment needs at least one problem and one solver")
         for solver in self.solvers:
             find_preset(solver, self.prior).solver(self.search)
 
+    @property
+    def solvers(self) -> list[str]:
+        return list(dict.fromkeys(solver for task in self.tasks for solver in task.solvers))
+
     def default_lambda(self, solver: str) -> float | None:
         return find_preset(solver, self.prior).lam
 
-    def tuned_solvers(self) -> list[str]:
-        return [solver for solver in self.solvers if self.default_lambda(solver) is not None]
+    def tuned_solvers(self, task: Task) -> list[str]:
+        return [solver for solver in task.solvers if self.default_lambda(solver) is not None]
+
+    def applicable(self, task: Task) -> Task:
+        """The task without the solvers that cannot serve it, judged on a blank image."""
+        prior = self.prior_for(task)
+        blank = torch.zeros(1, *prior.image_shape, device=prior.device)
+        y, operator = task.simulation(blank, ["blank"], self.seed)
+        problem, serving = Problem(y, operator, prior, torch.zeros(1)), []
+        for solver in task.solvers:
+            with suppress(NotApplicable):
+                find_preset(solver, prior).require(problem)
+                serving.append(solver)
+        return replace(task, solvers=tuple(serving))
+
+    def diagnosed_tasks(self) -> list[Task]:
+        descended = (task for task in self.tasks if task.m and "pgd" in task.solvers)
+        return [
+            t
+            for t in descended
+            if t.view == "plain" and not isinstance(t.simulation, PhaseRetrieval)
+        ]
+
+    def prior_for(self, task: Task) -> Prior:
+        pairs = task.view == "pairs"
+        return Product(self.prior, self.second_prior or self.prior) if pairs else self.prior
+
+    def truth(self, task: Task, held_out: HeldOut) -> Tensor:
+        images = held_out.images.to(self.prior.device)
+        if task.view == "pairs":
+            assert held_out.partners is not None
+            return pair(images, held_out.partners.to(images.device))
+        return images.rot90(dims=(2, 3)).contiguous() if task.view == "rotated" else images
 
     def measure(self, task: Task, held_out: HeldOut) -> tuple[Tensor, Tensor, Operator]:
         """The true images on the prior's device, their measurements, and the operator."""
-        truth = held_out.images.to(self.prior.device)
+        truth = self.truth(task, held_out)
         return truth, *task.simulation(truth, held_out.ids, self.seed)
 
     def solve(
-        self, solver: str, y: Tensor, operator: Operator, lam: float | Tensor | None
+        self, task: Task, solver: str, y: Tensor, operator: Operator, lam: float | Tensor | None
     ) -> Solution:
-        return solve(y, operator, self.prior, solver, lam=lam, search=self.search, seed=self.seed)
-
-
-def parse_tasks(problems: Iterable[str | dict[str, Any]]) -> list[Task]:
-    """From a config: a name, or a `name` with options. A list of values gives a task for each."""
-    tasks = {}
-    for entry in problems:
-        options = {"name": entry} if isinstance(entry, str) else dict(entry)
-        if "name" not in options:
-            raise InputError(f"the problem {entry} has no name")
-        problem = str(options.pop("name"))
-        choices = [value if isinstance(value, list) else [value] for value in options.values()]
-        for values in product(*choices):
-            chosen = dict(zip(options, map(_number_if_possible, values), strict=True))
-            simulation = find_simulation(problem, **chosen)
-            task = Task(problem, _setting(simulation, chosen), simulation)
-            tasks[str(task)] = task
-    return list(tasks.values())
-
-
-def _number_if_possible(value: Any) -> Any:
-    """YAML reads 1e-3 as text."""
-    with suppress(ValueError):
-        return float(value) if isinstance(value, str) else value
-    return value
-
-
-def _setting(simulation: Simulation, chosen: dict[str, Any]) -> str:
-    """The problem's own options, and the noise where that is its only option or was chosen."""
-    names = [field.name for field in fields(simulation) if field.name != "noise"]
-    if not names or "noise" in chosen:
-        names.append("noise")
-    return " ".join(f"{name}={getattr(simulation, name)}" for name in names)
+        prior = self.prior_for(task)
+        return solve(y, operator, prior, solver, lam=lam, search=self.search, seed=self.seed)

@@ -7,6 +7,8 @@ from torchmetrics.functional.image import (
     structural_similarity_index_measure,
 )
 
+from ganprior.search.minimise import where_rows
+
 PSNR_CAP = 100
 SSIM_RADIUS = 5
 
@@ -30,3 +32,17 @@ def ssim(estimate: Tensor, truth: Tensor) -> Tensor:
             estimate, truth, data_range=1.0, return_full_image=True
         )
     return similarity[..., border : height - border, border : width - border].mean((1, 2, 3))
+
+
+def in_best_order(estimate: Tensor, truth: Tensor) -> Tensor:
+    """A mixture does not say which image is first, so pairs, (B, 2, C, H, W), may be swapped."""
+    if truth.ndim == 4:
+        return estimate
+    kept, swapped = ((x - truth).square().flatten(1).sum(1) for x in (estimate, estimate.flip(1)))
+    return where_rows(swapped < kept, estimate.flip(1), estimate)
+
+
+def all_metrics(estimate: Tensor, truth: Tensor) -> list[list[float]]:
+    """PSNR, SSIM and squared error for each image. For a pair, each is the mean of its two."""
+    flat = [x.flatten(0, -4) for x in (in_best_order(estimate, truth), truth)]
+    return [metric(*flat).view(len(truth), -1).mean(1).tolist() for metric in (psnr, ssim, mse)]

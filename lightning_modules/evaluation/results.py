@@ -4,15 +4,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from statistics import fmean
 
 import torch
 from lightning import Trainer
 
+from ganprior.theory import Diagnosis
 from lightning_modules.data import HeldOut
-from lightning_modules.evaluation.experiment import Experiment, Task
+from lightning_modules.evaluation.diagnostics import DiagnosticsModule
+from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.scoring import Entry, ScoringModule
 from lightning_modules.evaluation.sweep import Rule, Sweep, SweepModule
+from lightning_modules.evaluation.tasks import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,7 @@ class Results:
     test: HeldOut
     sweeps: Sequence[Sweep]
     leaderboards: dict[Task, list[Entry]]
+    diagnoses: dict[Task, Diagnosis]
 
     @property
     def entries(self) -> list[Entry]:
@@ -40,18 +45,21 @@ def evaluate(
     test: HeldOut,
     rule: Rule = "best-mean",
     batch_size: int = 100,
+    store: Path | None = None,
 ) -> Results:
-    sweeps = [sweep for sweep in SweepModule(experiment, validation).run(trainer) if sweep]
+    """`store` is a folder for finished jobs, from which a stopped evaluation goes on."""
+    sweeps = [sweep for sweep in SweepModule(experiment, validation).run(trainer, store) if sweep]
     lambdas = {(sweep.task, sweep.solver): sweep.chosen[rule].lam for sweep in sweeps}
     batches: dict[Task, dict[str, list[Entry]]] = {t: defaultdict(list) for t in experiment.tasks}
-    for entries in ScoringModule(experiment, test, lambdas, batch_size).run(trainer):
+    for entries in ScoringModule(experiment, test, lambdas, batch_size).run(trainer, store):
         for entry in entries:
             batches[entry.task][entry.solver].append(entry)
     leaderboards = {
         task: sorted(map(_merged, solvers.values()), key=_mean_psnr, reverse=True)
         for task, solvers in batches.items()
     }
-    return Results(experiment, test, sweeps, leaderboards)
+    diagnoses = dict(DiagnosticsModule(experiment, test).run(trainer, store))
+    return Results(experiment, test, sweeps, leaderboards, diagnoses)
 
 
 def _merged(batches: list[Entry]) -> Entry:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ganprior import Solution, project
-from ganprior.solvers.solver import NotApplicable
+from ganprior import project
+from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.data import HeldOut
-from lightning_modules.evaluation.experiment import PROJECTION, Experiment, Task
-from lightning_modules.evaluation.metrics import mse, psnr, ssim
+from lightning_modules.evaluation.experiment import PROJECTION, Experiment
+from lightning_modules.evaluation.metrics import all_metrics, in_best_order
 from lightning_modules.evaluation.sharded import ShardedModule
+from lightning_modules.evaluation.tasks import Task
 
 PICTURED_IMAGES = 8
 
@@ -39,9 +40,9 @@ class Entry(NamedTuple):
 
 
 class Job(NamedTuple):
-    """A batch of images for one solver. The projection has no task: it is found once for all."""
+    """A batch of images for one solver. Only a projection serves several tasks at once."""
 
-    task: Task | None
+    tasks: Sequence[Task]
     solver: str
     rows: slice
 
@@ -58,48 +59,59 @@ class ScoringModule(ShardedModule[Job, list[Entry]]):
         lambdas: Mapping[tuple[Task, str], float],
         batch_size: int,
     ) -> None:
+        tasks = experiment.tasks
+        views = dict.fromkeys(task.view for task in tasks)
+        pairs = [([task for task in tasks if task.view == view], PROJECTION) for view in views]
+        pairs += [([task], solver) for task in tasks for solver in task.solvers]
         batches = [
             slice(start, start + batch_size) for start in range(0, len(test.ids), batch_size)
         ]
-        pairs = [(task, solver) for task in experiment.tasks for solver in experiment.solvers]
-        jobs = [Job(*pair, rows) for pair in [(None, PROJECTION), *pairs] for rows in batches]
-        super().__init__(experiment, test, jobs)
+        super().__init__(experiment, test, [Job(*pair, rows) for pair in pairs for rows in batches])
         self.lambdas = lambdas
 
-    def work(self, job: Job) -> list[Entry]:
-        if job.task is None:
-            return self._project(job)
-        batch = self.held_out.part(job.rows)
-        lam = self.lambdas.get((job.task, job.solver))
-        _, y, operator = self.experiment.measure(job.task, batch)
+    def work(self, job: Job) -> list[tuple] | str:
+        """Scores and pictures for each task, or why the solver does not apply."""
+        batch, task = self.held_out.part(job.rows), job.tasks[0]
+        truth, y, operator = self.experiment.measure(task, batch)
         started = time.perf_counter()
-        try:
-            solution = self.experiment.solve(job.solver, y, operator, lam)
-        except NotApplicable as reason:
-            return [Entry(job.task, job.solver, None, note=f"not applicable: {reason}")]
-        seconds = time.perf_counter() - started
-        return [Entry(job.task, job.solver, lam, *self._judge(job, solution.x, solution, seconds))]
+        if job.solver == PROJECTION:
+            solution = project(truth, self.experiment.prior_for(task), seed=self.experiment.seed)
+        else:
+            lam = self.lambdas.get((task, job.solver))
+            try:
+                solution = self.experiment.solve(task, job.solver, y, operator, lam)
+            except NotApplicable as reason:
+                return f"not applicable: {reason}"
+        seconds = [(time.perf_counter() - started) / len(truth)] * len(truth)
 
-    def _project(self, job: Job) -> list[Entry]:
-        batch = self.held_out.part(job.rows)
-        started = time.perf_counter()
-        solution = project(batch.images, self.prior, seed=self.experiment.seed)
-        seconds = time.perf_counter() - started
-        entries = []
-        for task in self.experiment.tasks:
-            _, y, operator = self.experiment.measure(task, batch)
-            estimate = operator.keep_known(solution.x, y)  # As every solver's is.
-            judged = self._judge(job, estimate, solution, seconds)
-            entries.append(Entry(task, PROJECTION, None, *judged))
-        return entries
+        pictured, records = max(0, PICTURED_IMAGES - job.rows.start), []
+        for task in job.tasks:
+            x = (
+                self._with_known(solution.x, task, batch)
+                if job.solver == PROJECTION
+                else solution.x
+            )
+            columns = batch.ids, *all_metrics(x, truth), seconds, map(str, solution.status)
+            pictures = in_best_order(x, truth)[:pictured].to("cpu", copy=True)
+            records.append((list(zip(*columns, strict=True)), pictures))
+        return records
 
-    def _judge(
-        self, job: Job, estimate: Tensor, solution: Solution, seconds: float
-    ) -> tuple[list[Score], Tensor]:
-        truth, ids = self.held_out.part(job.rows)
-        truth = truth.to(estimate.device)
-        metrics = [metric(estimate, truth).tolist() for metric in (psnr, ssim, mse)]
-        shares = [seconds / len(ids)] * len(ids)
-        scores = list(map(Score, ids, *metrics, shares, map(str, solution.status)))
-        pictured = max(0, PICTURED_IMAGES - job.rows.start)
-        return scores, estimate[:pictured].to("cpu", copy=True)
+    def read(self, job: Job, record: list[tuple] | str) -> list[Entry]:
+        if isinstance(record, str):
+            return [Entry(job.tasks[0], job.solver, None, note=record)]
+        return [
+            Entry(
+                task,
+                job.solver,
+                self.lambdas.get((task, job.solver)),
+                [Score(*s) for s in scores],
+                pictures,
+            )
+            for task, (scores, pictures) in zip(job.tasks, record, strict=True)
+        ]
+
+    def _with_known(self, x: Tensor, task: Task, batch: HeldOut) -> Tensor:
+        """What the measurements give directly is put back, as it is for every solver."""
+        truth, y, _ = self.experiment.measure(task, batch)
+        operator = task.simulation.operator(truth, batch.ids, self.experiment.seed)
+        return operator.to(x.device).keep_known(x, y)

@@ -7,11 +7,12 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from ganprior.solvers.solver import NotApplicable
+from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.data import HeldOut
-from lightning_modules.evaluation.experiment import Experiment, Task
-from lightning_modules.evaluation.metrics import mse, psnr, ssim
+from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.metrics import all_metrics
 from lightning_modules.evaluation.sharded import ShardedModule
+from lightning_modules.evaluation.tasks import Task
 
 Rule = Literal["best-mean", "mean-of-best"]
 
@@ -76,29 +77,38 @@ class SweepModule(ShardedModule[tuple[Task, str], Sweep | None]):
 
     def __init__(self, experiment: Experiment, validation: HeldOut) -> None:
         jobs = [
-            (task, solver) for task in experiment.tasks for solver in experiment.tuned_solvers()
+            (task, solver) for task in experiment.tasks for solver in experiment.tuned_solvers(task)
         ]
         super().__init__(experiment, validation, jobs)
 
-    def work(self, job: tuple[Task, str]) -> Sweep | None:
+    def work(self, job: tuple[Task, str]) -> tuple | None:
         task, solver = job
         truth, y, operator = self.experiment.measure(task, self.held_out)
 
         def try_lambdas(lambdas: list[float]) -> list[Trial]:
             rows = torch.arange(len(y), device=y.device).repeat(len(lambdas))
             lam = torch.tensor(lambdas).repeat_interleave(len(y))
-            estimates = self.experiment.solve(solver, y[rows], operator.take(rows), lam).x
+            estimates = self.experiment.solve(task, solver, y[rows], operator.take(rows), lam).x
             pairs = zip(lambdas, estimates.split(len(y)), strict=True)
             return [_trial(lam, estimate, truth) for lam, estimate in pairs]
 
         centre = self.experiment.default_lambda(solver)
         assert centre is not None
         try:
-            return Sweep(task, solver, *sweep_lambda(try_lambdas, centre))
+            grid, chosen = sweep_lambda(try_lambdas, centre)
         except NotApplicable:
             return None
+        return list(map(tuple, grid)), {rule: tuple(trial) for rule, trial in chosen.items()}
+
+    def read(self, job: tuple[Task, str], record: tuple | None) -> Sweep | None:
+        if record is None:
+            return None
+        grid, chosen = record
+        return Sweep(
+            *job, [Trial(*t) for t in grid], {rule: Trial(*t) for rule, t in chosen.items()}
+        )
 
 
 def _trial(lam: float, estimate: Tensor, truth: Tensor) -> Trial:
-    means = (metric(estimate, truth).mean().item() for metric in (psnr, ssim))
-    return Trial(lam, next(means), next(means), mse(estimate, truth).tolist())
+    psnr, ssim, errors = all_metrics(estimate, truth)
+    return Trial(lam, fmean(psnr), fmean(ssim), errors)

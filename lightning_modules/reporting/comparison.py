@@ -1,21 +1,26 @@
 """What each solver made of the first test images."""
 
+import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from lightning_modules.evaluation.experiment import Task
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.scoring import PICTURED_IMAGES
+from lightning_modules.evaluation.tasks import Task
 
 
 def comparison(results: Results, task: Task) -> dict[str, Tensor]:
     """Label → images: the truth, the measurement, and then the solvers, best first."""
     truth, y, operator = results.experiment.measure(task, results.test.part(slice(PICTURED_IMAGES)))
     if y.ndim == 4:
-        measured = {"measurement": interpolate(y, truth.shape[2:]).expand_as(truth)}
+        measured = {"measurement": interpolate(y, truth.shape[-2:]).expand(-1, *truth.shape[-3:])}
     else:
         back = operator.adjoint(y, truth.shape[1:])
-        measured = {"measurement, Aᵀy": 0.5 + back / (4 * back.std((1, 2, 3), keepdim=True))}
+        measured = {"measurement, Aᵀy": 0.5 + back / (4 * back.std((1, 2, 3), keepdim=True) + 1e-9)}
     entries = results.leaderboards[task]
     solved = {entry.solver: entry.pictures for entry in entries if entry.pictures is not None}
-    return {label: images.cpu() for label, images in {"truth": truth, **measured, **solved}.items()}
+    rows = {"truth": truth, **measured, **solved}
+    if truth.ndim == 5:  # Each pair takes two cells, and its measurement is beside a blank.
+        rows["measurement"] = torch.stack([y, torch.ones_like(y)], 1)
+        rows = {label: pairs[: PICTURED_IMAGES // 2].flatten(0, 1) for label, pairs in rows.items()}
+    return {label: images.cpu() for label, images in rows.items()}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from lightning_modules.evaluation.experiment import Task
+from lightning_modules.evaluation.tasks import Task
 
 
 def curves_over_m(tasks: Iterable[Task]) -> dict[str, list[Task]]:

@@ -20,6 +20,7 @@ def training_workspace(entity: str, project: str) -> Workspace:
         ],
         "Training": [
             curve("Losses", keys.GENERATOR_LOSS, keys.DISCRIMINATOR_LOSS),
+            curve("Encoder loss", keys.ENCODER_LOSS),
             panels.MediaBrowser(title="Samples", media_keys=[keys.SAMPLES]),
         ],
     }
@@ -27,12 +28,11 @@ def training_workspace(entity: str, project: str) -> Workspace:
 
 
 def evaluation_workspace(entity: str, project: str, experiment: Experiment) -> Workspace:
-    tasks, tuned = experiment.tasks, experiment.tuned_solvers()
-    solvers = [*experiment.solvers, PROJECTION]
+    tasks, tuned = list(map(experiment.applicable, experiment.tasks)), experiment.tuned_solvers
     leaderboards = [
         panels.BarPlot(
             title=f"{task}: {metric.upper()}",
-            metrics=[keys.score(metric, task, solver) for solver in solvers],
+            metrics=[keys.score(metric, task, solver) for solver in (*task.solvers, PROJECTION)],
         )
         for task in tasks
         for metric in keys.METRICS
@@ -41,32 +41,43 @@ def evaluation_workspace(entity: str, project: str, experiment: Experiment) -> W
         panels.LinePlot(
             title=f"{curve}: {metric.upper()}",
             x=keys.M,
-            y=[keys.over_m(metric, curve, solver) for solver in solvers],
+            y=[keys.over_m(metric, curve, solver) for solver in (*on_curve[0].solvers, PROJECTION)],
             log_x=True,
         )
-        for curve in curves_over_m(tasks)
+        for curve, on_curve in curves_over_m(tasks).items()
         for metric in keys.METRICS
     ]
     sweeps = [
         panels.LinePlot(
             title=f"{task}: validation {metric.upper()}",
             x=keys.LAMBDA,
-            y=[keys.over_lambda(metric, task, solver) for solver in tuned],
+            y=[keys.over_lambda(metric, task, solver) for solver in tuned(task)],
             log_x=True,
         )
         for task in tasks
         for metric in keys.METRICS
-        if tuned
+        if tuned(task)
     ]
     pictures = [
         panels.MediaBrowser(title=str(task), media_keys=[keys.reconstructions(task)])
         for task in tasks
     ]
-    tables = [keys.SUMMARY_TABLE, keys.RESULTS_TABLE, *([keys.SWEEPS_TABLE] if tuned else [])]
+    descents = [
+        panels.LinePlot(
+            title=f"{task}: pgd's loss",
+            x=keys.ITERATION,
+            y=[keys.over_iteration(task, curve) for curve in ("measured", "predicted")],
+            log_y=True,
+        )
+        for task in experiment.diagnosed_tasks()
+    ]
+    tables = [keys.SUMMARY_TABLE, keys.RESULTS_TABLE]
+    tables += [keys.SWEEPS_TABLE] * bool(sweeps) + [keys.THEORY_TABLE] * bool(descents)
     sections = {
         "Leaderboards": leaderboards,
         "Quality against m": over_m,
         "λ sweeps": sweeps,
+        "Convergence": descents,
         "Reconstructions": pictures,
         "Tables": [panels.WeavePanelSummaryTable(table_name=table) for table in tables],
     }

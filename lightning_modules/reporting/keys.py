@@ -4,6 +4,7 @@ import re
 
 GENERATOR_LOSS = "loss/generator"
 DISCRIMINATOR_LOSS = "loss/discriminator"
+ENCODER_LOSS = "loss/encoder"
 PROJECTION_PSNR = "validation/projection_psnr"
 PROJECTION_MSE = "validation/projection_mse"
 DIVERSITY = "validation/diversity"
@@ -13,6 +14,8 @@ STEP = "trainer/global_step"
 METRICS = "psnr", "ssim"
 LAMBDA = "lambda"
 M = "m"
+ITERATION = "iteration"
+THEORY_TABLE = "tables/theory"
 RESULTS_TABLE = "tables/results"
 SUMMARY_TABLE = "tables/summary"
 SWEEPS_TABLE = "tables/sweeps"
@@ -28,6 +31,11 @@ def over_m(metric: str, curve: str, solver: str) -> str:
 
 def over_lambda(metric: str, task: object, solver: str) -> str:
     return score(f"{metric}_by_lambda", task, solver)
+
+
+def over_iteration(task: object, curve: str) -> str:
+    """`curve` is measured or predicted."""
+    return score("loss_by_iteration", task, curve)
 
 
 def reconstructions(task: object) -> str:

@@ -9,9 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
 from ganprior.atomic import write_atomically
-from lightning_modules.evaluation.experiment import PROJECTION, Task
+from lightning_modules.evaluation.experiment import PROJECTION
 from lightning_modules.evaluation.results import Results
-from lightning_modules.reporting.charts import LABELS, chart_over_m, sweep_chart
+from lightning_modules.evaluation.tasks import Task
+from lightning_modules.reporting.charts import LABELS, chart_over_m, convergence_chart, sweep_chart
 from lightning_modules.reporting.comparison import comparison
 from lightning_modules.reporting.curves import curves_over_m
 from lightning_modules.reporting.pictures import grid
@@ -44,12 +45,15 @@ def write_report(results: Results, path: Path, title: str, config: str) -> None:
 def _section(results: Results, task: Task) -> dict[str, Any]:
     rows = {entry.solver: summary_row(entry) for entry in results.leaderboards[task]}
     swept = any(sweep.task == task for sweep in results.sweeps)
+    diagnosis = results.diagnoses.get(task)
     scores = [row["psnr"] for name, row in rows.items() if row["images"] and name != PROJECTION]
     return {
         "task": task,
         "rows": rows,
         "best": max(scores, default=None),
         "sweep": _address("svg+xml", sweep_chart(results, task)) if swept else None,
+        "diagnosis": diagnosis,
+        "descent": _address("svg+xml", convergence_chart(diagnosis)) if diagnosis else None,
         "strips": {label: _strip(images) for label, images in comparison(results, task).items()},
     }
 

@@ -11,16 +11,17 @@ from scipy.special import stdtrit
 
 from ganprior import Status
 from ganprior.atomic import write_atomically
-from lightning_modules.evaluation.experiment import Task
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.scoring import Entry
 from lightning_modules.evaluation.sweep import Trial
+from lightning_modules.evaluation.tasks import Task
 
 Row = dict[str, Any]
 
 KEY = "problem", "setting", "solver"
 RESULT_COLUMNS = *KEY, "image_id", "lambda", "psnr", "ssim", "mse", "seconds", "status"
 SWEEP_COLUMNS = *KEY, "lambda", "psnr", "ssim", "mse", "rule"
+THEORY_COLUMNS = "problem", "setting", "srec", "convexity", "smoothness", "step_size", "rate"
 SUMMARY_COLUMNS = (
     *(*KEY, "images", "lambda"),
     *("psnr", "psnr_ci95", "ssim", "ssim_ci95", "mse", "mse_ci95"),
@@ -62,6 +63,13 @@ def sweep_rows(results: Results) -> list[Row]:
     ]
 
 
+def theory_rows(results: Results) -> list[Row]:
+    return [
+        _key(task, "pgd") | {name: getattr(diagnosis, name) for name in THEORY_COLUMNS[2:]}
+        for task, diagnosis in results.diagnoses.items()
+    ]
+
+
 def half_interval(values: Sequence[float]) -> float | None:
     """Half the width of Student's 95% interval for the mean. One value has none."""
     if len(values) < 2:
@@ -73,6 +81,7 @@ def write_tables(results: Results, out: Path) -> None:
     write_csv(out / "results.csv", RESULT_COLUMNS, result_rows(results))
     write_csv(out / "summary.csv", SUMMARY_COLUMNS, [summary_row(e) for e in results.entries])
     write_csv(out / "sweeps.csv", SWEEP_COLUMNS, sweep_rows(results))
+    write_csv(out / "theory.csv", THEORY_COLUMNS, theory_rows(results))
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:

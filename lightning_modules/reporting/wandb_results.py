@@ -22,6 +22,7 @@ Points = dict[float, dict[str, float]]
 def log_results(run: "Run", results: Results) -> None:
     _log_curves(run, keys.LAMBDA, _points_over_lambda(results))
     _log_curves(run, keys.M, _points_over_m(results))
+    _log_curves(run, keys.ITERATION, _points_over_iteration(results), ["loss"])
     summary = [tables.summary_row(entry) for entry in results.entries]
     scores = {
         keys.score(metric, entry.task, entry.solver): row[metric]
@@ -34,6 +35,7 @@ def log_results(run: "Run", results: Results) -> None:
         | _pictures(results)
         | _tables(keys.RESULTS_TABLE, tables.RESULT_COLUMNS, tables.result_rows(results))
         | _tables(keys.SUMMARY_TABLE, tables.SUMMARY_COLUMNS, summary)
+        | _tables(keys.THEORY_TABLE, tables.THEORY_COLUMNS, tables.theory_rows(results))
         | _tables(keys.SWEEPS_TABLE, tables.SWEEP_COLUMNS, tables.sweep_rows(results))
     )
 
@@ -58,8 +60,19 @@ def _points_over_m(results: Results) -> Points:
     return points
 
 
-def _log_curves(run: "Run", axis: str, points: Points) -> None:
-    for metric in keys.METRICS:
+def _points_over_iteration(results: Results) -> Points:
+    points: Points = defaultdict(dict)
+    for task, diagnosis in results.diagnoses.items():
+        for curve, losses in ("measured", diagnosis.losses), ("predicted", diagnosis.predicted):
+            for step, loss in enumerate(losses):
+                points[step][keys.over_iteration(task, curve)] = loss
+    return points
+
+
+def _log_curves(
+    run: "Run", axis: str, points: Points, metrics: Sequence[str] = keys.METRICS
+) -> None:
+    for metric in metrics:
         run.define_metric(f"{metric}_by_{axis}/*", step_metric=axis)
     for position in sorted(points):
         run.log({axis: position, **points[position]})

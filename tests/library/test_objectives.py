@@ -1,23 +1,37 @@
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import uniform_filter
 from scipy.special import expit
 
 from ganprior import simulate
 from ganprior.objectives.latent import LatentObjective
+from ganprior.objectives.likelihoods import NOISES
 from ganprior.problem import Problem
+from ganprior.solvers.harmonic import PoissonBlended
+from ganprior.solvers.latent_search import Map
 from ganprior.solvers.presets import find_preset
 
 LAM = 0.7
 PUBLISHED = {
-    "least-squares": lambda r, z, real: r @ r,
-    "csgm": lambda r, z, real: r @ r + LAM * z @ z,
-    "pgd": lambda r, z, real: r @ r + LAM * z @ z,
-    "asim": lambda r, z, real: r @ r + LAM * z @ z / 2,
-    "yeh": lambda r, z, real: abs(r).sum() + LAM * np.log(1 - real),
-    "siavelis": lambda r, z, real: abs(r).sum() - LAM * real + LAM,
-    "map": lambda r, z, real: np.log(r @ r) + z @ z / len(r),
+    "least-squares": lambda r, z, real, w: r @ r,
+    "csgm": lambda r, z, real, w: r @ r + LAM * z @ z,
+    "pgd": lambda r, z, real, w: r @ r + LAM * z @ z,
+    "asim": lambda r, z, real, w: r @ r + LAM * z @ z / 2,
+    "yeh": lambda r, z, real, w: abs(w * r).sum() + LAM * np.log(1 - real),
+    "siavelis": lambda r, z, real, w: abs(r).sum() - LAM * real + LAM,
+    "map": lambda r, z, real, w: np.log(r @ r) + z @ z / len(r),
 }
+
+
+def terms(solver):
+    if isinstance(solver, Map):
+        return NOISES[solver.noise].data, solver.penalty
+    return (
+        terms(solver.solver)
+        if isinstance(solver, PoissonBlended)
+        else (solver.data, solver.penalty)
+    )
 
 
 @pytest.mark.parametrize("search", ["fast", "paper"])
@@ -27,18 +41,21 @@ def test_a_preset_minimises_its_published_objective(name, search, prior, digits,
     z = torch.randn(3, prior.latent_dim, generator=random)
     x, solver = prior(z), find_preset(name, prior).solver(search)
     problem = Problem(y, mask, prior, torch.full((3,), LAM))
-    values = LatentObjective(problem, solver.data, solver.penalty)(z)
+    values = LatentObjective(problem, *terms(solver))(z)
     real = expit(prior.discriminator(x).numpy())
     for row, value in enumerate(values):
         observed = (y - x)[row][mask.known[row]].numpy()
-        assert value == pytest.approx(PUBLISHED[name](observed, z[row].numpy(), real[row]), 1e-4)
+        missing = (~mask.known[row, 0]).double().numpy()
+        share = uniform_filter(missing, 7, mode="constant") / uniform_filter(
+            1 + 0 * missing, 7, mode="constant"
+        )
+        expected = PUBLISHED[name](observed, z[row].numpy(), real[row], share[missing == 0])
+        assert value == pytest.approx(expected, 1e-4)
 
 
 def test_map_stays_finite_on_a_perfect_fit(prior):
     z = torch.ones(4, prior.latent_dim)
     y, identity = simulate("denoise", prior(z), noise=0)
     solver = find_preset("map", prior).fast
-    objective = LatentObjective(
-        Problem(y, identity, prior, torch.zeros(4)), solver.data, solver.penalty
-    )
+    objective = LatentObjective(Problem(y, identity, prior, torch.zeros(4)), *terms(solver))
     assert all(part.isfinite().all() for part in objective.value_and_gradient(z))

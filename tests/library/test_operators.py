@@ -7,7 +7,7 @@ from skimage.transform import downscale_local_mean
 
 from ganprior import InputError, simulate
 from ganprior.dct import dct, inverse_dct
-from ganprior.operators import Downsample, Function, Identity, Mask, Matrix
+from ganprior.operators import Downsample, Function, Identity, Mask, Matrix, blur, grey
 from ganprior.operators.probes import is_linear
 from ganprior.simulation import PROBLEMS
 
@@ -18,6 +18,8 @@ OPERATORS = {
     "downsample": Downsample(4),
     "mask": Mask(torch.arange(96).view(8, 12) % 3 == 0),
     "a mask each": Mask(torch.arange(480).view(5, 1, 8, 12) % 7 > 2),
+    "a kernel each": blur(torch.arange(75.0).view(5, 3, 5) / 75),
+    "grey": grey(),
     "callable": Function(lambda x: x[..., ::2, 1::3].cumsum(1)),
 }
 
@@ -59,11 +61,12 @@ def test_the_dct_matches_scipy(random):
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)
-def test_measurements_follow_the_id_and_not_the_batch(problem, digits):
+def test_measurements_follow_the_id_and_not_the_batch(problem, random):
     options = {"mask": "random"} if problem == "inpaint" else {}
-    whole, _ = simulate(problem, digits[:5], ids="abcde", **options)
-    part, _ = simulate(problem, digits[[3, 1]], ids="db", **options)
-    reseeded, _ = simulate(problem, digits[:5], ids="abcde", seed=1, **options)
+    x = torch.rand(5, *[2] * ("separate" in problem), 3, 12, 12, generator=random)
+    whole, _ = simulate(problem, x, ids="abcde", **options)
+    part, _ = simulate(problem, x[[3, 1]], ids="db", **options)
+    reseeded, _ = simulate(problem, x, ids="abcde", seed=1, **options)
     torch.testing.assert_close(part, whole[[3, 1]])
     assert not torch.allclose(reseeded, whole)
 

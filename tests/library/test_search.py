@@ -12,6 +12,7 @@ from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import Objective, differentiate
 from ganprior.objectives.penalties import latent_norm
+from ganprior.objectives.sparsity import BASES, TotalVariation
 from ganprior.operators import Identity, Mask
 from ganprior.problem import Problem
 from ganprior.search import starts
@@ -20,6 +21,7 @@ from ganprior.search.bfgs import BFGS
 from ganprior.search.fista import Fista
 from ganprior.search.minimise import Schedule, minimise
 from ganprior.search.projected_gradient import ProjectedGradient, gain
+from ganprior.search.projectors import BySearch
 
 
 @dataclass
@@ -141,7 +143,14 @@ def test_the_gain_is_what_the_operator_does_to_differences(prior, digits):
 
 
 @pytest.mark.parametrize(
-    "optimiser", [BFGS(), Adam(0.1), ProjectedGradient(BFGS(), 2, 0.5, adaptive=True), Fista()]
+    "optimiser",
+    [
+        BFGS(),
+        Adam(0.1),
+        ProjectedGradient(BySearch(BFGS(), 2), adaptive=True),
+        Fista(BASES["dct"]),
+        Fista(TotalVariation()),
+    ],
 )
 def test_a_step_stays_on_its_device_and_never_reads_a_value(optimiser, colour_prior):
     """The meta device holds no values, so whatever would make a GPU wait fails on it."""

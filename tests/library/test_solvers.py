@@ -8,11 +8,13 @@ from ganprior import SOLVERS, Status, batching, project, simulate, solve
 from ganprior.operators import Downsample, Function, Identity, Mask, Matrix
 from ganprior.problem import Problem
 from ganprior.solvers.gaussian import GaussianPosterior
-from ganprior.solvers.solver import NotApplicable
+from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.evaluation.metrics import psnr
 
 LINEAR_ONLY = ["lasso-dct", "gaussian"]
-GENERATIVE = [name for name in SOLVERS if name not in LINEAR_ONLY]
+GENERATIVE = ["auto", "map", "least-squares", "csgm", "asim", "yeh", "siavelis", "pgd"]
+# The others need magnitudes or a mask, or are slow, and have tests of their own.
+GENERAL = [name for name in SOLVERS if name not in ("phase-pgd", "harmonic", "dip")]
 WELL_POSED = {
     "sensing": Matrix.gaussian(200, 784),
     "denoise": Identity(),
@@ -69,7 +71,7 @@ def test_the_bundled_prior_recovers_real_digits(prior, digits):
     assert projected > recovered > 19.7
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", GENERAL)
 def test_a_row_depends_on_neither_its_batch_nor_the_passes(solver, prior, digits, monkeypatch):
     y, operator = simulate("inpaint", digits[:7], mask="random")
     whole = solve(y, operator, prior, solver)
@@ -89,7 +91,7 @@ def test_a_lambda_for_each_row_equals_separate_calls(solver, prior, digits):
 
 
 @pytest.mark.parametrize("problem", ["sensing", "inpaint"])
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", GENERAL)
 def test_a_diverged_row_gets_a_status_and_spoils_no_other(solver, problem, prior, digits):
     y, operator = simulate(
         problem, digits[:4], **{"mask": "random"} if problem == "inpaint" else {}

@@ -12,6 +12,8 @@ from ganprior import simulation
 from ganprior.operators import Function
 from ganprior.priors import save_prior
 from lightning_modules.data import MnistData
+from lightning_modules.evaluation.scoring import ScoringModule
+from lightning_modules.evaluation.sweep import SweepModule
 
 SMALL = (
     *("--images", 5, "--validation_images", 2, "--batch_size", 2, "--trainer.accelerator", "cpu"),
@@ -162,3 +164,45 @@ def test_other_weights_and_a_users_own_config_are_safe(
     (tmp_path / "config.yaml").write_text("mine")
     assert command("evaluate-solvers", *SMALL, "--out", tmp_path) == 1
     assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_a_stopped_evaluation_repeats_no_finished_job(out, command, tmp_path, monkeypatch):
+    jobs, work = [], ScoringModule.work
+
+    def fail_once_at_the_fifth(self, job):
+        jobs.append(job)
+        if len(jobs) == 5:
+            raise OSError("the power went")
+        return work(self, job)
+
+    monkeypatch.setattr(ScoringModule, "work", fail_once_at_the_fifth)
+    assert command("evaluate-solvers", *SMALL, "--out", tmp_path) == 1
+    assert command("evaluate-solvers", *SMALL, "--out", tmp_path, "--seed", 1) == 1
+    monkeypatch.setattr(SweepModule, "work", None)
+    assert command("evaluate-solvers", *SMALL, "--out", tmp_path) == 0
+    assert len(jobs) == (1 + 3 * 3) * 3 + 1
+    assert without_time(read(tmp_path / "results.csv")) == without_time(read(out / "results.csv"))
+    assert not (tmp_path / "unfinished").exists()
+
+
+def test_mixtures_rotations_and_diagnoses_reach_the_tables(command, tmp_path):
+    problems = (
+        "[{name: blind-separate, solvers: [map, tv]},"
+        " {name: sensing, m: 300, solvers: pgd}, {name: sensing, rotated: true, solvers: map}]"
+    )
+    assert (
+        command(
+            "evaluate-solvers", *SMALL, "--images", 2, "--problems", problems, "--out", tmp_path
+        )
+        == 0
+    )
+    summary = {(row["setting"], row["solver"]): row for row in read(tmp_path / "summary.csv")}
+    assert len(summary) == 7
+    assert "not applicable" in summary["noise=0.01", "tv"]["note"]
+    assert float(summary["noise=0.01", "map"]["psnr"]) > 14
+    upright, rotated = (
+        summary[setting, "projection"]["psnr"] for setting in ("m=300", "m=100 rotated")
+    )
+    assert float(upright) > float(rotated) + 2
+    (theory,) = read(tmp_path / "theory.csv")
+    assert 0.6 < float(theory["srec"]) < 1 < float(theory["smoothness"])

@@ -4,7 +4,7 @@ import scipy.stats
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from lightning_modules.evaluation.metrics import psnr, ssim
+from lightning_modules.evaluation.metrics import all_metrics, psnr, ssim
 from lightning_modules.reporting.tables import half_interval
 
 
@@ -35,3 +35,8 @@ def test_the_interval_matches_scipy():
     low, high = scipy.stats.ttest_1samp(values, 0).confidence_interval()
     assert half_interval(values) == pytest.approx((high - low) / 2)
     assert half_interval([1.0]) is None
+
+
+def test_a_mixture_is_scored_in_its_better_order(random):
+    pairs = torch.rand(2, 2, 1, 12, 12, generator=random)
+    assert all_metrics(torch.stack([pairs[0], pairs[1].flip(0)]), pairs)[0] == [100, 100]

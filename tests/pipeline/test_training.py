@@ -71,7 +71,9 @@ def test_training_improves_the_projection_and_keeps_the_best(command, arguments,
     scores = {int(line[1][:-1]): float(line[-2]) for line in lines}
     assert list(scores) == [60, 120, 180, 240, 250]
     assert scores[250] > scores[60] + 1
-    info = ganprior.load_prior(tmp_path / "prior.safetensors").info
+    prior = ganprior.load_prior(tmp_path / "prior.safetensors")
+    z, info = torch.randn(2000, 4), prior.info
+    assert (prior.encoder(prior(z)) - z).var() < 0.9  # An untrained one gives 1.
     assert round(info["validation_psnr"], 2) == max(scores.values()) == scores[info["step"]]
 
 

@@ -4,12 +4,13 @@ from types import SimpleNamespace
 import pytest
 from wandb_workspaces.workspaces import Workspace
 
-from lightning_modules.evaluation.experiment import Experiment, parse_tasks
+from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.tasks import parse_tasks
 from lightning_modules.reporting import tracking, wandb_results
 from lightning_modules.reporting.dashboards import evaluation_workspace, training_workspace
 
-PROBLEMS = [{"name": "sensing", "m": [40, 80]}, "denoise"]
-SOLVERS = ["map", "csgm", "gaussian"]
+PROBLEMS = [{"name": "sensing", "m": [40, 80]}, "sigmoid"]
+SOLVERS = ["map", "pgd", "gaussian"]
 
 
 def metrics_shown(workspace):
@@ -43,7 +44,7 @@ def evaluation(command, read_wandb, tmp_path_factory):
 
 
 def test_every_evaluation_panel_has_its_metric_in_a_real_run(evaluation, prior):
-    workspace = evaluation_workspace("team", "p", Experiment(prior, parse_tasks(PROBLEMS), SOLVERS))
+    workspace = evaluation_workspace("team", "p", Experiment(prior, parse_tasks(PROBLEMS, SOLVERS)))
     shown = metrics_shown(workspace)
     assert len(shown) > 50
     assert shown <= metrics_logged(evaluation[1])

@@ -1,0 +1,67 @@
+"""How often `map` recovers x = G(z) from clean measurements, for every problem."""
+
+import argparse
+
+import torch
+
+import ganprior
+from ganprior.operators import Function, Parametric, Quantiser
+from ganprior.priors import Product
+from ganprior.simulation import PROBLEMS, find_simulation
+from ganprior.simulation.sensing import Sensing
+from ganprior.simulation.twins import Separate
+from lightning_modules.evaluation.metrics import all_metrics, in_best_order
+
+COLOUR = "colorize", "blind-colorize", "binarize", "blind-binarize"
+
+
+def alpha_errors(solution, true, x):
+    """Relative, with a mixture's weights in the order that its images were matched in."""
+    truth = true.per_image if isinstance(true, Function) else true.threshold
+    alpha, truth = (a.reshape(len(x), -1).clone() for a in (solution.alpha, truth))
+    swapped = (in_best_order(solution.x, x) != solution.x).flatten(1).any(1)
+    alpha[swapped, :2] = alpha[swapped, :2].flip(1)
+    return (alpha - truth).norm(dim=1) / truth.norm(dim=1)
+
+
+def trial(name, count, seed, search):
+    prior = ganprior.load_prior("celeba-dcgan" if name in COLOUR else "mnist-fc")
+    options = {"m": 10 * prior.latent_dim} if issubclass(PROBLEMS[name], Sensing) else {}
+    simulation = find_simulation(name, noise=0, **options)
+    prior = Product(prior, prior) if isinstance(simulation, Separate) else prior
+    x = prior(torch.randn(count, prior.latent_dim, generator=torch.Generator().manual_seed(seed)))
+    ids = [str(number) for number in range(count)]
+    y, told = simulation(x, ids, seed)
+    true, solution = (
+        simulation.operator(x, ids, seed),
+        ganprior.solve(y, told, prior, "map", search=search),
+    )
+
+    psnr = torch.tensor(all_metrics(solution.x, x)[0])
+    cells = [f"{psnr.median():.1f}", f"{(psnr > 30).float().mean():.0%}", "", ""]
+    if isinstance(told, Parametric):
+        cells[2] = f"{(alpha_errors(solution, true, x) < 0.05).float().mean():.0%}"
+    if isinstance(true, Quantiser):
+        known = told.given(solution.alpha) if isinstance(told, Parametric) else told
+        cells[3] = f"{(known(prior(solution.z)) == y).float().mean():.1%}"
+    return cells
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--problems", nargs="+", default=list(PROBLEMS))
+    parser.add_argument("--digits", type=int, default=100)
+    parser.add_argument("--faces", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--search", default="fast")
+    options = parser.parse_args()
+    print("| Problem | Median dB | Above 30 dB | α within 5% | G(z) quantises back |")
+    print("| --- " * 5 + "|")
+    for name in options.problems:
+        count = options.faces if name in COLOUR else options.digits
+        cells = trial(name, count, options.seed, options.search)
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

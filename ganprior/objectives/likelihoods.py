@@ -1,0 +1,93 @@
+"""Noise models for `map`. Each data term is −2/N times a log-likelihood, up to a constant."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.special import log_ndtr
+
+from ganprior.errors import look_up
+from ganprior.objectives.data_terms import DataTerm, absolute_error, squared_error
+from ganprior.objectives.objective import for_each_row
+from ganprior.operators import Parametric, Quantiser
+from ganprior.operators.operator import flat
+from ganprior.problem import Problem
+
+# No measurement is trusted beyond 60 dB. Without a floor, clean data would leave no minimum.
+FLOOR = 1e-3
+TINY = torch.finfo(torch.float32).tiny
+
+
+class Noise(NamedTuple):
+    """A likelihood and its noise level. `guess` starts the parameters that have no closed form."""
+
+    data: DataTerm
+    level: DataTerm
+    guess: tuple[float, ...] = ()
+
+
+def log_squared_error(x: Tensor, problem: Problem) -> Tensor:
+    """log‖r‖²: Gaussian noise, with its deviation eliminated."""
+    floor = FLOOR**2 * flat(problem.y).square().sum(1) + TINY
+    return (squared_error(x, problem) + floor).log()
+
+
+def log_absolute_error(x: Tensor, problem: Problem) -> Tensor:
+    """2 log‖r‖₁: Laplace noise, with its scale eliminated."""
+    floor = FLOOR * flat(problem.y).abs().sum(1) + TINY
+    return 2 * (absolute_error(x, problem) + floor).log()
+
+
+def bin_likelihood(x: Tensor, problem: Problem) -> Tensor:
+    """From the probability of each observed bin, under Gaussian noise before the rounding."""
+    assert isinstance(problem.operator, Quantiser)
+    values, deviation = problem.operator.smooth(x), _bin_deviation(x, problem)[:, None]
+    low, high = (flat(edge - values) / deviation for edge in problem.operator.bin_of(problem.y))
+    return -2 * log_normal_mass(low, high).mean(1)
+
+
+def log_normal_mass(low: Tensor, high: Tensor) -> Tensor:
+    """log(Φ(high) − Φ(low)), reflected into the lower tail, where it stays finite."""
+    upper = low + high > 0
+    low, high = torch.where(upper, -high, low), torch.where(upper, -low, high)
+    # Beyond these, float32 loses the slope, and the lower edge no longer counts.
+    near = high.clamp(min=-30)
+    top = log_ndtr(near)
+    rest = log_ndtr(low.maximum(near.clamp(max=0) - 8).minimum(near - 1e-3)) - top
+    return top + (-rest.expm1()).log() + 30 * (high - near)
+
+
+def _deviation(x: Tensor, problem: Problem) -> Tensor:
+    return (squared_error(x, problem) / problem.measurement_count()).sqrt()
+
+
+def _laplace_scale(x: Tensor, problem: Problem) -> Tensor:
+    return absolute_error(x, problem) / problem.measurement_count()
+
+
+def _bin_deviation(x: Tensor, problem: Problem) -> Tensor:
+    assert problem.noise_parameters is not None
+    return problem.noise_parameters[:, 0].exp() + FLOOR
+
+
+NOISES = {
+    "gaussian": Noise(log_squared_error, _deviation),
+    "laplace": Noise(log_absolute_error, _laplace_scale),
+}
+BINS = Noise(bin_likelihood, _bin_deviation, guess=(-2.0,))
+
+
+def find_noise(noise: str | Callable[[Tensor], Tensor], problem: Problem) -> Noise:
+    """By its name, or from a user's r → −log p(r) for each row."""
+    if callable(noise):
+
+        def data(x: Tensor, problem: Problem) -> Tensor:
+            surprise = for_each_row("noise", noise, problem.residual(x))
+            return 2 * surprise / problem.measurement_count()
+
+        return Noise(data, _deviation)
+    operator = problem.operator
+    known = operator.given(operator.guess[None]) if isinstance(operator, Parametric) else operator
+    rounded = isinstance(known, Quantiser) and noise == "gaussian"
+    return BINS if rounded else look_up("noise model", noise, NOISES)

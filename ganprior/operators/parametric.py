@@ -1,0 +1,112 @@
+"""Operators with unknown parameters α, which may differ for each image."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ganprior.operators.function import Function
+from ganprior.operators.operator import Operator, flat
+
+# Against the mean diagonal of the normal equations.
+RIDGE = 1e-9
+CONSTRAINT_WEIGHT = 1e4
+ACTIVE_SET_STEPS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Parametric(Operator):
+    """y = function(x, α), with α searched along with z.
+
+    Args:
+        function: (x, α) → y, differentiable in both. α has a row for each row of x.
+        guess: α for one image, where the search starts. Scale α so that 0.1 is a small change.
+    """
+
+    function: Callable[[Tensor, Tensor], Tensor]
+    guess: Tensor
+
+    many_minima = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "guess", torch.as_tensor(self.guess).float())
+
+    def given(self, alpha: Tensor) -> Operator:
+        """The known operator for these parameters, (B, ...)."""
+        return Function(self.function, alpha)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.given(self.guess[None])(x)
+
+    def smooth(self, x: Tensor) -> Tensor:
+        return self.given(self.guess[None]).smooth(x)
+
+    def searched(self) -> Tensor:
+        """The starting values of the parameters that the search must find, (p,)."""
+        return self.guess.flatten()
+
+    def estimate(self, x: Tensor, y: Tensor, searched: Tensor) -> Tensor:
+        """α for each row."""
+        return searched.reshape(-1, *self.guess.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearParametric(Parametric):
+    """A function that is linear in α, which is then eliminated by least squares.
+
+    Args:
+        invariants: (q, p). These linear functions of α keep the values that they have at `guess`.
+        nonnegative: Whether α ≥ 0.
+        fast_columns: x → the same as `columns`, where there is a quicker way than p calls.
+        shrinkage: Pulls α towards `guess`, by this times ‖r‖². A free α would absorb what the
+            generator misses; where it misses nothing, α stays exact.
+    """
+
+    invariants: Tensor | None = None
+    nonnegative: bool = False
+    fast_columns: Callable[[Tensor], Tensor] | None = None
+    shrinkage: float = 0.0
+
+    def columns(self, x: Tensor) -> Tensor:
+        """T(x, α) for each unit vector α, (B, p, N)."""
+        if self.fast_columns:
+            return self.fast_columns(x)
+        units = torch.eye(self.guess.numel(), device=x.device).view(-1, 1, *self.guess.shape)
+        return torch.stack([flat(self.given(unit)(x)) for unit in units], 1)
+
+    def searched(self) -> Tensor:
+        return self.guess.new_empty(0)
+
+    def estimate(self, x: Tensor, y: Tensor, searched: Tensor) -> Tensor:
+        # At the least-squares optimum, α adds nothing to the gradient. Away from it, it does.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.shrinkage > 0):
+            columns, target = self.columns(x).double(), flat(y).double()
+            alpha = self._fit(columns, target, ridge=torch.zeros_like(target[:, :1]))
+            if self.shrinkage:
+                misfit = (target - (alpha[:, None] @ columns)[:, 0]).square().sum(1, keepdim=True)
+                alpha = self._fit(columns, target, ridge=self.shrinkage * misfit)
+        return alpha.float().view(-1, *self.guess.shape)
+
+    def _fit(self, columns: Tensor, target: Tensor, ridge: Tensor) -> Tensor:
+        """argmin ‖target − α·columns‖² + ridge·‖α − guess‖², under the constraints."""
+        guess = self.guess.flatten().double()
+        gram, moments = columns @ columns.mT, (columns @ target[..., None]).squeeze(2)
+        size = gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True) + 1e-30
+        ridge = ridge / size + RIDGE
+        gram = gram / size[..., None] + ridge[..., None] * torch.eye(
+            len(guess), device=guess.device
+        )
+        moments = moments / size + ridge * guess
+        if self.invariants is not None:
+            invariants = self.invariants.double()
+            stiffness = CONSTRAINT_WEIGHT * invariants.T @ invariants
+            gram, moments = gram + stiffness, moments + stiffness @ guess
+        alpha = torch.linalg.solve_ex(gram, moments).result
+        if not self.nonnegative:
+            return alpha
+        # Newton's method on a steep penalty for negative entries.
+        for _ in range(min(ACTIVE_SET_STEPS, len(guess))):
+            held = torch.diag_embed(CONSTRAINT_WEIGHT * (alpha < 0))
+            alpha = torch.linalg.solve_ex(gram + held, moments).result
+        return alpha.clamp(min=0)

@@ -1,0 +1,96 @@
+"""From a caller's input to a problem that a solver can trust."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ganprior.errors import InputError, first_line
+from ganprior.operators import Function, Operator
+from ganprior.operators.probes import probe
+from ganprior.priors import Prior, Product
+from ganprior.problem import Problem
+
+
+def as_prior(prior: object) -> Prior:
+    if isinstance(prior, tuple | list) and len(prior) == 2:
+        return Product(*map(as_prior, prior))
+    if not isinstance(prior, Prior):
+        raise InputError(f"the prior must come from load_prior; it is a {type(prior).__name__}")
+    return prior
+
+
+def as_operator(operator: Callable[[Tensor], Tensor], prior: Prior) -> Operator:
+    if not callable(operator):
+        raise InputError("the operator must be callable; wrap a matrix in operators.Matrix")
+    return (operator if isinstance(operator, Operator) else Function(operator)).to(prior.device)
+
+
+def pose(
+    y: Tensor, operator: Callable[[Tensor], Tensor], prior: Prior, lam: float | Tensor, seed: int
+) -> Problem:
+    operator = as_operator(operator, prior)
+    y = _measurements(y, operator, prior)
+    return Problem(y, operator, prior, _lambdas(lam, y), seed)
+
+
+@contextmanager
+def search_mode(device: torch.device) -> Iterator[None]:
+    """Whatever mode the caller is in, a search needs gradients, and a line search true float32."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+        ):
+            yield
+    finally:
+        convolutions.fp32_precision = precision
+
+
+def _measurements(y: Tensor, operator: Operator, prior: Prior) -> Tensor:
+    example = probe(operator, prior.image_shape, prior.device)
+    y = _as_tensor("y", y, prior.device)
+    if y.ndim != example.ndim or y.shape[1:] != example.shape[1:]:
+        expected = ", ".join(["B", *map(str, example.shape[1:])])
+        raise InputError(f"y has shape {tuple(y.shape)}, but the operator gives ({expected})")
+    if len(y) == 0:
+        raise InputError("y holds no images")
+    if operator.images not in (None, len(y)):
+        raise InputError(f"y holds {len(y)} images, but the operator is for {operator.images}")
+    if not (y.is_floating_point() or y.is_complex()):
+        raise InputError(f"y must be floating point, from images on [0, 1], not {y.dtype}")
+    if y.is_complex() and not example.is_complex():
+        raise InputError("y is complex, but the operator gives real measurements")
+
+    observed = operator.observed(y).expand(y.shape)
+    y = torch.where(observed, y, 0).to(torch.complex64 if example.is_complex() else torch.float32)
+    _require_each_image(y.isfinite().reshape(len(y), -1).all(1), "has NaN or infinite measurements")
+    _require_each_image(observed.reshape(len(y), -1).any(1), "has no observed measurement")
+    return y
+
+
+def _as_tensor(name: str, value: object, device: torch.device) -> Tensor:
+    try:
+        return torch.as_tensor(value, device=device)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {first_line(error)}") from error
+
+
+def _require_each_image(holds: Tensor, complaint: str) -> None:
+    if not holds.all():
+        raise InputError(f"image {int((~holds).nonzero()[0])} of y {complaint}")
+
+
+def _lambdas(lam: float | Tensor, y: Tensor) -> Tensor:
+    lambdas = _as_tensor("lam", lam, y.device).float()
+    if lambdas.shape not in ((), (len(y),)):
+        raise InputError(
+            f"lam must be a number or have shape ({len(y)},), not {tuple(lambdas.shape)}"
+        )
+    if not (lambdas.isfinite() & (lambdas >= 0)).all():
+        raise InputError("lam must be finite and not negative")
+    return lambdas.expand(len(y)).clone()

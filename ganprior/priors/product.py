@@ -1,0 +1,46 @@
+"""Two independent priors as one, for mixtures."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from ganprior.errors import InputError
+from ganprior.priors.prior import Prior
+
+
+class Product(Prior):
+    """z = (z₁, z₂) → a pair of images, (B, 2, C, H, W). It has no discriminator or Gaussian."""
+
+    def __init__(self, first: Prior, second: Prior) -> None:
+        nn.Module.__init__(self)
+        if first.device != second.device:
+            raise InputError(
+                f"the priors are on different devices: {first.device}, {second.device}"
+            )
+        self.first, self.second = first, second
+        self.eval()
+
+    @property
+    def latent_dim(self) -> int:
+        return self.first.latent_dim + self.second.latent_dim
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return 2, *map(max, self.first.image_shape, self.second.image_shape)
+
+    @property
+    def device(self) -> torch.device:
+        return self.first.device
+
+    def forward(self, z: Tensor) -> Tensor:
+        split = self.first.latent_dim
+        return pair(self.first(z[:, :split]), self.second(z[:, split:]))
+
+
+def pair(first: Tensor, second: Tensor) -> Tensor:
+    """Two batches as pairs. The smaller images are enlarged, and grey ones repeated to colour."""
+    size = torch.Size(map(max, first.shape[2:], second.shape[2:]))
+    enlarged = (
+        x if x.shape[2:] == size else interpolate(x, size, mode="bilinear") for x in (first, second)
+    )
+    return torch.stack(torch.broadcast_tensors(*enlarged), 1)

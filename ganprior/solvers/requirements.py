@@ -1,0 +1,35 @@
+"""What solvers need of a problem. Each check raises `NotApplicable` with its reason."""
+
+from collections.abc import Callable
+
+from ganprior.errors import InputError
+from ganprior.operators import Magnitude, Mask, Parametric
+from ganprior.operators.probes import is_linear
+from ganprior.priors import Product
+from ganprior.problem import Problem
+
+Requirement = Callable[[Problem], None]
+
+
+class NotApplicable(InputError):
+    """The solver cannot serve this problem. The message says why."""
+
+
+def _needs(what: str, holds: Callable[[Problem], bool]) -> Requirement:
+    def check(problem: Problem) -> None:
+        if not holds(problem):
+            raise NotApplicable(f"this solver needs {what}")
+
+    return check
+
+
+known = _needs("an operator with no unknowns", lambda p: not isinstance(p.operator, Parametric))
+single = _needs("one image, not a mixture", lambda p: not isinstance(p.prior, Product))
+linear = _needs(
+    "a linear operator", lambda p: is_linear(p.operator, p.prior.image_shape, p.prior.device)
+)
+mask = _needs("a mask", lambda p: isinstance(p.operator, Mask))
+magnitudes = _needs("magnitude measurements", lambda p: isinstance(p.operator, Magnitude))
+phases = _needs("phases; phase-pgd does not", lambda p: not isinstance(p.operator, Magnitude))
+encoder = _needs("a prior with an encoder", lambda p: p.prior.encoder is not None)
+fully_connected = _needs("a fully connected generator", lambda p: p.prior.architecture.kind == "fc")

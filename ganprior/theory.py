@@ -1,0 +1,101 @@
+"""The constants in the convergence theorems for projected gradient descent, measured.
+
+They are extremes over pairs of generated images, so the true ones can only be worse.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ganprior.objectives.data_terms import matched_loss
+from ganprior.objectives.latent import LatentObjective
+from ganprior.objectives.objective import differentiate
+from ganprior.objectives.penalties import no_penalty
+from ganprior.posing import as_operator, as_prior, pose, search_mode
+from ganprior.priors import Prior
+from ganprior.problem import Problem
+from ganprior.search import starts
+from ganprior.search.bfgs import BFGS
+from ganprior.search.projected_gradient import ProjectedGradient
+from ganprior.search.projectors import BySearch
+from ganprior.seeds import stream
+from ganprior.solvers import requirements as need
+
+PLANTED = 8
+
+
+class Diagnosis(NamedTuple):
+    """
+    Attributes:
+        srec: γ, the least ‖T(a) − T(b)‖² / ‖a − b‖².
+        convexity: α, the least curvature of ψ between two images.
+        smoothness: β, the greatest.
+        losses: ψ at each iteration over its first value: the median over planted images.
+    """
+
+    srec: float
+    convexity: float
+    smoothness: float
+    losses: list[float]
+
+    @property
+    def step_size(self) -> float:
+        """η = 1/β. For a matrix α = γ, so it lies in (1/2γ, 1/γ) whenever the rate is below 1."""
+        return 1 / self.smoothness
+
+    @property
+    def rate(self) -> float:
+        """The predicted ψ(xₜ₊₁)/ψ(xₜ): β/α − 1, which for a matrix is 1/ηγ − 1."""
+        return self.smoothness / self.convexity - 1 if self.convexity > 0 else torch.inf
+
+    @property
+    def predicted(self) -> list[float]:
+        """The theorem's bound on `losses`. At a rate of 1 or more it promises nothing."""
+        return [min(self.rate, 1) ** step for step in range(len(self.losses))]
+
+
+def diagnose(
+    operator: Callable[[Tensor], Tensor], prior: Prior, *, steps: int = 10, seed: int = 0
+) -> Diagnosis:
+    """Measure the constants, and run `pgd` at their step size on planted images with no noise.
+
+    An operator that differs between images is diagnosed for its first.
+    """
+    prior = as_prior(prior)
+    with search_mode(prior.device):
+        first = torch.zeros(1, dtype=torch.long, device=prior.device)
+        operator = as_operator(operator, prior).take(first)
+        z = torch.randn(PLANTED, prior.latent_dim, generator=stream("planted", seed))
+        problem = pose(operator.smooth(prior(z.to(prior.device))), operator, prior, 0.0, seed)
+        need.known(problem)
+        srec, convexity, smoothness = _constants(problem.take(first))
+        return Diagnosis(srec, convexity, smoothness, _descend(problem, 1 / smoothness, steps))
+
+
+def _constants(problem: Problem) -> tuple[float, float, float]:
+    images = starts.bank(problem)[1]
+    a, b = images[: len(images) // 2 * 2].chunk(2)
+    distances = (a - b).flatten(1).square().sum(1)
+    gains = (problem.forward(a) - problem.forward(b)).square().sum(1) / distances
+    copies = torch.zeros(len(a), dtype=torch.long, device=a.device)
+    curvatures = 2 * _bregman(problem.take(copies), a, b) / distances
+    return float(gains.min()), float(curvatures.min()), float(curvatures.max())
+
+
+def _bregman(problem: Problem, a: Tensor, b: Tensor) -> Tensor:
+    """ψ(b) − ψ(a) − ⟨∇ψ(a), b − a⟩."""
+    value, gradient = differentiate(lambda x: matched_loss(x, problem), a)
+    return (matched_loss(b, problem) - value - (gradient * (b - a)).flatten(1).sum(1)) / 2
+
+
+def _descend(problem: Problem, step_size: float, steps: int) -> list[float]:
+    descent = ProjectedGradient(BySearch(BFGS(), 40), step_size=step_size)
+    objective = LatentObjective(problem, matched_loss, no_penalty)
+    state = descent.start(objective, starts.best_fitting(problem, 1)[:, 0])
+    losses = [state["value"]]
+    for _ in range(steps):
+        state = descent.step(objective, state)
+        losses.append(state["value"])
+    return (torch.stack(losses) / losses[0]).median(1).values.tolist()

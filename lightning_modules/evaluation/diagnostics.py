@@ -1,0 +1,22 @@
+"""The theory's constants and loss curves, wherever `pgd` runs on a matrix."""
+
+from ganprior import diagnose
+from ganprior.theory import Diagnosis
+from lightning_modules.data import HeldOut
+from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.sharded import ShardedModule
+from lightning_modules.evaluation.tasks import Task
+
+
+class DiagnosticsModule(ShardedModule[Task, tuple[Task, Diagnosis]]):
+    title = "Diagnosing"
+
+    def __init__(self, experiment: Experiment, test: HeldOut) -> None:
+        super().__init__(experiment, test, experiment.diagnosed_tasks())
+
+    def work(self, job: Task) -> tuple:
+        _, _, operator = self.experiment.measure(job, self.held_out.part(slice(1)))
+        return tuple(diagnose(operator, self.prior, seed=self.experiment.seed))
+
+    def read(self, job: Task, record: tuple) -> tuple[Task, Diagnosis]:
+        return job, Diagnosis(*record)

@@ -1,0 +1,85 @@
+"""The problems of a config, as tasks."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from itertools import product
+from typing import Any, Literal
+
+from ganprior import InputError
+from ganprior.simulation import Simulation, find_simulation
+from ganprior.simulation.twins import Separate
+
+
+@dataclass(frozen=True)
+class Task:
+    """A problem at one setting, such as sensing at m=100.
+
+    Attributes:
+        solvers: Those to run on it.
+        view: What its true images are: the held-out ones, those `rotated`, or `pairs` of them.
+    """
+
+    problem: str
+    setting: str
+    simulation: Simulation
+    solvers: tuple[str, ...]
+    view: Literal["plain", "rotated", "pairs"] = "plain"
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.setting}"
+
+    @property
+    def m(self) -> int | None:
+        return getattr(self.simulation, "m", None)
+
+
+def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]) -> list[Task]:
+    """From a config: a name, or a `name` with options. A list of values gives a task for each.
+
+    Args:
+        solvers: For each problem that does not list its own.
+    """
+    tasks: dict[str, Task] = {}
+    for entry in problems:
+        options: dict[str, Any] = {"name": entry} if isinstance(entry, str) else dict(entry)
+        if "name" not in options:
+            raise InputError(f"the problem {entry} has no name")
+        if [] in options.values():
+            raise InputError(f"the problem {entry} has an empty list")
+        problem = str(options.pop("name"))
+        own = tuple(map(str, _as_list(options.pop("solvers", list(solvers)))))
+        for values in product(*map(_as_list, options.values())):
+            task = _task(problem, dict(zip(options, map(_number_if_possible, values), strict=True)))
+            earlier = tasks.get(str(task), task).solvers
+            tasks[str(task)] = replace(task, solvers=tuple(dict.fromkeys(earlier + own)))
+    return list(tasks.values())
+
+
+def _task(problem: str, options: dict[str, Any]) -> Task:
+    rotated = options.pop("rotated", False)
+    simulation = find_simulation(problem, **options)
+    setting, mixture = _setting(simulation, options), isinstance(simulation, Separate)
+    if not isinstance(rotated, bool) or (rotated and mixture):
+        raise InputError(f"{rotated!r} is not a valid rotated for {problem}")
+    if rotated:
+        return Task(problem, f"{setting} rotated", simulation, (), "rotated")
+    return Task(problem, setting, simulation, (), "pairs" if mixture else "plain")
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _number_if_possible(value: Any) -> Any:
+    """YAML reads 1e-3 as text."""
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
+def _setting(simulation: Simulation, chosen: dict[str, Any]) -> str:
+    """The problem's first option, or else its noise, and any other that was chosen."""
+    first, *others = [*(f.name for f in fields(simulation) if f.name != "noise"), "noise"]
+    names = [first, *(name for name in others if name in chosen)]
+    return " ".join(f"{name}={getattr(simulation, name)}" for name in names)

@@ -1,0 +1,58 @@
+"""The stage after the GAN: an encoder for `learned-pgd` (Raj 2019)."""
+
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from ganprior import Prior
+from ganprior.seeds import derive_seed
+from lightning_modules.reporting import keys
+
+LATENT_WEIGHT = 0.1
+LEARNING_RATE = 1e-3
+
+
+class EncoderModule(LightningModule):
+    """E learns to undo the frozen G on G(z) + noise. It needs no data."""
+
+    def __init__(self, prior: Prior, batch_size: int, seed: int = 0) -> None:
+        super().__init__()
+        self.prior = prior
+        self.batch_size = batch_size
+        self.seed = seed
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed("encoder", seed))
+            self.encoder = prior.architecture.encoder()
+
+    def train_dataloader(self) -> DataLoader:
+        steps: Any = range(self.trainer.max_steps)
+        return DataLoader(steps, batch_size=None)
+
+    def configure_optimizers(self) -> Any:
+        optimiser = torch.optim.Adam(self.encoder.parameters(), LEARNING_RATE, fused=True)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.trainer.max_steps)
+        return [optimiser], [{"scheduler": schedule, "interval": "step"}]
+
+    def training_step(self, step: int) -> Tensor:
+        seed = derive_seed("encoder", self.seed, step, self.global_rank)
+        draws: Any = {
+            "generator": torch.Generator(self.device).manual_seed(seed),
+            "device": self.device,
+        }
+        z = torch.randn(self.batch_size, self.prior.latent_dim, **draws)
+        x = self.prior(z).float()
+        # Mostly small, as near the end of a descent, but up to 1, as at its start.
+        deviation = torch.rand(len(x), 1, 1, 1, **draws).square()
+        estimate = self.encoder(x + deviation * torch.randn(x.shape, **draws))
+        image_error = (self.prior(estimate) - x).square().sum()
+        loss = (image_error + LATENT_WEIGHT * (estimate - z).square().sum()) / len(x)
+        self.log(keys.ENCODER_LOSS, loss, batch_size=len(x))
+        return loss
+
+    def finished_prior(self) -> Prior:
+        self.prior.encoder = self.encoder.requires_grad_(False).eval()
+        self.prior.info["encoder_steps"] = self.global_step
+        return self.prior

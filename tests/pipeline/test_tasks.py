@@ -1,0 +1,42 @@
+import pytest
+import yaml
+
+from ganprior import SOLVERS, InputError
+from ganprior.simulation import PROBLEMS
+from lightning_modules.cli.settings import bundled_configs
+from lightning_modules.evaluation.tasks import parse_tasks
+
+
+def test_no_pair_of_a_config_is_lost():
+    problems = [
+        {"name": "sensing", "m": [50, 100], "noise": "1e-3"},
+        {"name": "sensing", "noise": 0.001, "rotated": [False, True], "solvers": ["tv"]},
+    ]
+    assert {str(task): task.solvers for task in parse_tasks(problems, ["map"])} == {
+        "sensing m=50 noise=0.001": ("map",),
+        "sensing m=100 noise=0.001": ("map", "tv"),
+        "sensing m=100 noise=0.001 rotated": ("tv",),
+    }
+
+
+@pytest.mark.parametrize(
+    ("problem", "message"),
+    [
+        ({"m": 3}, "no name"),
+        ({"name": "sensing", "m": []}, "empty list"),
+        ({"name": "separate", "rotated": True}, "rotated"),
+    ],
+)
+def test_a_bad_problem_is_named(problem, message):
+    with pytest.raises(InputError, match=message):
+        parse_tasks([problem], ["map"])
+
+
+def test_the_lecture_configs_cover_every_problem_and_solver():
+    paths = bundled_configs("evaluate")
+    configs = [
+        yaml.safe_load(paths[f"{name}-lectures"].read_text()) for name in ("mnist", "celeba")
+    ]
+    tasks = [task for c in configs for task in parse_tasks(c["problems"], c["solvers"])]
+    assert {task.problem for task in tasks} == set(PROBLEMS)
+    assert {solver for task in tasks for solver in task.solvers} == set(SOLVERS) - {"auto"}
