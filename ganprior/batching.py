@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 
 from ganprior.priors import Prior
+from ganprior.row_groups import ROW_GROUP
 
 # A CPU is fastest while a pass stays near its cache; a GPU needs large passes to be busy.
 CPU_VALUES = 2**19
 GPU_VALUES = 2**25
-# Matrix libraries treat rows in groups, and round the leftover ones differently. A search can
-# grow that rounding into another local minimum, so passes are padded to whole groups.
-ROW_GROUP = 4
 
 
 def in_passes(

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ganprior.errors import InputError, require_positive
 from ganprior.operators.operator import Operator
+from ganprior.row_groups import rows_times
 from ganprior.seeds import stream
 
 
@@ -44,7 +45,7 @@ class Matrix(Operator):
                 f"A has {columns} columns, but an image of shape {tuple(x.shape[1:])} "
                 f"has {x.shape[1:].numel()} values"
             )
-        return x.flatten(1) @ self.matrix.T.to(x.dtype)
+        return rows_times(x.flatten(1), self.matrix.T.to(x.dtype))
 
     def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
-        return (y @ self.matrix).view(-1, *image_shape)
+        return rows_times(y, self.matrix).view(-1, *image_shape)

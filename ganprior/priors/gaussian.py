@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ganprior.dct import dct, inverse_dct
+from ganprior.row_groups import rows_times
 from ganprior.seeds import stream
 
 
@@ -36,7 +37,7 @@ class Gaussian(nn.Module):
 
     def covariance_times(self, x: Tensor) -> Tensor:
         """Σx for each row of x, (B, C, H, W)."""
-        principal = (x.flatten(1) @ self.factors.T @ self.factors).view_as(x)
+        principal = rows_times(rows_times(x.flatten(1), self.factors.T), self.factors).view_as(x)
         return principal + inverse_dct((self.spectrum * dct(x)[:, None]).sum(2))
 
 

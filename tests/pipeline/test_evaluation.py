@@ -81,11 +81,15 @@ def test_the_summary_is_the_mean_of_the_rows_at_the_swept_lambda(out):
         )
 
 
-def test_two_ranks_give_the_rows_of_one_from_its_stored_config(out, command, tmp_path):
-    again = "--config", out / "config.yaml", "--out", tmp_path, "--trainer.devices", 2
-    assert command("evaluate-solvers", *again, apart=True) == 0
+def test_two_ranks_give_the_rows_of_one_from_its_stored_config(out, command, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Some processors round by the number of threads.
+    for devices in "1", "2":
+        again = "--config", out / "config.yaml", "--out", tmp_path / devices
+        assert command("evaluate-solvers", *again, "--trainer.devices", devices, apart=True) == 0
     for name in "results.csv", "sweeps.csv":
-        assert without_time(read(tmp_path / name)) == without_time(read(out / name))
+        one, two = (without_time(read(tmp_path / devices / name)) for devices in "12")
+        assert one == two
+        assert len(one) > 50
 
 
 def test_a_rank_may_have_nothing_to_do(command, tmp_path):

@@ -72,7 +72,7 @@ def test_a_long_table_is_split_and_loses_no_row(evaluation):
     out, _ = evaluation
     parts = sorted(out.glob("wandb/offline-*/files/media/table/tables/results*"))
     sizes = [len(json.loads(part.read_text())["data"]) for part in parts]
-    assert sorted(sizes) == [3 * 4 * 2 - 20, 20]
+    assert sorted(sizes) == [(3 * 4 - 1) * 2 - 20, 20]  # One pair does not apply.
 
 
 def test_every_training_panel_has_its_metric_in_a_real_run(
