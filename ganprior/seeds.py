@@ -1,6 +1,8 @@
 """Independent random streams that leave PyTorch's global generator alone."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -14,3 +16,11 @@ def derive_seed(*key: object) -> int:
 def stream(*key: object) -> torch.Generator:
     """A generator fixed by `key`. It is on the CPU, so every device gets the same draws."""
     return torch.Generator().manual_seed(derive_seed(*key))
+
+
+@contextmanager
+def seeded_weights(*key: object) -> Iterator[None]:
+    """Networks draw their initial weights from the global generator: fix it, then restore it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(*key))
+        yield

@@ -16,6 +16,7 @@ from ganprior.errors import InputError, first_line, unknown_name
 from ganprior.priors.architecture import Architecture
 from ganprior.priors.gaussian import Gaussian
 from ganprior.priors.prior import Prior
+from ganprior.seeds import seeded_weights
 
 FORMAT = "ganprior"
 FORMAT_VERSION = 1
@@ -82,7 +83,7 @@ def _check_format(path: Path, header: dict[str, str]) -> None:
 
 def _assemble(header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
     architecture = Architecture(**json.loads(header["architecture"]))
-    with torch.random.fork_rng(devices=[]):  # Building a network draws its initial weights.
+    with seeded_weights("replaced by the file's"):
         networks = architecture.generator(), architecture.discriminator()
         encoder = architecture.encoder() if any(n.startswith("encoder.") for n in tensors) else None
     gaussian = Gaussian(*(tensors[f"gaussian.{part}"] for part in ("mean", "factors", "spectrum")))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ganprior import Prior
-from ganprior.seeds import derive_seed
+from ganprior.seeds import derive_seed, seeded_weights
 from lightning_modules.reporting import keys
 
 LATENT_WEIGHT = 0.1
@@ -23,8 +23,7 @@ class EncoderModule(LightningModule):
         self.prior = prior
         self.batch_size = batch_size
         self.seed = seed
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed("encoder", seed))
+        with seeded_weights("encoder", seed):
             self.encoder = prior.architecture.encoder()
 
     def train_dataloader(self) -> DataLoader:

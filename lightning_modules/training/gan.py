@@ -10,7 +10,7 @@ from torch.optim.swa_utils import update_bn
 
 from ganprior.errors import InputError, require_positive
 from ganprior.priors import Architecture
-from ganprior.seeds import derive_seed, stream
+from ganprior.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.reporting import keys
 from lightning_modules.training.losses import find_game
 
@@ -50,8 +50,7 @@ class GanModule(LightningModule):
         self.settings = settings
         self.seed = seed
         self.game = find_game(settings.loss)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed("weights", seed))
+        with seeded_weights("weights", seed):
             self.generator = architecture.generator()
             self.discriminator = architecture.discriminator()
         self.average = deepcopy(self.generator).requires_grad_(False)
