@@ -44,7 +44,7 @@ class Problem:
 
     def residual(self, x: Tensor) -> Tensor:
         """r = y − T(x), flat and real."""
-        return flat(self.y - self.operator.smooth(x))
+        return flat(self.operator.difference(self.y, self.operator.smooth(x)))
 
     def forward(self, x: Tensor) -> Tensor:
         """T(x), flat and real."""

@@ -1,8 +1,11 @@
 """What a solver returns."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 
@@ -15,6 +18,8 @@ class Status(StrEnum):
     """It was still falling at the last step. The best iterate is returned, and is usable."""
     DIVERGED = "diverged"
     """It was never finite, so x means nothing. Check the scale of y, and the operator for NaN."""
+    MISFIT = "misfit"
+    """The image is not of the kind that the prior knows, so do not trust what `auto` filled in."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +33,10 @@ class Solution:
         steps: Steps taken by the winning start, (B,).
         status: One for each image.
         alpha: The operator's estimated parameters, (B, ...), or None if it has no unknown ones.
-        noise: The noise level that `map` estimates, (B,). It includes what the generator misses.
+        noise: The noise level that `auto` or `map` estimates, (B,). `map`'s includes what the
+            generator misses.
+        samples: Plausible images, (B, S, ...), if `auto` was asked for them.
+        deviation: With them, the uncertainty of each value of x.
     """
 
     x: Tensor
@@ -38,3 +46,17 @@ class Solution:
     status: tuple[Status, ...]
     alpha: Tensor | None = None
     noise: Tensor | None = None
+    samples: Tensor | None = None
+    deviation: Tensor | None = None
+
+    def take(self, rows: Tensor) -> Self:
+        taken: dict[str, Any] = {
+            name: t[rows] for name, t in vars(self).items() if torch.is_tensor(t)
+        }
+        return replace(self, **taken, status=tuple(self.status[row] for row in rows.tolist()))
+
+    @staticmethod
+    def join(parts: Sequence["Solution"]) -> "Solution":
+        names = [name for name, value in vars(parts[0]).items() if torch.is_tensor(value)]
+        joined: dict[str, Any] = {name: torch.cat([vars(p)[name] for p in parts]) for name in names}
+        return replace(parts[0], **joined, status=tuple(s for part in parts for s in part.status))

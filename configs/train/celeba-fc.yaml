@@ -5,4 +5,5 @@ validation_images: 64
 encoder_steps: 8000
 architecture: {kind: fc, latent_dim: 100, channels: 3, size: 64, width: 500}
 gan: {learning_rate: 2.0e-4, betas: [0.5, 0.999]}
+denoiser: {steps: 10000, width: 64, batch_size: 32, mirror: true}
 trainer: {max_steps: 20000, val_check_interval: 2000, log_every_n_steps: 100}

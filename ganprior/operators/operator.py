@@ -27,6 +27,10 @@ class Operator(ABC):
         """T without any final rounding: what solvers differentiate."""
         return self(x)
 
+    def difference(self, a: Tensor, b: Tensor) -> Tensor:
+        """a − b, for two sets of measurements."""
+        return a - b
+
     @property
     def images(self) -> int | None:
         """How many images this operator is for, or None if it is the same for all."""

@@ -81,23 +81,28 @@ class LinearParametric(Parametric):
     def estimate(self, x: Tensor, y: Tensor, searched: Tensor) -> Tensor:
         # At the least-squares optimum, α adds nothing to the gradient. Away from it, it does.
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.shrinkage > 0):
-            columns, target = self.columns(x).double(), flat(y).double()
-            alpha = self._fit(columns, target, ridge=torch.zeros_like(target[:, :1]))
-            if self.shrinkage:
-                misfit = (target - (alpha[:, None] @ columns)[:, 0]).square().sum(1, keepdim=True)
-                alpha = self._fit(columns, target, ridge=self.shrinkage * misfit)
-        return alpha.float().view(-1, *self.guess.shape)
+            guess = self.guess.expand(len(x), *self.guess.shape)
+            return self.refine(x, y, guess, self.shrinkage)
 
-    def _fit(self, columns: Tensor, target: Tensor, ridge: Tensor) -> Tensor:
-        """argmin ‖target − α·columns‖² + ridge·‖α − guess‖², under the constraints."""
-        guess = self.guess.flatten().double()
+    def refine(self, x: Tensor, y: Tensor, alpha: Tensor, shrinkage: float) -> Tensor:
+        """The least-squares α, pulled towards `alpha`, (B, ...), by `shrinkage` times ‖r‖²."""
+        columns, target, centre = self.columns(x).double(), flat(y).double(), flat(alpha).double()
         gram, moments = columns @ columns.mT, (columns @ target[..., None]).squeeze(2)
+        best = self._fit(gram, moments, centre, ridge=torch.zeros_like(target[:, :1]))
+        if shrinkage:
+            misfit = (target - (best[:, None] @ columns)[:, 0]).square().sum(1, keepdim=True)
+            best = self._fit(gram, moments, centre, ridge=shrinkage * misfit)
+        return best.float().view_as(alpha)
+
+    def _fit(self, gram: Tensor, moments: Tensor, centre: Tensor, ridge: Tensor) -> Tensor:
+        """From the normal equations, with ridge·‖α − centre‖² added, under the constraints."""
+        guess = self.guess.flatten().double()
         size = gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True) + 1e-30
         ridge = ridge / size + RIDGE
         gram = gram / size[..., None] + ridge[..., None] * torch.eye(
             len(guess), device=guess.device
         )
-        moments = moments / size + ridge * guess
+        moments = moments / size + ridge * centre
         if self.invariants is not None:
             invariants = self.invariants.double()
             stiffness = CONSTRAINT_WEIGHT * invariants.T @ invariants

@@ -1,6 +1,7 @@
 """Generator and discriminator networks, the prior that freezes them, and its file."""
 
 from ganprior.priors.architecture import Architecture
+from ganprior.priors.denoiser import Denoiser
 from ganprior.priors.file import bundled_priors, load_prior, save_prior
 from ganprior.priors.gaussian import Gaussian, fit_gaussian
 from ganprior.priors.prior import Prior
@@ -8,6 +9,7 @@ from ganprior.priors.product import Product
 
 __all__ = [
     "Architecture",
+    "Denoiser",
     "Gaussian",
     "Prior",
     "Product",

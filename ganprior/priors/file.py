@@ -14,12 +14,15 @@ from torch import Tensor
 from ganprior.atomic import write_atomically
 from ganprior.errors import InputError, first_line, unknown_name
 from ganprior.priors.architecture import Architecture
+from ganprior.priors.denoiser import Denoiser
 from ganprior.priors.gaussian import Gaussian
 from ganprior.priors.prior import Prior
 from ganprior.seeds import seeded_weights
 
 FORMAT = "ganprior"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The largest tensors, and those whose rounding matters least.
+HALVED = "gaussian.factors", "denoiser."
 
 
 def bundled_priors() -> dict[str, Path]:
@@ -29,8 +32,7 @@ def bundled_priors() -> dict[str, Path]:
 
 def save_prior(prior: Prior, path: str | Path) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in prior.state_dict().items()}
-    # The largest tensor by far, and the one whose rounding matters least.
-    tensors["gaussian.factors"] = tensors["gaussian.factors"].half()
+    tensors |= {name: tensor.half() for name, tensor in tensors.items() if name.startswith(HALVED)}
     header = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
@@ -86,8 +88,10 @@ def _assemble(header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
     with seeded_weights("replaced by the file's"):
         networks = architecture.generator(), architecture.discriminator()
         encoder = architecture.encoder() if any(n.startswith("encoder.") for n in tensors) else None
+        stem = tensors.get("denoiser.network.stem.weight")
+        denoiser = None if stem is None else Denoiser(architecture.image_shape, len(stem))
     gaussian = Gaussian(*(tensors[f"gaussian.{part}"] for part in ("mean", "factors", "spectrum")))
-    prior = Prior(architecture, *networks, gaussian, json.loads(header["info"]), encoder)
+    prior = Prior(architecture, *networks, gaussian, json.loads(header["info"]), encoder, denoiser)
     prior.load_state_dict(tensors)
     return prior
 

@@ -24,12 +24,23 @@ class Gaussian(nn.Module):
     mean: Tensor
     factors: Tensor
     spectrum: Tensor
+    principal_variances: Tensor
+    colour_variances: Tensor
+    colours: Tensor
 
     def __init__(self, mean: Tensor, factors: Tensor, spectrum: Tensor) -> None:
         super().__init__()
         self.register_buffer("mean", mean.float())
         self.register_buffer("factors", factors.float())
         self.register_buffer("spectrum", spectrum.float())
+        variances, colours = torch.linalg.eigh(self.spectrum.permute(2, 3, 0, 1))
+        derived = {
+            "principal_variances": self.factors.square().sum(1),
+            "colour_variances": variances.permute(2, 0, 1).clamp(min=0),
+            "colours": colours.permute(2, 3, 0, 1),
+        }
+        for name, tensor in derived.items():
+            self.register_buffer(name, tensor.contiguous(), persistent=False)
 
     def total_variance(self) -> Tensor:
         """The trace of Σ."""
@@ -39,6 +50,26 @@ class Gaussian(nn.Module):
         """Σx for each row of x, (B, C, H, W)."""
         principal = rows_times(rows_times(x.flatten(1), self.factors.T), self.factors).view_as(x)
         return principal + inverse_dct((self.spectrum * dct(x)[:, None]).sum(2))
+
+    def denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
+        """Nearly E[x | x + σ·noise], for a σ in each row, (B,)."""
+        return self.mean + self.wiener(noisy - self.mean, sigma)
+
+    def wiener(self, x: Tensor, sigma: Tensor) -> Tensor:
+        """Nearly Σ(Σ + σ²I)⁻¹x: the principal components are filtered, and then what they leave."""
+        noise = sigma.square()[:, None]
+        weights = rows_times(x.flatten(1), self.factors.T) / (self.principal_variances + noise)
+        principal = rows_times(weights, self.factors).view_as(x)
+        kept = self.colour_variances / (self.colour_variances + noise[..., None, None])
+        rest = kept * (self.colours * dct(x - principal)[:, :, None]).sum(1)
+        return principal + inverse_dct((self.colours * rest[:, None]).sum(2))
+
+    def denoising_error(self, sigma: Tensor) -> Tensor:
+        """The root mean square error that `denoise` expects, (B, 1, 1, 1)."""
+        variances = torch.cat([self.principal_variances, self.colour_variances.flatten()])
+        noise = sigma.square()[:, None]
+        error = (variances * noise / (variances + noise)).sum(1) / self.mean.numel()
+        return (error + 1e-12).sqrt()[:, None, None, None]
 
 
 def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ganprior.errors import InputError
 from ganprior.priors.architecture import Architecture
+from ganprior.priors.denoiser import Denoiser
 from ganprior.priors.gaussian import Gaussian
 
 
@@ -21,6 +22,7 @@ class Prior(nn.Module):
         gaussian: The mean and covariance of the training images.
         info: Plain facts about the training, such as the dataset's name.
         encoder: A noisy generated image → its z.
+        denoiser: For `auto`. It belongs with this very `gaussian`.
     """
 
     def __init__(
@@ -31,6 +33,7 @@ class Prior(nn.Module):
         gaussian: Gaussian,
         info: Mapping[str, Any] | None = None,
         encoder: nn.Module | None = None,
+        denoiser: Denoiser | None = None,
     ) -> None:
         super().__init__()
         self.architecture = architecture
@@ -38,6 +41,7 @@ class Prior(nn.Module):
         self.discriminator = discriminator
         self.gaussian = gaussian
         self.encoder = encoder
+        self.denoiser = denoiser
         self.info = dict(info or {})
         self.requires_grad_(False).eval()
 

@@ -1,7 +1,8 @@
-"""Conjugate gradients: minimise ½wᵀKw − bᵀw for a positive definite K, row by row."""
+"""Conjugate gradients: minimise ½wᵀKw − bᵀw for a positive definite K, row by row, from w = 0."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,34 +12,54 @@ from ganprior.objectives.objective import Objective
 from ganprior.problem import Problem
 from ganprior.search.minimise import State
 
+TINY = torch.finfo(torch.float32).tiny
+
 
 @dataclass(frozen=True)
 class ConjugateGradient:
-    """Args:
-    times: (problem, w) → Kw, with w of shape (R, N).
-    target: problem → b.
+    """The method as an optimiser, which runs until each row has converged.
+
+    Args:
+        times: (problem, w) → Kw, with w of shape (R, N).
+        target: problem → b.
     """
 
     times: Callable[[Problem, Tensor], Tensor]
     target: Callable[[Problem], Tensor]
 
     def start(self, objective: Objective, point: Tensor) -> State:
-        target = self.target(objective.problem)
-        gap = target - self.times(objective.problem, point)
-        value = -vecdot(point, target + gap) / 2
-        # An overflow must show in the value, which at w = 0 would be 0 whatever b is.
-        value = torch.where(vecdot(gap, gap).isfinite(), value, torch.inf)
-        return {"point": point, "value": value, "gap": gap, "direction": gap}
+        return _start(self.target(objective.problem))
 
     def step(self, objective: Objective, state: State) -> State:
-        direction, tiny = state["direction"], torch.finfo(torch.float32).tiny
-        pushed = self.times(objective.problem, direction)
-        size = vecdot(state["gap"], state["gap"])
-        length = size / vecdot(direction, pushed).clamp(min=tiny)
-        gap = state["gap"] - length[:, None] * pushed
-        return {
-            "point": state["point"] + length[:, None] * direction,
-            "value": state["value"] - length * size / 2,
-            "gap": gap,
-            "direction": gap + (vecdot(gap, gap) / size.clamp(min=tiny))[:, None] * direction,
-        }
+        return _step(partial(self.times, objective.problem), state)
+
+
+def roughly_solve(times: Callable[[Tensor], Tensor], target: Tensor, steps: int) -> Tensor:
+    """K⁻¹b after a fixed number of steps."""
+    state = _start(target)
+    for _ in range(steps):
+        state = _step(times, state)
+    return state["point"]
+
+
+def _start(target: Tensor) -> State:
+    size = vecdot(target, target)
+    # An overflow must show in the value, which at w = 0 would be 0 whatever b is.
+    value = torch.where(size.isfinite(), 0, torch.inf)
+    moving = {"gap": target, "size": size, "direction": target}
+    return {"point": torch.zeros_like(target), "value": value, **moving}
+
+
+def _step(times: Callable[[Tensor], Tensor], state: State) -> State:
+    direction, pushed = state["direction"], times(state["direction"])
+    curvature = vecdot(direction, pushed)
+    length = torch.where(curvature > 0, state["size"] / curvature, 0)
+    gap = state["gap"].addcmul(length[:, None], pushed, value=-1)
+    size = vecdot(gap, gap)
+    return {
+        "point": state["point"].addcmul(length[:, None], direction),
+        "value": state["value"] - length * state["size"] / 2,
+        "gap": gap,
+        "size": size,
+        "direction": gap.addcmul((size / state["size"].clamp(min=TINY))[:, None], direction),
+    }

@@ -16,6 +16,7 @@ from ganprior.search.minimise import Schedule
 from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.projectors import BySearch, Projector, by_encoder, layer_by_layer
 from ganprior.solvers import requirements as need
+from ganprior.solvers.auto import Auto
 from ganprior.solvers.gaussian import GaussianPosterior
 from ganprior.solvers.harmonic import PoissonBlended, harmonic
 from ganprior.solvers.latent_search import LatentSearch, Map, Search
@@ -42,10 +43,9 @@ def _searches(scale: Scale) -> dict[str, Preset]:
     yeh = partial(LatentSearch, data.weighted_absolute_error, penalties.log_probability_fake)
     siavelis = partial(LatentSearch, data.absolute_error, penalties.probability_fake)
     dhar = partial(SparseGen, basis=scale.basis)
-    most_probable = Preset(*both(Map, once), options=("noise", "latent_density"))
     return {
-        "auto": most_probable,
-        "map": most_probable,
+        "auto": Preset(Auto(scale.fast), options=("samples",)),
+        "map": Preset(*both(Map, once), options=("noise", "latent_density")),
         "least-squares": Preset(*both(plain, restarted)),
         "csgm": Preset(*both(bora, restarted), scale.csgm_lam, KNOWN),
         "asim": Preset(*both(asim, from_zero), 2 * scale.csgm_lam, KNOWN),

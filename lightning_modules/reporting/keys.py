@@ -5,6 +5,8 @@ import re
 GENERATOR_LOSS = "loss/generator"
 DISCRIMINATOR_LOSS = "loss/discriminator"
 ENCODER_LOSS = "loss/encoder"
+DENOISER_LOSS = "loss/denoiser"
+DENOISER_PSNR = "validation/denoiser_psnr"
 PROJECTION_PSNR = "validation/projection_psnr"
 PROJECTION_MSE = "validation/projection_mse"
 DIVERSITY = "validation/diversity"

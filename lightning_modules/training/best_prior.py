@@ -12,7 +12,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from ganprior import project
-from ganprior.priors import Gaussian, Prior, fit_gaussian, load_prior, save_prior
+from ganprior.priors import Denoiser, Gaussian, Prior, fit_gaussian, load_prior, save_prior
 from ganprior.seeds import stream
 from lightning_modules.data import ImageData
 from lightning_modules.data.batches import in_order
@@ -48,11 +48,8 @@ class BestPrior(Callback):
         self.covariance_rank = covariance_rank
         self.info = info
         self.gaussian: Gaussian | None = None
+        self.denoiser: Denoiser | None = None
         self.best_psnr = -math.inf
-
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if trainer.global_step == trainer.max_steps:
-            trainer.should_stop = True  # Lightning validates before it obeys this.
 
     def on_validation_batch_start(  # type: ignore[override]
         self, trainer: Trainer, module: GanModule, batch: Tensor, batch_idx: int
@@ -65,6 +62,9 @@ class BestPrior(Callback):
             # Scored again, since a resumed run may have more validation images.
             earlier = load_prior(self.path).to(module.device)
             self.best_psnr = psnr(project(images, earlier, thorough=False).x, images).mean().item()
+            if earlier.denoiser:  # It owes nothing to the generator, so it outlives this one.
+                self.gaussian, self.denoiser = earlier.gaussian, earlier.denoiser
+                self.info = {**self.info, "denoiser_steps": earlier.info["denoiser_steps"]}
         self._validate(trainer, self._prior(module), images)
 
     def _prior(self, module: GanModule) -> Prior:
@@ -73,7 +73,8 @@ class BestPrior(Callback):
             batches = partial(in_order, images, module.device, COVARIANCE_IMAGES)
             self.gaussian = fit_gaussian(batches, self.covariance_rank)
         networks = module.averaged_generator(), deepcopy(module.discriminator)
-        return Prior(module.architecture, *networks, self.gaussian).to(module.device)
+        prior = Prior(module.architecture, *networks, self.gaussian, denoiser=self.denoiser)
+        return prior.to(module.device)
 
     def _validate(self, trainer: Trainer, prior: Prior, images: Tensor) -> None:
         projected = project(images, prior, thorough=False).x

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 
 class LastCheckpoint(Callback):
-    """Saves after every validation.
+    """Saves after every validation, and sees that the last step has one.
 
     Args:
         path: The checkpoint.
@@ -30,6 +30,10 @@ class LastCheckpoint(Callback):
         self.path = path
         self.identity = identity
         self.fingerprints = [zlib.crc32(image.numpy().tobytes()) for image in images]
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # Lightning validates before it obeys this.
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         trainer.save_checkpoint(self.path, weights_only=False)

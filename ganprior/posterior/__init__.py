@@ -1,0 +1,1 @@
+"""Beyond the generator's range: the posterior mean and samples under a learned denoiser."""

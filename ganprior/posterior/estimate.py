@@ -1,0 +1,46 @@
+"""The posterior mean and samples, by whichever of the two methods suits each row's operator."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ganprior.operators import Quantiser
+from ganprior.posterior.chains import AVERAGING, SAMPLING, Scout, run_chains
+from ganprior.posterior.inference import Inference
+from ganprior.posterior.messages import pass_messages, spreads
+
+CHAINS = 4
+
+
+class Estimate(NamedTuple):
+    """On flat rows: the mean, (B, n), the noise's deviation, (B, 1), and draws, (B, S, n)."""
+
+    x: Tensor
+    noise: Tensor
+    draws: Tensor
+
+
+def estimate(inference: Inference, doubt: float, draws: int = 0) -> Estimate:
+    """`doubt` is the σ at which chains leave from the model's start."""
+    even = spreads(inference) & (not isinstance(inference.problem.operator, Quantiser))
+    order = even.argsort(stable=True)
+    groups = zip((_by_chains, _by_messages), order.tensor_split([int((~even).sum())]), strict=True)
+    parts = [method(inference.take(rows), doubt, draws) for method, rows in groups if len(rows)]
+    return Estimate(*(torch.cat(field)[order.argsort()] for field in zip(*parts, strict=True)))
+
+
+def _by_messages(inference: Inference, doubt: float, draws: int) -> Estimate:
+    x, noise, copy, sigma = pass_messages(inference)
+    if not draws:
+        return Estimate(x, noise, x[:, None][:, :0])
+    return Estimate(x, noise, run_chains(inference, SAMPLING, draws, noise, sigma, copy))
+
+
+def _by_chains(inference: Inference, doubt: float, draws: int) -> Estimate:
+    noise = Scout(inference, None, None).noise
+    first = torch.full_like(noise, doubt)
+    x = run_chains(inference, AVERAGING, CHAINS, noise, first).mean(1)
+    if not draws:
+        return Estimate(x, noise, x[:, None][:, :0])
+    return Estimate(x, noise, run_chains(inference, SAMPLING, draws, noise, 2 * first))

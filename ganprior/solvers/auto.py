@@ -1,0 +1,117 @@
+"""The default solver: the generator finds the image's outline, and the denoiser its detail."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ganprior.batching import images_per_search
+from ganprior.errors import InputError
+from ganprior.operators import LinearParametric, Mask, Parametric
+from ganprior.operators.probes import is_linear
+from ganprior.posterior.chains import Scout
+from ganprior.posterior.estimate import CHAINS, estimate
+from ganprior.posterior.inference import Inference
+from ganprior.posterior.misfit import is_refused, is_strange
+from ganprior.posterior.model import ImageModel
+from ganprior.priors import Product
+from ganprior.problem import Problem
+from ganprior.search.minimise import where_rows
+from ganprior.solution import Solution, Status
+from ganprior.solvers.fallback import cross_validated_tv
+from ganprior.solvers.latent_search import Map, Search
+
+# The σ at which chains leave from G(z). More noise would unmix a pair.
+DOUBT, DOUBT_OF_PAIRS = 1.0, 0.35
+# Up to this much noise, known pixels count as clean and are kept exactly.
+CLEAN = 0.04
+FEWEST_DRAWS = 12
+MOST_SAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Auto:
+    """The posterior mean under the prior's denoiser, from where `map` ends.
+
+    Args:
+        samples: How many plausible images to draw beside it. Any number adds the uncertainty.
+    """
+
+    search: Search
+    samples: int = 0
+
+    def __post_init__(self) -> None:
+        if type(self.samples) is not int or not 0 <= self.samples <= MOST_SAMPLES:
+            raise InputError(f"samples must be 0 to {MOST_SAMPLES}, not {self.samples!r}")
+
+    @property
+    def draws(self) -> int:
+        return self.samples and max(self.samples, FEWEST_DRAWS)
+
+    def __call__(self, problem: Problem) -> Solution:
+        outline = Map(self.search)(problem)
+        size = images_per_search(problem.prior, 4 * max(CHAINS, self.draws))
+        parts = torch.arange(len(problem), device=problem.y.device).split(size)
+        return Solution.join([self._refine(problem.take(r), outline.take(r)) for r in parts])
+
+    def _refine(self, problem: Problem, outline: Solution) -> Solution:
+        inference, alpha = _posed(problem, outline)
+        known, images = inference.problem, inference.model.images
+        pairs = isinstance(problem.prior, Product)
+        mean, noise, draws = estimate(inference, DOUBT_OF_PAIRS if pairs else DOUBT, self.draws)
+        sound = mean.isfinite().all(1)
+        x = where_rows(sound, images(mean), outline.x)
+        misfit, x = (torch.zeros_like(sound), x) if pairs else _judged(inference, x, outline)
+
+        def keep_known(x: Tensor) -> Tensor:
+            noisy = (noise[:, 0] > CLEAN) & ~misfit & isinstance(known.operator, Mask)
+            return where_rows(noisy, x, known.operator.keep_known(x, known.y))
+
+        solution = replace(
+            outline,
+            x=keep_known(x),
+            alpha=alpha,
+            noise=noise[:, 0],
+            residual=known.residual(x).norm(dim=1),
+            status=tuple(map(_status, outline.status, sound.tolist(), misfit.tolist())),
+        )
+        if not self.samples:
+            return solution
+        drawn = torch.stack([images(draw) for draw in draws.unbind(1)])
+        samples = torch.stack([keep_known(draw) for draw in drawn[: self.samples]], 1)
+        # Two fewer, as in Student's t, since the spread is itself estimated.
+        deviation = ((drawn - solution.x).square().sum(0) / (len(drawn) - 2)).sqrt()
+        return replace(solution, samples=samples, deviation=deviation)
+
+
+def _posed(problem: Problem, outline: Solution) -> tuple[Inference, Tensor | None]:
+    """The problem with α filled in, and α, which the denoiser improves if it has a closed form."""
+    assert outline.z is not None
+    prior, operator, alpha = problem.prior, problem.operator, outline.alpha
+    if isinstance(operator, Parametric) and alpha is not None:
+        problem = replace(problem, operator=operator.given(alpha))
+    linear = is_linear(problem.operator, prior.image_shape, prior.device)
+    inference = Inference(problem, ImageModel.around(prior, outline.z), linear)
+    if not isinstance(operator, LinearParametric):
+        return inference, alpha
+    scout = Scout(inference, operator, alpha)
+    return scout.inference, scout.alpha
+
+
+def _judged(inference: Inference, x: Tensor, outline: Solution) -> tuple[Tensor, Tensor]:
+    """Which rows do not fit the prior, and x with `tv`'s answer where that is safer."""
+    assert outline.z is not None
+    problem = inference.problem
+    strange, refused = is_strange(problem.prior, x, outline.z), is_refused(inference, x)
+    # The denoiser knows edges as well as faces, so a strange image suffers only in a hole.
+    unsafe = refused | (strange & isinstance(problem.operator, Mask))
+    if inference.linear and unsafe.any():
+        rows = unsafe.nonzero()[:, 0]
+        x = x.index_copy(0, rows, cross_validated_tv(problem.take(rows)))
+    return strange | refused, x
+
+
+def _status(searched: Status, sound: bool, misfit: bool) -> Status:
+    if searched == Status.DIVERGED or not sound:
+        return searched
+    return Status.MISFIT if misfit else Status.CONVERGED

@@ -1,0 +1,107 @@
+"""The last stage: the denoiser that `auto` projects with."""
+
+import logging
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from torch import Tensor
+
+from ganprior.errors import InputError, require_positive
+from ganprior.priors import Denoiser, Prior, save_prior
+from ganprior.seeds import derive_seed, seeded_weights, stream
+from lightning_modules.evaluation.metrics import psnr
+from lightning_modules.reporting import keys
+from lightning_modules.training.health import require_finite_weights
+from lightning_modules.training.unet_module import UNetModule
+
+MEDIAN_SIGMA = 0.14
+SIGMA_RANGE = 0.002, 20.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DenoiserSettings:
+    """The stage that trains the denoiser for the auto solver.
+
+    Args:
+        steps: How long it trains; 0 leaves it out.
+        width: Channels in its narrowest layers.
+        batch_size: Images a step, on each device.
+        mirror: Whether mirror images are training images too. Faces are; digits are not.
+    """
+
+    steps: int = 10_000
+    width: int = 32
+    batch_size: int = 32
+    mirror: bool = False
+
+    def __post_init__(self) -> None:
+        require_positive(width=self.width, batch_size=self.batch_size)
+        if self.steps < 0:
+            raise InputError(f"steps must not be negative, as {self.steps} is")
+
+
+class DenoiserModule(UNetModule):
+    """Learns to remove white noise of any level from the training images."""
+
+    def __init__(self, prior: Prior, settings: DenoiserSettings, seed: int = 0) -> None:
+        super().__init__(keys.DENOISER_LOSS)
+        self.gaussian = prior.gaussian
+        self.settings = settings
+        self.seed = seed
+        with seeded_weights("denoiser", seed):
+            self.denoiser = Denoiser(prior.image_shape, settings.width)
+
+    def loss(self, x: Tensor) -> Tensor:
+        seed = derive_seed("denoiser", self.seed, self.global_step, self.global_rank)
+        draws = torch.Generator(self.device).manual_seed(seed)
+        if self.settings.mirror:
+            x = torch.cat([x[::2], x[1::2].flip(3)])
+        noisy, sigma = with_noise(x, draws)
+        estimate = self.denoiser(noisy, sigma, self.gaussian)
+        # The estimate will be clipped, so beyond a black or a white pixel it is exact.
+        error = torch.where(estimate.clamp(0, 1) == x, 0, estimate - x)
+        return (error / self.gaussian.denoising_error(sigma)).square().mean()
+
+
+def with_noise(x: Tensor, draws: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Noisy images and their σ, which is log-logistic and spread evenly over the batch."""
+    where: Any = {"generator": draws, "device": draws.device}
+    quantiles = (torch.randperm(len(x), **where) + torch.rand(len(x), **where)) / len(x)
+    sigma = (MEDIAN_SIGMA * (0.85 * quantiles.logit()).exp()).clamp(*SIGMA_RANGE).to(x.device)
+    return x + sigma[:, None, None, None] * torch.randn(x.shape, **where).to(x.device), sigma
+
+
+class BestDenoiser(Callback):
+    """Keeps the denoiser that is best on validation images in the prior file, at `path`."""
+
+    def __init__(self, path: Path, prior: Prior) -> None:
+        self.path = path
+        self.prior = prior
+
+    def on_validation_batch_start(  # type: ignore[override]
+        self, trainer: Trainer, module: DenoiserModule, batch: Tensor, batch_idx: int
+    ) -> None:
+        require_finite_weights(trainer, module)
+        if not trainer.is_global_zero:
+            return
+        prior = self.prior.to(module.device)
+        earlier = self._score(prior.denoiser, batch) if prior.denoiser else -math.inf
+        score = self._score(module.denoiser, batch)
+        for logger in trainer.loggers:
+            logger.log_metrics({keys.DENOISER_PSNR: score}, trainer.global_step)
+        log.info(f"Step {trainer.global_step}: validation images are denoised to {score:.2f} dB")
+        if score > earlier:
+            prior.denoiser = module.frozen(module.denoiser)
+            prior.info["denoiser_steps"] = trainer.global_step
+            save_prior(prior, self.path)
+
+    def _score(self, denoiser: Denoiser, images: Tensor) -> float:
+        noisy, sigma = with_noise(images.float(), stream("validation"))
+        estimates = denoiser(noisy, sigma, self.prior.gaussian).clamp(0, 1)
+        return psnr(estimates, images.float()).mean().item()
