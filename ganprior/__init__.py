@@ -2,7 +2,8 @@
 
 from ganprior import operators
 from ganprior.errors import InputError
-from ganprior.priors import Prior, load_prior
+from ganprior.priors import Prior, Wrapped, load_prior
+from ganprior.reconstructor import Reconstructor
 from ganprior.simulation import simulate
 from ganprior.solution import Solution, Status
 from ganprior.solvers.presets import SOLVERS
@@ -13,8 +14,10 @@ __all__ = [
     "SOLVERS",
     "InputError",
     "Prior",
+    "Reconstructor",
     "Solution",
     "Status",
+    "Wrapped",
     "diagnose",
     "load_prior",
     "operators",

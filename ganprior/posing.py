@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, first_line
 from ganprior.operators import Function, Operator
+from ganprior.operators.adapting import as_operator
+from ganprior.operators.operator import as_tensor
 from ganprior.operators.probes import probe
 from ganprior.priors import Prior, Product
 from ganprior.problem import Problem
@@ -17,21 +20,18 @@ def as_prior(prior: object) -> Prior:
     if isinstance(prior, tuple | list) and len(prior) == 2:
         return Product(*map(as_prior, prior))
     if not isinstance(prior, Prior):
-        raise InputError(f"the prior must come from load_prior; it is a {type(prior).__name__}")
+        raise InputError(
+            f"the prior must come from load_prior or Wrapped; it is a {type(prior).__name__}"
+        )
     return prior
-
-
-def as_operator(operator: Callable[[Tensor], Tensor], prior: Prior) -> Operator:
-    if not callable(operator):
-        raise InputError("the operator must be callable; wrap a matrix in operators.Matrix")
-    return (operator if isinstance(operator, Operator) else Function(operator)).to(prior.device)
 
 
 def pose(
     y: Tensor, operator: Callable[[Tensor], Tensor], prior: Prior, lam: float | Tensor, seed: int
 ) -> Problem:
-    operator = as_operator(operator, prior)
-    y = _measurements(y, operator, prior)
+    y = _as_tensor("y", y, prior.device)
+    operator, example = _probed(as_operator(operator, prior.device), prior)
+    y = _measurements(y, operator, example)
     return Problem(y, operator, prior, _lambdas(lam, y), seed)
 
 
@@ -51,9 +51,21 @@ def search_mode(device: torch.device) -> Iterator[None]:
         convolutions.fp32_precision = precision
 
 
-def _measurements(y: Tensor, operator: Operator, prior: Prior) -> Tensor:
-    example = probe(operator, prior.image_shape, prior.device)
-    y = _as_tensor("y", y, prior.device)
+def _probed(operator: Operator, prior: Prior) -> tuple[Operator, Tensor]:
+    """The operator and a row of its output. A function over float64 arrays gets float64 images."""
+    try:
+        return operator, probe(operator, prior.image_shape, prior.device)
+    except InputError as error:
+        if not (isinstance(operator, Function) and "double" in str(error).lower()):
+            raise
+        function = operator.function
+    precise = replace(operator, function=lambda x, *others: function(x.double(), *others))
+    return precise, probe(precise, prior.image_shape, prior.device)
+
+
+def _measurements(y: Tensor, operator: Operator, example: Tensor) -> Tensor:
+    if y.shape in (example.shape[1:], example[0].squeeze(0).shape):  # One image's, unbatched.
+        y = y.reshape(example.shape) if y.ndim < example.ndim else y
     if y.ndim != example.ndim or y.shape[1:] != example.shape[1:]:
         expected = ", ".join(["B", *map(str, example.shape[1:])])
         raise InputError(f"y has shape {tuple(y.shape)}, but the operator gives ({expected})")
@@ -75,7 +87,7 @@ def _measurements(y: Tensor, operator: Operator, prior: Prior) -> Tensor:
 
 def _as_tensor(name: str, value: object, device: torch.device) -> Tensor:
     try:
-        return torch.as_tensor(value, device=device)
+        return as_tensor(value).to(device)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {first_line(error)}") from error
 

@@ -13,7 +13,8 @@ from ganprior.objectives.data_terms import matched_loss
 from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import differentiate
 from ganprior.objectives.penalties import no_penalty
-from ganprior.posing import as_operator, as_prior, pose, search_mode
+from ganprior.operators.adapting import as_operator
+from ganprior.posing import as_prior, pose, search_mode
 from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.search import starts
@@ -66,7 +67,7 @@ def diagnose(
     prior = as_prior(prior)
     with search_mode(prior.device):
         first = torch.zeros(1, dtype=torch.long, device=prior.device)
-        operator = as_operator(operator, prior).take(first)
+        operator = as_operator(operator, prior.device).take(first)
         z = torch.randn(PLANTED, prior.latent_dim, generator=stream("planted", seed))
         problem = pose(operator.smooth(prior(z.to(prior.device))), operator, prior, 0.0, seed)
         need.known(problem)

@@ -32,9 +32,11 @@ def latent_norm_per_measurement(z: Tensor, x: Tensor, problem: Problem) -> Tenso
 
 def log_probability_fake(z: Tensor, x: Tensor, problem: Problem) -> Tensor:
     """λ log(1 − P(x))."""
+    assert problem.prior.discriminator is not None
     return problem.lam * logsigmoid(-problem.prior.discriminator(x))
 
 
 def probability_fake(z: Tensor, x: Tensor, problem: Problem) -> Tensor:
     """λ(1 − P(x)), which is −λP(x) up to a constant."""
+    assert problem.prior.discriminator is not None
     return problem.lam * torch.sigmoid(-problem.prior.discriminator(x))

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from ganprior.errors import InputError
-from ganprior.operators.operator import Operator
+from ganprior.operators.operator import Operator, as_tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +24,7 @@ class Function(Operator):
 
     def __post_init__(self) -> None:
         if self.per_image is not None:
-            object.__setattr__(self, "per_image", torch.as_tensor(self.per_image))
+            object.__setattr__(self, "per_image", as_tensor(self.per_image))
 
     def __call__(self, x: Tensor) -> Tensor:
         if self.per_image is None:
@@ -46,7 +45,7 @@ class Function(Operator):
 
 def as_rows(name: str, values: Tensor, axes: int) -> Tensor:
     """Parameters with `axes` axes, for all images or for each, with a leading row axis."""
-    values = torch.as_tensor(values).float()
+    values = as_tensor(values).float()
     if values.ndim not in (axes, axes + 1) or not values.isfinite().all():
         raise InputError(f"{name} must be finite, with {axes} or {axes + 1} axes")
     return values if values.ndim > axes else values[None]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, require_positive
-from ganprior.operators.operator import Operator
+from ganprior.operators.operator import Operator, as_tensor
 from ganprior.row_groups import rows_times
 from ganprior.seeds import stream
 
@@ -23,7 +23,7 @@ class Matrix(Operator):
     matrix: Tensor
 
     def __post_init__(self) -> None:
-        matrix = torch.as_tensor(self.matrix).detach()
+        matrix = as_tensor(self.matrix)
         if matrix.ndim != 2 or matrix.is_complex():
             raise InputError(
                 f"A must be a real (m, C·H·W) matrix, not {matrix.dtype} {tuple(matrix.shape)}"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -71,3 +72,10 @@ def flat(measurements: Tensor) -> Tensor:
     if measurements.is_complex():
         measurements = torch.view_as_real(measurements.resolve_conj())
     return measurements.reshape(len(measurements), -1).float()
+
+
+def as_tensor(values: object) -> Tensor:
+    """Like `torch.as_tensor`, but also for a NumPy array that is flipped, read-only or foreign."""
+    if isinstance(values, np.ndarray):
+        values = np.require(values, values.dtype.newbyteorder("="), ["C", "W"])
+    return torch.as_tensor(values).detach()

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ganprior.errors import InputError, require_positive
-from ganprior.operators.operator import Operator
+from ganprior.operators.operator import Operator, as_tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Mask(Operator):
     known: Tensor
 
     def __post_init__(self) -> None:
-        known = torch.as_tensor(self.known)
+        known = as_tensor(self.known)
         if not 2 <= known.ndim <= 4:
             raise InputError(f"a mask must have 2 to 4 axes, not shape {tuple(known.shape)}")
         if known.dtype != torch.bool and not ((known == 0) | (known == 1)).all():

@@ -43,9 +43,9 @@ class Annealing:
         noise: Callable[[int], Tensor],
     ) -> Tensor:
         """From a `copy` with noise of deviation `first`, by turns of `clean(copy, σ)` and noise."""
-        ends = (end ** (1 / self.curve) for end in (first, (first / 4).clamp(max=self.last)))
+        top, bottom = (end ** (1 / self.curve) for end in (first, (first / 4).clamp(max=self.last)))
         shares = torch.linspace(0, 1, self.steps, device=first.device)[:, None, None]
-        sigmas = torch.lerp(*ends, shares) ** self.curve
+        sigmas = top.lerp(bottom, shares) ** self.curve
         x = last = clean(copy, first)
         for step in range(1, self.steps):
             kept = self.memory * (sigmas[step] / sigmas[step - 1]).square()

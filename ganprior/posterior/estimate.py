@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ganprior.batching import images_per_search
 from ganprior.operators import Quantiser
 from ganprior.posterior.chains import AVERAGING, SAMPLING, Scout, run_chains
 from ganprior.posterior.inference import Inference
@@ -25,8 +26,16 @@ def estimate(inference: Inference, doubt: float, draws: int = 0) -> Estimate:
     """`doubt` is the σ at which chains leave from the model's start."""
     even = spreads(inference) & (not isinstance(inference.problem.operator, Quantiser))
     order = even.argsort(stable=True)
-    groups = zip((_by_chains, _by_messages), order.tensor_split([int((~even).sum())]), strict=True)
-    parts = [method(inference.take(rows), doubt, draws) for method, rows in groups if len(rows)]
+    uneven, rest = order.tensor_split([int((~even).sum())])
+    # Chains are fastest in small batches, and a matrix in large ones.
+    prior = inference.problem.prior
+    methods = (_by_chains, uneven, max(CHAINS, draws)), (_by_messages, rest, max(1, draws))
+    parts = [
+        method(inference.take(rows), doubt, draws)
+        for method, group, copies in methods
+        for rows in group.split(images_per_search(prior, 3 * copies))
+        if len(rows)
+    ]
     return Estimate(*(torch.cat(field)[order.argsort()] for field in zip(*parts, strict=True)))
 
 

@@ -1,5 +1,6 @@
 """A problem together with its model of images, and the operator near one estimate."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -20,9 +21,11 @@ DIFFERENCE = 3e-3
 
 @dataclass(frozen=True, eq=False)
 class Inference:
-    """Args:
-    problem: Its operator has no unknowns.
-    linear: Whether that operator is linear.
+    """What both methods work on.
+
+    Args:
+        problem: Its operator has no unknowns.
+        linear: Whether that operator is linear.
     """
 
     problem: Problem
@@ -59,10 +62,20 @@ class Linearisation:
     def times(self, v: Tensor) -> Tensor:
         if self.inference.linear:
             return self.inference.measure(v)
-        # A difference, since a user's function need not have a second or a forward derivative.
+        if self._pullback is not None:
+            return torch.autograd.grad(*self._pullback, v, retain_graph=True)[0]
         length = DIFFERENCE / (v.abs().amax(1, keepdim=True) + 1e-20)
-        moved = self.inference.measure(self.point + length * v)
-        return self.inference.problem.operator.difference(moved, self.measured) / length
+        return (self.inference.measure(self.point + length * v) - self.measured) / length
+
+    @cached_property
+    def _pullback(self) -> tuple[Tensor, Tensor] | None:
+        """Jᵀu and u. Its derivative in u is J, exactly, unless a user's function has none."""
+        with torch.enable_grad(), suppress(RuntimeError):
+            u = torch.zeros_like(self.measured, requires_grad=True)
+            (pulled,) = torch.autograd.grad(self.measured, self.point, u, create_graph=True)
+            torch.autograd.grad(pulled, u, pulled, retain_graph=True)
+            return pulled, u
+        return None
 
     def transposed(self, u: Tensor) -> Tensor:
         return torch.autograd.grad(self.measured, self.point, u, retain_graph=True)[0]

@@ -38,7 +38,7 @@ def is_refused(inference: Inference, x: Tensor) -> Tensor:
     if not visible.any():
         return visible
 
-    def agreement(frequency: tuple[int, int]) -> Tensor:
+    def agreement(frequency: tuple[int, ...]) -> Tensor:
         """With one smooth wave. For noise, this is χ² with one degree of freedom."""
         wave = torch.zeros_like(x)
         wave[(..., *frequency)] = 1

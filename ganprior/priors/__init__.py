@@ -6,6 +6,7 @@ from ganprior.priors.file import bundled_priors, load_prior, save_prior
 from ganprior.priors.gaussian import Gaussian, fit_gaussian
 from ganprior.priors.prior import Prior
 from ganprior.priors.product import Product
+from ganprior.priors.wrapped import Wrapped
 
 __all__ = [
     "Architecture",
@@ -13,6 +14,7 @@ __all__ = [
     "Gaussian",
     "Prior",
     "Product",
+    "Wrapped",
     "bundled_priors",
     "fit_gaussian",
     "load_prior",

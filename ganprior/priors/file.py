@@ -31,6 +31,8 @@ def bundled_priors() -> dict[str, Path]:
 
 
 def save_prior(prior: Prior, path: str | Path) -> None:
+    if prior.architecture is None:
+        raise InputError("only a prior from train-generator can be saved, since a file has no code")
     tensors = {name: tensor.cpu().contiguous() for name, tensor in prior.state_dict().items()}
     tensors |= {name: tensor.half() for name, tensor in tensors.items() if name.startswith(HALVED)}
     header = {

@@ -25,6 +25,9 @@ class Prior(nn.Module):
         denoiser: For `auto`. It belongs with this very `gaussian`.
     """
 
+    architecture: Architecture | None
+    discriminator: nn.Module | None
+
     def __init__(
         self,
         architecture: Architecture,
@@ -37,6 +40,8 @@ class Prior(nn.Module):
     ) -> None:
         super().__init__()
         self.architecture = architecture
+        self.latent_dim = architecture.latent_dim
+        self.image_shape: tuple[int, ...] = architecture.image_shape
         self.generator = generator
         self.discriminator = discriminator
         self.gaussian = gaussian
@@ -44,14 +49,6 @@ class Prior(nn.Module):
         self.denoiser = denoiser
         self.info = dict(info or {})
         self.requires_grad_(False).eval()
-
-    @property
-    def latent_dim(self) -> int:
-        return self.architecture.latent_dim
-
-    @property
-    def image_shape(self) -> tuple[int, ...]:
-        return self.architecture.image_shape
 
     @property
     def device(self) -> torch.device:

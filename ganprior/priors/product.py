@@ -18,15 +18,10 @@ class Product(Prior):
                 f"the priors are on different devices: {first.device}, {second.device}"
             )
         self.first, self.second = first, second
+        self.architecture = None
+        self.latent_dim = first.latent_dim + second.latent_dim
+        self.image_shape = 2, *map(max, first.image_shape, second.image_shape)
         self.eval()
-
-    @property
-    def latent_dim(self) -> int:
-        return self.first.latent_dim + self.second.latent_dim
-
-    @property
-    def image_shape(self) -> tuple[int, ...]:
-        return 2, *map(max, self.first.image_shape, self.second.image_shape)
 
     @property
     def device(self) -> torch.device:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ganprior.batching import generate
 from ganprior.operators.operator import flat
@@ -17,6 +18,7 @@ Starts = Callable[[Problem, int], Tensor]
 
 LARGEST_BANK = 4096
 BANK_VALUES = 2**22
+SHORTLIST = 384
 # Draws from the centre of N(0, I) lie in wider basins than those from its shell.
 BANK_DEVIATION = 0.8
 
@@ -35,10 +37,15 @@ def best_fitting(problem: Problem, count: int) -> Tensor:
     if problem.operator.images is None:
         measured = problem.forward(images)
         misfits = (torch.cdist(flat(part.y), measured) for part in problem.split(1024))
-    else:
-        copies = torch.zeros(len(images), dtype=torch.long, device=images.device)
-        misfits = (one.take(copies).residual(images).norm(dim=1)[None] for one in problem.split(1))
-    return latents[torch.cat([misfit.topk(count, largest=False).indices for misfit in misfits])]
+        return latents[torch.cat([misfit.topk(count, largest=False).indices for misfit in misfits])]
+    # With an operator for each image, only the members that resemble Tᵀy are measured.
+    directions, chosen = normalize(images.flatten(1)), []
+    for one in problem.split(1):
+        likeness = (directions @ one.adjoint(flat(one.y)).flatten()).nan_to_num()
+        members = likeness.topk(min(SHORTLIST, len(images))).indices
+        misfit = one.take(torch.zeros_like(members)).residual(images[members]).norm(dim=1)
+        chosen.append(members[misfit.topk(count, largest=False).indices])
+    return latents[torch.stack(chosen)]
 
 
 def bank(problem: Problem) -> tuple[Tensor, Tensor]:

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_origin
 
 import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, look_up
+from ganprior.importing import is_import_path
 from ganprior.operators import Operator
+from ganprior.operators.operator import as_tensor
 from ganprior.simulation import damage, sensing, twins
+from ganprior.simulation.custom import Custom
 from ganprior.simulation.simulation import Simulation
 
 PROBLEMS: dict[str, type[Simulation]] = {
@@ -34,10 +37,14 @@ PROBLEMS: dict[str, type[Simulation]] = {
 
 
 def find_simulation(problem: str, **options: Any) -> Simulation:
-    kind = look_up("problem", problem, PROBLEMS)
+    kind = Custom if is_import_path(problem) else look_up("problem", problem, PROBLEMS)
+    if kind is Custom:
+        noise = options.pop("noise", Custom.noise)
+        options = {"noise": noise, "path": problem, "arguments": options}
     types: dict[str, Any] = {field.name: field.type for field in fields(kind)}
     for name, value in options.items():
         expected = look_up(f"option of {problem}", name, types)
+        expected = dict if get_origin(expected) is dict else expected
         fits = isinstance(value, expected) or (type(value) is int and isinstance(0.0, expected))
         if not fits or (isinstance(value, int | float) and not 0 <= value < torch.inf):
             raise InputError(f"{value!r} is not a valid {name} for {problem}")
@@ -55,7 +62,7 @@ def simulate(
         ids: With the seed, an image's id fixes its noise and its mask. By default, its position.
         options: The problem's, such as `m=100`.
     """
-    x = torch.as_tensor(x)
+    x = as_tensor(x)
     if not x.is_floating_point():
         raise InputError(f"x must be floating point on [0, 1], not {x.dtype}")
     names = [str(id_) for id_ in (range(len(x)) if ids is None else ids)]
@@ -67,4 +74,4 @@ def simulate(
     )
     if x.ndim != len(axes) or len(x) == 0 or len(names) != len(x):
         raise InputError(f"x must be ({', '.join(axes)}) with an id for each, not {tuple(x.shape)}")
-    return simulation(x, names, seed)
+    return simulation(x.float(), names, seed)

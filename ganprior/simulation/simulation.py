@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,13 +33,25 @@ class Simulation(ABC):
     def deviation(self) -> float:
         return self.noise
 
-    def __call__(self, x: Tensor, ids: Sequence[str], seed: int) -> tuple[Tensor, Operator]:
+    def describe(self, chosen: Sequence[str]) -> dict[str, Any]:
+        """The first option, or else the noise, and any other of the `chosen` ones."""
+        first, *others = [*(f.name for f in fields(self) if f.name != "noise"), "noise"]
+        return {name: getattr(self, name) for name in (first, *others) if name in (first, *chosen)}
+
+    def measure(self, x: Tensor, ids: Sequence[str], seed: int) -> tuple[Tensor, Operator]:
+        """y, and the true operator."""
         operator = self.operator(x, ids, seed).to(x.device)
         clean = operator.smooth(x)
-        noise = each_image("noise", ids, seed, lambda g: torch.randn(clean.shape[1:], generator=g))
+        kind = torch.complex64 if clean.is_complex() else torch.float32
+        noise = each_image(
+            "noise", ids, seed, lambda g: torch.randn(clean.shape[1:], generator=g, dtype=kind)
+        )
         y = clean + self.deviation() * noise.to(x.device) * operator.observed(clean)
-        rounded = operator.level_of(y) if isinstance(operator, Quantiser) else y
-        return rounded, self.told(operator).to(x.device)
+        return operator.level_of(y) if isinstance(operator, Quantiser) else y, operator
+
+    def __call__(self, x: Tensor, ids: Sequence[str], seed: int) -> tuple[Tensor, Operator]:
+        y, operator = self.measure(x, ids, seed)
+        return y, self.told(operator).to(x.device)
 
 
 def each_image(

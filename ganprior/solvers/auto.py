@@ -10,7 +10,7 @@ from ganprior.errors import InputError
 from ganprior.operators import LinearParametric, Mask, Parametric
 from ganprior.operators.probes import is_linear
 from ganprior.posterior.chains import Scout
-from ganprior.posterior.estimate import CHAINS, estimate
+from ganprior.posterior.estimate import estimate
 from ganprior.posterior.inference import Inference
 from ganprior.posterior.misfit import is_refused, is_strange
 from ganprior.posterior.model import ImageModel
@@ -27,6 +27,8 @@ DOUBT, DOUBT_OF_PAIRS = 1.0, 0.35
 CLEAN = 0.04
 FEWEST_DRAWS = 12
 MOST_SAMPLES = 1000
+# Draws spread less than true images do. This is calibrated on validation images.
+WIDENING = 1.35
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Auto:
 
     def __call__(self, problem: Problem) -> Solution:
         outline = Map(self.search)(problem)
-        size = images_per_search(problem.prior, 4 * max(CHAINS, self.draws))
+        size = images_per_search(problem.prior, max(3, self.draws))
         parts = torch.arange(len(problem), device=problem.y.device).split(size)
         return Solution.join([self._refine(problem.take(r), outline.take(r)) for r in parts])
 
@@ -79,8 +81,7 @@ class Auto:
             return solution
         drawn = torch.stack([images(draw) for draw in draws.unbind(1)])
         samples = torch.stack([keep_known(draw) for draw in drawn[: self.samples]], 1)
-        # Two fewer, as in Student's t, since the spread is itself estimated.
-        deviation = ((drawn - solution.x).square().sum(0) / (len(drawn) - 2)).sqrt()
+        deviation = WIDENING * (drawn - solution.x).square().mean(0).sqrt()
         return replace(solution, samples=samples, deviation=deviation)
 
 

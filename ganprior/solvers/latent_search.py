@@ -13,6 +13,7 @@ from ganprior.objectives.objective import for_each_row
 from ganprior.objectives.penalties import Penalty, latent_norm_per_measurement
 from ganprior.operators import LinearParametric, Parametric
 from ganprior.problem import Problem
+from ganprior.search.hopping import hop
 from ganprior.search.minimise import Schedule, join, minimise
 from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.starts import Starts
@@ -59,18 +60,20 @@ class Map:
     Args:
         noise: `gaussian`, `laplace`, or r, (B, N) → −log p(r), (B,).
         latent_density: z → log h(z), (B,). By default, the standard normal.
+        hops: The most further searches for an image that is fitted almost exactly.
     """
 
     search: Search
     noise: str | Callable[[Tensor], Tensor] = "gaussian"
     latent_density: Callable[[Tensor], Tensor] | None = None
+    hops: int = 0
 
     def __call__(self, problem: Problem) -> Solution:
         noise = find_noise(self.noise, problem)
         if isinstance(problem.operator, LinearParametric) and noise is not NOISES["gaussian"]:
             raise NotApplicable("α has a closed form only in Gaussian noise; use Parametric")
         objective = LatentObjective(problem, noise.data, self.penalty, logarithmic=True)
-        return _solve(objective, self.search, noise)
+        return _solve(objective, self.search, noise, self.hops)
 
     def penalty(self, z: Tensor, x: Tensor, problem: Problem) -> Tensor:
         if self.latent_density is None:
@@ -79,13 +82,16 @@ class Map:
         return -2 * log_density / problem.measurement_count()
 
 
-def _solve(objective: LatentObjective, search: Search, noise: Noise | None = None) -> Solution:
+def _solve(
+    objective: LatentObjective, search: Search, noise: Noise | None = None, hops: int = 0
+) -> Solution:
     problem = objective.problem
     size = images_per_search(problem.prior, search.count)
     starts = pack(problem, search.starts(problem, search.count), noise.guess if noise else ())
+    parts = (replace(objective, problem=part) for part in problem.split(size))
     minimum = join(
-        minimise(replace(objective, problem=part), points, search.schedule)
-        for part, points in zip(problem.split(size), starts.split(size), strict=True)
+        hop(part, minimise(part, points, search.schedule), hops)
+        for part, points in zip(parts, starts.split(size), strict=True)
     )
 
     def read(rows: Tensor) -> tuple[Tensor, ...]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ganprior.errors import look_up
+from ganprior.importing import imported, is_import_path
 from ganprior.objectives import data_terms as data
 from ganprior.objectives import penalties
 from ganprior.objectives.sparsity import BASES, TotalVariation
@@ -17,6 +18,7 @@ from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.projectors import BySearch, Projector, by_encoder, layer_by_layer
 from ganprior.solvers import requirements as need
 from ganprior.solvers.auto import Auto
+from ganprior.solvers.custom import custom_preset
 from ganprior.solvers.gaussian import GaussianPosterior
 from ganprior.solvers.harmonic import PoissonBlended, harmonic
 from ganprior.solvers.latent_search import LatentSearch, Map, Search
@@ -29,6 +31,7 @@ from ganprior.solvers.untrained import DeepImagePrior
 KNOWN = (need.known,)
 SINGLE = need.known, need.single
 LINEAR = *SINGLE, need.linear
+JUDGED = *SINGLE, need.discriminator
 
 
 def _searches(scale: Scale) -> dict[str, Preset]:
@@ -45,12 +48,14 @@ def _searches(scale: Scale) -> dict[str, Preset]:
     dhar = partial(SparseGen, basis=scale.basis)
     return {
         "auto": Preset(Auto(scale.fast), options=("samples",)),
-        "map": Preset(*both(Map, once), options=("noise", "latent_density")),
+        "map": Preset(
+            Map(scale.fast, hops=scale.hops), Map(once), options=("noise", "latent_density")
+        ),
         "least-squares": Preset(*both(plain, restarted)),
         "csgm": Preset(*both(bora, restarted), scale.csgm_lam, KNOWN),
         "asim": Preset(*both(asim, from_zero), 2 * scale.csgm_lam, KNOWN),
-        "yeh": Preset(*both(lambda search: PoissonBlended(yeh(search)), once), 0.03 / 2, SINGLE),
-        "siavelis": Preset(*both(siavelis, once), 0.1, SINGLE),
+        "yeh": Preset(*both(lambda search: PoissonBlended(yeh(search)), once), 0.03 / 2, JUDGED),
+        "siavelis": Preset(*both(siavelis, once), 0.1, JUDGED),
         "sparse-gen": Preset(*both(dhar, once), 0.01, LINEAR, ("basis",)),
     }
 
@@ -83,7 +88,7 @@ def _descents(scale: Scale) -> dict[str, Preset]:
 
 _RMSPROP = Schedule(Adam(0.001, betas=(0.0, 0.99)), 1000, stop_early=False)
 _BASELINES = {
-    "dip": Preset(DeepImagePrior(_RMSPROP), lam=0.01, needs=SINGLE),
+    "dip": Preset(DeepImagePrior(_RMSPROP), lam=0.01, needs=(*SINGLE, need.square)),
     "lasso-dct": Preset(Sparse(BASES["dct"]), lam=0.01, needs=LINEAR),
     "tv": Preset(Sparse(TotalVariation()), lam=0.01, needs=LINEAR),
     "harmonic": Preset(harmonic, needs=(need.mask, need.single)),
@@ -100,6 +105,8 @@ SOLVERS = tuple(_presets(DIGITS))
 
 def find_preset(name: str, prior: Prior, search: str = "fast", many_minima: bool = False) -> Preset:
     """The preset for this prior's images, with as many starts as the problem calls for."""
+    if is_import_path(name):
+        return custom_preset(name, imported("solver", name))
     scale = scale_of(prior)
     if search == "thorough":
         scale = scale._replace(fast=scale.thorough)

@@ -32,4 +32,8 @@ mask = _needs("a mask", lambda p: isinstance(p.operator, Mask))
 magnitudes = _needs("magnitude measurements", lambda p: isinstance(p.operator, Magnitude))
 phases = _needs("phases; phase-pgd does not", lambda p: not isinstance(p.operator, Magnitude))
 encoder = _needs("a prior with an encoder", lambda p: p.prior.encoder is not None)
-fully_connected = _needs("a fully connected generator", lambda p: p.prior.architecture.kind == "fc")
+discriminator = _needs("a discriminator", lambda p: p.prior.discriminator is not None)
+square = _needs("square images", lambda p: len(set(p.prior.image_shape[-2:])) == 1)
+fully_connected = _needs(
+    "a fully connected generator", lambda p: getattr(p.prior.architecture, "kind", None) == "fc"
+)

@@ -20,6 +20,7 @@ class Scale(NamedTuple):
         thorough: The best that we have, as for the projection of true images.
         csgm: Bora et al.'s schedule.
         basis: Where what the generator misses is sparse.
+        hops: For `map`.
     """
 
     fast: Search
@@ -29,6 +30,7 @@ class Scale(NamedTuple):
     csgm_lam: float
     pgd_lam: float
     basis: str
+    hops: int
 
 
 def _from_bank(
@@ -52,6 +54,7 @@ DIGITS = Scale(
     csgm_lam=0.1,
     pgd_lam=0.001 / 0.5,
     basis="pixels",
+    hops=24,
 )
 FACES = Scale(
     fast=_from_bank(1, 300, {}),
@@ -61,6 +64,7 @@ FACES = Scale(
     csgm_lam=0.001 / 4,
     pgd_lam=0.001 / 0.5 / 4,
     basis="dct",
+    hops=0,
 )
 
 

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from ganprior.problem import Problem
@@ -30,3 +31,10 @@ def conclude(problem: Problem, x: Tensor, z: Tensor | None, minimum: Minimum) ->
         steps=minimum.steps,
         status=status,
     )
+
+
+def conclude_at(problem: Problem, x: Tensor) -> Solution:
+    """For an answer that no search of ours found."""
+    value = x.flatten(1).sum(1)
+    steps = torch.zeros_like(value, dtype=torch.long)
+    return conclude(problem, x, None, Minimum(x, value, steps, value.isfinite()))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 import yaml
 from jsonargparse import ArgumentParser, Namespace
-from jsonargparse.typing import PositiveInt
+from jsonargparse.typing import NonNegativeInt, PositiveInt
 
 from ganprior import SOLVERS, Prior, load_prior
 from ganprior.atomic import write_atomically
@@ -43,6 +43,7 @@ def add_settings(parser: ArgumentParser) -> None:
     add("--data_dir", type=str | None, help="By default, the bundled digits, or else ./data.")
     add("--images", type=PositiveInt, default=100, help="How many test images to score.")
     add("--validation_images", type=PositiveInt, default=32, help="For λ; at most --images.")
+    add("--uncertainty_images", type=NonNegativeInt, default=0, help="How many auto samples for.")
     add(
         "--problems",
         type=list[str | dict[str, Any]],
@@ -80,7 +81,14 @@ def run(arguments: Sequence[str]) -> None:
         write_atomically(out / CONFIG, config)
 
     results = evaluate(
-        trainer, experiment, validation, test, settings.rule, settings.batch_size, out / UNFINISHED
+        trainer,
+        experiment,
+        validation,
+        test,
+        settings.rule,
+        settings.batch_size,
+        out / UNFINISHED,
+        settings.uncertainty_images,
     )
     if not trainer.is_global_zero:
         return
@@ -97,6 +105,7 @@ def run(arguments: Sequence[str]) -> None:
 def _held_out(settings: Namespace, experiment: Experiment) -> tuple[HeldOut, HeldOut]:
     def data_of(prior: Prior, name: str | None = None) -> ImageData:
         dataset = look_up("dataset", name or prior.info.get("dataset", "folder"), DATASETS)
+        assert prior.architecture is not None
         return dataset(optional_path(settings.data_dir), prior.architecture.image_shape)
 
     data = data_of(experiment.prior, settings.dataset)

@@ -4,9 +4,11 @@ import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 COMMANDS = {
-    "train-generator": "Train a GAN and write its prior file.",
+    "restore": "Restore your own damaged images.",
+    "train-generator": "Train a GAN and its denoiser, and write the prior file.",
     "evaluate-solvers": "Sweep λ and score solvers on held-out images.",
     "dashboard": "Save W&B workspaces for training and evaluation.",
 }
@@ -18,16 +20,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("usage: ganprior COMMAND [--help] ...\n")
         print(*(f"  {name:18}{summary}" for name, summary in COMMANDS.items()), sep="\n")
         return 0
-    from ganprior.errors import InputError, look_up
-
     _show_messages()
     try:
-        look_up("command", command, COMMANDS)
-        import_module(f"lightning_modules.cli.{command.replace('-', '_')}").run(rest)
-    except (InputError, OSError) as error:
+        _command(command).run(rest)
+    except (OSError, ValueError) as error:
+        from ganprior.errors import InputError
+
+        if not isinstance(error, InputError | OSError):
+            raise
         print(f"error: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _command(name: str) -> ModuleType:
+    if name not in COMMANDS:
+        from ganprior.errors import unknown_name
+
+        raise unknown_name("command", name, COMMANDS)
+    return import_module(f"lightning_modules.cli.{name.replace('-', '_')}")
 
 
 class _AboveProgressBars(logging.Handler):

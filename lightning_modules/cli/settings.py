@@ -1,6 +1,7 @@
 """Settings from a bundled or a user's YAML config, overridden by dotted options."""
 
 import argparse
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -44,6 +45,9 @@ def parse(
     if not path.is_file() and not path.suffix:
         raise unknown_name("config", chosen.config, bundled)
     config = _read(path)
+    # Import paths in the settings may name files beside the config, or in the working folder.
+    folders = [Path.cwd()] if chosen.config in bundled else [path.resolve().parent, Path.cwd()]
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
     options = [word[2:].partition("=")[0] for word in overrides if word.startswith("--")]
     _check_names([*_dotted_names(config), *options], parser)
     try:

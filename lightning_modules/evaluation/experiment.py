@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -83,7 +84,7 @@ class Experiment:
         return truth, *task.simulation(truth, held_out.ids, self.seed)
 
     def solve(
-        self, task: Task, solver: str, y: Tensor, operator: Operator, lam: float | Tensor | None
+        self, task: Task, solver: str, y: Tensor, operator: Operator, **options: Any
     ) -> Solution:
         prior = self.prior_for(task)
-        return solve(y, operator, prior, solver, lam=lam, search=self.search, seed=self.seed)
+        return solve(y, operator, prior, solver, search=self.search, seed=self.seed, **options)

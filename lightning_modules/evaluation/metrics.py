@@ -11,6 +11,7 @@ from ganprior.search.minimise import where_rows
 
 PSNR_CAP = 100
 SSIM_RADIUS = 5
+DEVIATIONS_IN_90 = 1.645
 
 
 def mse(estimate: Tensor, truth: Tensor) -> Tensor:
@@ -32,6 +33,11 @@ def ssim(estimate: Tensor, truth: Tensor) -> Tensor:
             estimate, truth, data_range=1.0, return_full_image=True
         )
     return similarity[..., border : height - border, border : width - border].mean((1, 2, 3))
+
+
+def coverage(estimate: Tensor, deviation: Tensor, truth: Tensor) -> Tensor:
+    """The share of each image's values that lie in their 90% interval."""
+    return ((estimate - truth).abs() <= DEVIATIONS_IN_90 * deviation).flatten(1).float().mean(1)
 
 
 def in_best_order(estimate: Tensor, truth: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.scoring import Entry, ScoringModule
 from lightning_modules.evaluation.sweep import Rule, Sweep, SweepModule
 from lightning_modules.evaluation.tasks import Task
+from lightning_modules.evaluation.uncertainty import Uncertainty, UncertaintyModule
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Results:
     sweeps: Sequence[Sweep]
     leaderboards: dict[Task, list[Entry]]
     diagnoses: dict[Task, Diagnosis]
+    uncertainties: dict[Task, Uncertainty]
 
     @property
     def entries(self) -> list[Entry]:
@@ -46,6 +48,7 @@ def evaluate(
     rule: Rule = "best-mean",
     batch_size: int = 100,
     store: Path | None = None,
+    uncertainty_images: int = 0,
 ) -> Results:
     """`store` is a folder for finished jobs, from which a stopped evaluation goes on."""
     sweeps = [sweep for sweep in SweepModule(experiment, validation).run(trainer, store) if sweep]
@@ -59,7 +62,9 @@ def evaluate(
         for task, solvers in batches.items()
     }
     diagnoses = dict(DiagnosticsModule(experiment, test).run(trainer, store))
-    return Results(experiment, test, sweeps, leaderboards, diagnoses)
+    sampling = UncertaintyModule(experiment, test.part(slice(uncertainty_images)))
+    uncertainties = dict(sampling.run(trainer, store))
+    return Results(experiment, test, sweeps, leaderboards, diagnoses, uncertainties)
 
 
 def _merged(batches: list[Entry]) -> Entry:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ganprior import project
+from ganprior import Solution, project
 from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.experiment import PROJECTION, Experiment
@@ -71,29 +71,29 @@ class ScoringModule(ShardedModule[Job, list[Entry]]):
 
     def work(self, job: Job) -> list[tuple] | str:
         """Scores and pictures for each task, or why the solver does not apply."""
-        batch, task = self.held_out.part(job.rows), job.tasks[0]
-        truth, y, operator = self.experiment.measure(task, batch)
-        started = time.perf_counter()
+        batch = self.held_out.part(job.rows)
         if job.solver == PROJECTION:
-            solution = project(truth, self.experiment.prior_for(task), seed=self.experiment.seed)
-        else:
-            lam = self.lambdas.get((task, job.solver))
-            try:
-                solution = self.experiment.solve(task, job.solver, y, operator, lam)
-            except NotApplicable as reason:
-                return f"not applicable: {reason}"
-        seconds = [(time.perf_counter() - started) / len(truth)] * len(truth)
+            return self._project(job, batch)
+        (task,) = job.tasks
+        truth, y, operator = self.experiment.measure(task, batch)
+        lam, started = self.lambdas.get((task, job.solver)), time.perf_counter()
+        try:
+            solution = self.experiment.solve(task, job.solver, y, operator, lam=lam)
+        except NotApplicable as reason:
+            return f"not applicable: {reason}"
+        seconds = time.perf_counter() - started
+        # `auto` would clean noisy known pixels, but all solvers are scored with the same ones.
+        return [_record(job, batch, operator.keep_known(solution.x, y), truth, solution, seconds)]
 
-        pictured, records = max(0, PICTURED_IMAGES - job.rows.start), []
+    def _project(self, job: Job, batch: HeldOut) -> list[tuple]:
+        experiment, started = self.experiment, time.perf_counter()
+        truth = experiment.truth(job.tasks[0], batch)
+        solution = project(truth, experiment.prior_for(job.tasks[0]), seed=experiment.seed)
+        seconds, records = time.perf_counter() - started, []
         for task in job.tasks:
-            x = (
-                self._with_known(solution.x, task, batch)
-                if job.solver == PROJECTION
-                else solution.x
-            )
-            columns = batch.ids, *all_metrics(x, truth), seconds, map(str, solution.status)
-            pictures = in_best_order(x, truth)[:pictured].to("cpu", copy=True)
-            records.append((list(zip(*columns, strict=True)), pictures))
+            y, operator = task.simulation.measure(truth, batch.ids, experiment.seed)
+            x = operator.keep_known(solution.x, y)
+            records.append(_record(job, batch, x, truth, solution, seconds))
         return records
 
     def read(self, job: Job, record: list[tuple] | str) -> list[Entry]:
@@ -110,8 +110,11 @@ class ScoringModule(ShardedModule[Job, list[Entry]]):
             for task, (scores, pictures) in zip(job.tasks, record, strict=True)
         ]
 
-    def _with_known(self, x: Tensor, task: Task, batch: HeldOut) -> Tensor:
-        """What the measurements give directly is put back, as it is for every solver."""
-        truth, y, _ = self.experiment.measure(task, batch)
-        operator = task.simulation.operator(truth, batch.ids, self.experiment.seed)
-        return operator.to(x.device).keep_known(x, y)
+
+def _record(
+    job: Job, batch: HeldOut, x: Tensor, truth: Tensor, solution: Solution, seconds: float
+) -> tuple:
+    shares = [seconds / len(x)] * len(x)
+    columns = batch.ids, *all_metrics(x, truth), shares, map(str, solution.status)
+    pictures = in_best_order(x, truth)[: max(0, PICTURED_IMAGES - job.rows.start)]
+    return list(zip(*columns, strict=True)), pictures.to("cpu", copy=True)

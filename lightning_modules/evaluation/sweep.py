@@ -88,7 +88,7 @@ class SweepModule(ShardedModule[tuple[Task, str], Sweep | None]):
         def try_lambdas(lambdas: list[float]) -> list[Trial]:
             rows = torch.arange(len(y), device=y.device).repeat(len(lambdas))
             lam = torch.tensor(lambdas).repeat_interleave(len(y))
-            estimates = self.experiment.solve(task, solver, y[rows], operator.take(rows), lam).x
+            estimates = self.experiment.solve(task, solver, y[rows], operator.take(rows), lam=lam).x
             pairs = zip(lambdas, estimates.split(len(y)), strict=True)
             return [_trial(lam, estimate, truth) for lam, estimate in pairs]
 

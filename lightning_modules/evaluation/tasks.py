@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Literal
 
@@ -59,7 +59,8 @@ def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]
 def _task(problem: str, options: dict[str, Any]) -> Task:
     rotated = options.pop("rotated", False)
     simulation = find_simulation(problem, **options)
-    setting, mixture = _setting(simulation, options), isinstance(simulation, Separate)
+    setting = " ".join(f"{name}={value}" for name, value in simulation.describe([*options]).items())
+    mixture = isinstance(simulation, Separate)
     if not isinstance(rotated, bool) or (rotated and mixture):
         raise InputError(f"{rotated!r} is not a valid rotated for {problem}")
     if rotated:
@@ -76,10 +77,3 @@ def _number_if_possible(value: Any) -> Any:
     with suppress(ValueError):
         return float(value) if isinstance(value, str) else value
     return value
-
-
-def _setting(simulation: Simulation, chosen: dict[str, Any]) -> str:
-    """The problem's first option, or else its noise, and any other that was chosen."""
-    first, *others = [*(f.name for f in fields(simulation) if f.name != "noise"), "noise"]
-    names = [first, *(name for name in others if name in chosen)]
-    return " ".join(f"{name}={getattr(simulation, name)}" for name in names)

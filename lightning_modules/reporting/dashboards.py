@@ -17,10 +17,12 @@ def training_workspace(entity: str, project: str) -> Workspace:
             curve("Projection PSNR (dB)", keys.PROJECTION_PSNR),
             curve("Projection error", keys.PROJECTION_MSE),
             curve("Spread of samples against the data's", keys.DIVERSITY),
+            curve("Denoised PSNR (dB)", keys.DENOISER_PSNR),
         ],
         "Training": [
             curve("Losses", keys.GENERATOR_LOSS, keys.DISCRIMINATOR_LOSS),
             curve("Encoder loss", keys.ENCODER_LOSS),
+            curve("Denoiser loss", keys.DENOISER_LOSS),
             panels.MediaBrowser(title="Samples", media_keys=[keys.SAMPLES]),
         ],
     }

@@ -18,13 +18,14 @@ LAMBDA = "lambda"
 M = "m"
 ITERATION = "iteration"
 THEORY_TABLE = "tables/theory"
+UNCERTAINTY_TABLE = "tables/uncertainty"
 RESULTS_TABLE = "tables/results"
 SUMMARY_TABLE = "tables/summary"
 SWEEPS_TABLE = "tables/sweeps"
 
 
 def score(metric: str, task: object, solver: str) -> str:
-    return f"{metric}/{_plain(task)}/{solver}"
+    return f"{metric}/{_plain(task)}/{re.sub('[.:]', '_', solver)}"
 
 
 def over_m(metric: str, curve: str, solver: str) -> str:

@@ -26,7 +26,10 @@ def leaderboard(results: Results) -> str:
             [f"  {name}", *(_cell(solvers[name].get(s)) for s in settings)] for name in ranked
         ]
         width = max(CELL, *(len(text) + 2 for line in table for text in line[1:]))
-        lines = (f"{name:18}" + "".join(f"{c:>{width}}" for c in cells) for name, *cells in table)
+        first = max(18, *(len(line[0]) for line in table))
+        lines = (
+            f"{name:{first}}" + "".join(f"{c:>{width}}" for c in cells) for name, *cells in table
+        )
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 

@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 
-import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
 GAP = 2
 
 
 def grid(rows: Sequence[Tensor]) -> Image.Image:
     """Rows of images, each row (B, C, H, W) in [0, 1], with a grey line between neighbours."""
-    cells = pad(torch.stack(list(rows)).detach().cpu().clamp(0, 1), (0, GAP, 0, GAP), value=0.5)
-    count, columns, channels, height, width = cells.shape
-    sheet = cells.permute(0, 3, 1, 4, 2).reshape(count * height, columns * width, channels)
-    return Image.fromarray((255 * sheet[:-GAP, :-GAP].squeeze(2)).round().byte().numpy())
+    padded = pad_sequence([row.detach().cpu() for row in rows], True, padding_value=1)
+    cells = pad(padded.clamp(0, 1), (0, GAP, 0, GAP), value=0.5)
+    sheet = cells.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
+    return to_picture(sheet[:, :-GAP, :-GAP])
+
+
+def to_picture(x: Tensor) -> Image.Image:
+    """(C, H, W) in [0, 1]."""
+    return Image.fromarray((255 * x).round_().byte().permute(1, 2, 0).squeeze(2).numpy())

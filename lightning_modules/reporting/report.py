@@ -12,6 +12,7 @@ from ganprior.atomic import write_atomically
 from lightning_modules.evaluation.experiment import PROJECTION
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.tasks import Task
+from lightning_modules.evaluation.uncertainty import WHITE_DEVIATION
 from lightning_modules.reporting.charts import LABELS, chart_over_m, convergence_chart, sweep_chart
 from lightning_modules.reporting.comparison import comparison
 from lightning_modules.reporting.curves import curves_over_m
@@ -38,6 +39,7 @@ def write_report(results: Results, path: Path, title: str, config: str) -> None:
         sections=[_section(results, task) for task in results.experiment.tasks],
         curves=curves,
         config=config,
+        white_deviation=WHITE_DEVIATION,
     )
     write_atomically(path, page)
 
@@ -52,6 +54,7 @@ def _section(results: Results, task: Task) -> dict[str, Any]:
         "rows": rows,
         "best": max(scores, default=None),
         "sweep": _address("svg+xml", sweep_chart(results, task)) if swept else None,
+        "uncertainty": results.uncertainties.get(task),
         "diagnosis": diagnosis,
         "descent": _address("svg+xml", convergence_chart(diagnosis)) if diagnosis else None,
         "strips": {label: _strip(images) for label, images in comparison(results, task).items()},

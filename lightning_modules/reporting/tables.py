@@ -22,10 +22,11 @@ KEY = "problem", "setting", "solver"
 RESULT_COLUMNS = *KEY, "image_id", "lambda", "psnr", "ssim", "mse", "seconds", "status"
 SWEEP_COLUMNS = *KEY, "lambda", "psnr", "ssim", "mse", "rule"
 THEORY_COLUMNS = "problem", "setting", "srec", "convexity", "smoothness", "step_size", "rate"
+UNCERTAINTY_COLUMNS = "problem", "setting", "images", "coverage"
 SUMMARY_COLUMNS = (
     *(*KEY, "images", "lambda"),
     *("psnr", "psnr_ci95", "ssim", "ssim_ci95", "mse", "mse_ci95"),
-    *("seconds", "converged", "diverged", "note"),
+    *("seconds", "converged", "diverged", "note", "misfit"),
 )
 
 
@@ -45,7 +46,7 @@ def summary_row(entry: Entry) -> Row:
     for metric in "psnr", "ssim", "mse":
         values = [getattr(score, metric) for score in entry.scores]
         row |= {metric: fmean(values), f"{metric}_ci95": half_interval(values)}
-    for status in Status.CONVERGED, Status.DIVERGED:
+    for status in Status.CONVERGED, Status.DIVERGED, Status.MISFIT:
         row[status.value] = sum(score.status == status for score in entry.scores)
     return row | {"seconds": fmean(score.seconds for score in entry.scores)}
 
@@ -70,6 +71,10 @@ def theory_rows(results: Results) -> list[Row]:
     ]
 
 
+def uncertainty_rows(results: Results) -> list[Row]:
+    return [_key(task, "auto") | each._asdict() for task, each in results.uncertainties.items()]
+
+
 def half_interval(values: Sequence[float]) -> float | None:
     """Half the width of Student's 95% interval for the mean. One value has none."""
     if len(values) < 2:
@@ -82,6 +87,7 @@ def write_tables(results: Results, out: Path) -> None:
     write_csv(out / "summary.csv", SUMMARY_COLUMNS, [summary_row(e) for e in results.entries])
     write_csv(out / "sweeps.csv", SWEEP_COLUMNS, sweep_rows(results))
     write_csv(out / "theory.csv", THEORY_COLUMNS, theory_rows(results))
+    write_csv(out / "uncertainty.csv", UNCERTAINTY_COLUMNS, uncertainty_rows(results))
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:

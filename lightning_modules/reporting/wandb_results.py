@@ -36,6 +36,9 @@ def log_results(run: "Run", results: Results) -> None:
         | _tables(keys.RESULTS_TABLE, tables.RESULT_COLUMNS, tables.result_rows(results))
         | _tables(keys.SUMMARY_TABLE, tables.SUMMARY_COLUMNS, summary)
         | _tables(keys.THEORY_TABLE, tables.THEORY_COLUMNS, tables.theory_rows(results))
+        | _tables(
+            keys.UNCERTAINTY_TABLE, tables.UNCERTAINTY_COLUMNS, tables.uncertainty_rows(results)
+        )
         | _tables(keys.SWEEPS_TABLE, tables.SWEEP_COLUMNS, tables.sweep_rows(results))
     )
 

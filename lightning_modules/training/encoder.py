@@ -23,6 +23,7 @@ class EncoderModule(LightningModule):
         self.prior = prior
         self.batch_size = batch_size
         self.seed = seed
+        assert prior.architecture is not None
         with seeded_weights("encoder", seed):
             self.encoder = prior.architecture.encoder()
 

@@ -1,13 +1,13 @@
 """The game: min over G, max over D of mean φ(D(real)) + mean ψ(D(G(z))). D gives a logit."""
 
 from collections.abc import Callable
-from pkgutil import resolve_name
 from typing import NamedTuple
 
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from ganprior.errors import InputError, first_line, look_up
+from ganprior.errors import InputError, look_up
+from ganprior.importing import imported, is_import_path
 
 Payoff = Callable[[Tensor], Tensor]
 
@@ -35,9 +35,9 @@ GAMES = {
 
 def find_game(name: str) -> Game:
     """A built-in game by its name, or a user's as `module:attribute`."""
-    if ":" not in name:
+    if not is_import_path(name):
         return look_up("loss", name, GAMES)
     try:
-        return Game(*resolve_name(name))
-    except (AttributeError, ImportError, TypeError, ValueError) as error:
-        raise InputError(f"cannot load the loss {name}: {first_line(error)}") from error
+        return Game(*imported("loss", name))
+    except TypeError as error:
+        raise InputError(f"the loss {name} must be a pair of functions, (φ, ψ)") from error

@@ -1,0 +1,1 @@
+"""Damaged images of any size, as problems of the prior's size."""

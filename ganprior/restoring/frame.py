@@ -1,0 +1,78 @@
+"""How an image of any size lies in the prior's square: scaled to fit, in its own proportions."""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
+
+from ganprior.operators import Function, LinearParametric, Operator
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The restored image has `size`, (H, W), and the prior's images have `side` × `side` pixels."""
+
+    size: Size
+    side: int
+
+    @property
+    def exact(self) -> bool:
+        return self.size == (self.side, self.side)
+
+    @property
+    def scale(self) -> float:
+        return self.side / max(self.size)
+
+    @property
+    def window(self) -> Size:
+        """The part of the square that the image covers. The margins are left to the prior."""
+        height, width = (max(1, round(self.scale * length)) for length in self.size)
+        return height, width
+
+    def shrink(self, y: Tensor) -> Tensor:
+        """A measured image, with no more pixels than the window has."""
+        return resize(y, self.window) if max(y.shape[-2:]) > self.side else y
+
+    def place(self, image: Tensor) -> Tensor:
+        """An image in the square, with zeros in the margins."""
+        top, left = self._corner
+        bottom, right = self.side - top - self.window[0], self.side - left - self.window[1]
+        return pad(resize(image, self.window), (left, right, top, bottom))
+
+    def view(self, x: Tensor, size: Size) -> Tensor:
+        """The window of the prior's images, at another size."""
+        (top, left), (height, width) = self._corner, self.window
+        return resize(x[..., top : top + height, left : left + width], size)
+
+    def through(self, operator: Operator, y: Tensor) -> Operator:
+        """An operator on images of y's size, as one on the prior's images."""
+        size = y.shape[-2], y.shape[-1]
+        if size == (self.side, self.side):
+            return operator
+        if not isinstance(operator, LinearParametric):
+            return Function(lambda x: operator.smooth(self.view(x, size)))
+        return replace(
+            operator,
+            function=lambda x, alpha: operator.function(self.view(x, size), alpha),
+            fast_columns=lambda x: operator.columns(self.view(x, size)),
+        )
+
+    @property
+    def _corner(self) -> Size:
+        return (self.side - self.window[0]) // 2, (self.side - self.window[1]) // 2
+
+
+def resize(x: Tensor, size: Size) -> Tensor:
+    """Over the last two axes: by averaging to a smaller size, and bicubically to a larger one."""
+    if x.shape[-2:] == size:
+        return x
+    planes = x.flatten(0, -4)
+    if size[0] > x.shape[-2] or size[1] > x.shape[-1]:
+        resized = interpolate(planes, size, mode="bicubic")
+    elif x.shape[-2] % size[0] == x.shape[-1] % size[1] == 0:
+        resized = interpolate(planes, size, mode="area")
+    else:
+        resized = interpolate(planes, size, mode="bilinear", antialias=True)
+    return resized.unflatten(0, x.shape[:-3])

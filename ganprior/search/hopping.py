@@ -1,0 +1,53 @@
+"""Further searches for rows that G fits almost exactly, where an exact fit is likely to exist."""
+
+import torch
+from torch import Tensor
+
+from ganprior.batching import in_passes
+from ganprior.objectives.latent import LatentObjective, unpack
+from ganprior.operators.operator import flat
+from ganprior.search.bfgs import BFGS
+from ganprior.search.minimise import Minimum, Schedule, minimise
+from ganprior.seeds import stream
+
+# Of ‖r‖/‖y‖. Real images seldom fit better than the upper end, so they pay nothing.
+NEAR_MISS = 2e-4, 0.055
+STARTS = 16
+SCHEDULE = Schedule(BFGS(), 400, {30: 8, 60: 4, 100: 2, 160: 1})
+KEPT, SCATTER = 0.35, 0.8
+SAME_MINIMUM = 0.02
+
+
+def hop(objective: LatentObjective, minimum: Minimum, rounds: int) -> Minimum:
+    """Search again from around each near miss, until it is exact or the same minimum comes back."""
+    problem, k = objective.problem, objective.problem.prior.latent_dim
+    # With few more measurements than unknowns, a close fit means nothing.
+    rows = (problem.measurement_count() >= 2 * k).nonzero()[:, 0]
+    for turn in range(rounds):
+        if len(rows):
+            rows = rows[_misses_narrowly(objective.take(rows), minimum.point[rows])]
+        if len(rows) == 0:
+            break
+        starts = minimum.point[rows, None].repeat(1, STARTS, 1)
+        draws = torch.randn(STARTS, k, generator=stream("hops", problem.seed, turn))
+        starts[..., :k] = KEPT * starts[..., :k] + SCATTER * draws.to(starts.device)
+        found = minimise(objective.take(rows), starts, SCHEDULE)
+        gain = minimum.value[rows] - found.value
+        better = gain > 0
+        minimum = Minimum(
+            *(
+                old.index_copy(0, rows[better], new[better])
+                for old, new in zip(minimum, found, strict=True)
+            )
+        )
+        rows = rows[gain.abs() > SAME_MINIMUM]
+    return minimum
+
+
+def _misses_narrowly(objective: LatentObjective, point: Tensor) -> Tensor:
+    def one_pass(rows: Tensor) -> tuple[Tensor]:
+        _, x, _, known = unpack(objective.problem.take(rows), point[rows])
+        return (known.residual(x).norm(dim=1) / flat(known.y).norm(dim=1),)
+
+    (misfit,) = in_passes(one_pass, len(point), objective.problem.prior)
+    return (NEAR_MISS[0] < misfit) & (misfit < NEAR_MISS[1])

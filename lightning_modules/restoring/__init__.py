@@ -1,0 +1,1 @@
+"""The files of `ganprior restore`. Nothing here imports Lightning."""
