@@ -6,6 +6,7 @@ from ganprior.priors import Prior, Wrapped, load_prior
 from ganprior.reconstructor import Reconstructor
 from ganprior.simulation import simulate
 from ganprior.solution import Solution, Status
+from ganprior.solvers.dictionary import learn_dictionary
 from ganprior.solvers.presets import SOLVERS
 from ganprior.solving import project, solve
 from ganprior.theory import diagnose
@@ -19,6 +20,7 @@ __all__ = [
     "Status",
     "Wrapped",
     "diagnose",
+    "learn_dictionary",
     "load_prior",
     "operators",
     "project",

@@ -38,6 +38,8 @@ def image_size(path: Path) -> tuple[int, int]:
 
 def read_image(path: Path, channels: int) -> Image.Image:
     """An upright 8-bit image, grey (1 channel) or RGB (3), with transparency laid on white."""
+    if channels not in (1, 3):
+        raise InputError(f"an image file cannot give the {channels} channels of a complex prior")
     with _opened(path) as file:
         image = ImageOps.exif_transpose(file)
     if image.mode[0] in "IF":  # Pillow would clip these to 0…255, not scale them.

@@ -1,10 +1,11 @@
 """Forward models: images → measurements."""
 
 from ganprior.operators.blurring import blind_blur, blur
+from ganprior.operators.fourier import Fourier
 from ganprior.operators.function import Function
 from ganprior.operators.matrix import Matrix
 from ganprior.operators.mixing import blind_grey, blind_mixture, grey, mixture
-from ganprior.operators.nonlinear import Magnitude, Sigmoid, Sinusoid
+from ganprior.operators.nonlinear import Magnitude, Modulo, Sigmoid, Sinusoid
 from ganprior.operators.operator import Operator
 from ganprior.operators.parametric import LinearParametric, Parametric
 from ganprior.operators.pixels import Downsample, Identity, Mask
@@ -14,12 +15,14 @@ __all__ = [
     "Binarise",
     "BlindBinarise",
     "Downsample",
+    "Fourier",
     "Function",
     "Identity",
     "LinearParametric",
     "Magnitude",
     "Mask",
     "Matrix",
+    "Modulo",
     "Operator",
     "Parametric",
     "Quantise",

@@ -1,8 +1,7 @@
 """A user's own forward model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -22,6 +21,8 @@ class Function(Operator):
     function: Callable[..., Tensor]
     per_image: Tensor | None = None
 
+    by_row = ("per_image",)
+
     def __post_init__(self) -> None:
         if self.per_image is not None:
             object.__setattr__(self, "per_image", as_tensor(self.per_image))
@@ -32,15 +33,6 @@ class Function(Operator):
         if self.images not in (None, len(x)):
             raise InputError(f"the operator is for {self.images} images, not {len(x)}")
         return self.function(x, self.per_image.expand(len(x), *self.per_image.shape[1:]))
-
-    @property
-    def images(self) -> int | None:
-        return None if self.per_image is None or len(self.per_image) == 1 else len(self.per_image)
-
-    def take(self, rows: Tensor) -> Self:
-        if self.per_image is None or self.images is None:
-            return self
-        return replace(self, per_image=self.per_image[rows])
 
 
 def as_rows(name: str, values: Tensor, axes: int) -> Tensor:

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn.functional import softplus
 from torch.special import entr
 
+from ganprior.errors import InputError
 from ganprior.operators.matrix import Matrix
-from ganprior.operators.operator import Operator
+from ganprior.operators.operator import Operator, as_tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,3 +50,27 @@ class Magnitude(Operator):
     def __call__(self, x: Tensor) -> Tensor:
         real = self.real(x)
         return (real if self.imaginary is None else torch.complex(real, self.imaginary(x))).abs()
+
+
+@dataclass(frozen=True, eq=False)
+class Modulo(Operator):
+    """y = Ax mod R. The `period` R is a number, or (B,)."""
+
+    linear: Matrix
+    period: Tensor
+
+    many_minima = True
+    by_row = ("period",)
+
+    def __post_init__(self) -> None:
+        period = as_tensor(self.period).float().reshape(-1, 1)
+        if not (period.isfinite() & (period > 0)).all():
+            raise InputError("the period must be positive")
+        object.__setattr__(self, "period", period)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.linear(x).remainder(self.period)
+
+    def difference(self, a: Tensor, b: Tensor) -> Tensor:
+        """The shorter way round: just below R is near to just above 0."""
+        return (a - b + self.period / 2).remainder(self.period) - self.period / 2

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,10 +14,11 @@ from torch import Tensor
 class Operator(ABC):
     """T: images, (B, C, H, W) → measurements, (B, ...). A frozen dataclass.
 
-    A subclass needs only `__call__`. If it holds one tensor for each image, it also overrides
-    `images` and `take`.
+    A subclass needs only `__call__`. It names in `by_row` any fields that may hold a row for each
+    image: tensors, or other operators.
     """
 
+    by_row: ClassVar[tuple[str, ...]] = ()
     # Whether searches should try more starts than usual.
     many_minima: ClassVar[bool] = False
 
@@ -35,11 +36,18 @@ class Operator(ABC):
     @property
     def images(self) -> int | None:
         """How many images this operator is for, or None if it is the same for all."""
-        return None
+        return next(filter(None, map(_images, self._fields_by_row().values())), None)
 
     def take(self, rows: Tensor) -> Self:
         """The operator for the images numbered `rows`, which may repeat."""
-        return self
+        taken: dict[str, Any] = {
+            name: value.take(rows) if isinstance(value, Operator) else value[rows]
+            for name, value in self._fields_by_row().items()
+        }
+        return replace(self, **taken) if taken else self
+
+    def _fields_by_row(self) -> dict[str, "Tensor | Operator"]:
+        return {name: getattr(self, name) for name in self.by_row if _images(getattr(self, name))}
 
     def to(self, device: torch.device) -> Self:
         held = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -65,6 +73,12 @@ class Operator(ABC):
     def keep_known(self, x: Tensor, y: Tensor) -> Tensor:
         """x, with the pixels that y gives directly put back."""
         return x
+
+
+def _images(field: Tensor | Operator | None) -> int | None:
+    if isinstance(field, Operator):
+        return field.images
+    return None if field is None or len(field) == 1 else len(field)
 
 
 def flat(measurements: Tensor) -> Tensor:

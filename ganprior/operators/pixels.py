@@ -1,7 +1,6 @@
 """Operators whose measurements are themselves an image."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -46,6 +45,8 @@ class Mask(Operator):
 
     known: Tensor
 
+    by_row = ("known",)
+
     def __post_init__(self) -> None:
         known = as_tensor(self.known)
         if not 2 <= known.ndim <= 4:
@@ -61,13 +62,6 @@ class Mask(Operator):
                 f"images of shape {tuple(x.shape[1:])}"
             )
         return x * self.known
-
-    @property
-    def images(self) -> int | None:
-        return len(self.known) if len(self.known) > 1 else None
-
-    def take(self, rows: Tensor) -> Self:
-        return replace(self, known=self.known[rows]) if self.images else self
 
     def observed(self, y: Tensor) -> Tensor:
         return self.known

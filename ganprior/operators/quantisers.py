@@ -1,8 +1,7 @@
 """Rounding to a few levels. It has no gradient, so solvers see the values before the rounding."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -76,17 +75,12 @@ class Binarise(Quantiser):
 
     threshold: Tensor
 
+    by_row = ("threshold",)
+
     def __post_init__(self) -> None:
         object.__setattr__(
             self, "threshold", torch.as_tensor(self.threshold).float().reshape(-1, 1, 1, 1)
         )
-
-    @property
-    def images(self) -> int | None:
-        return len(self.threshold) if len(self.threshold) > 1 else None
-
-    def take(self, rows: Tensor) -> Self:
-        return replace(self, threshold=self.threshold[rows]) if self.images else self
 
     def smooth(self, x: Tensor) -> Tensor:
         return sum_channels(x, LUMA.to(x.device, non_blocking=True)[None])

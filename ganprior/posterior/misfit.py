@@ -1,7 +1,5 @@
 """Two signs that the measured image is not of the kind that the prior knows."""
 
-from itertools import product
-
 import torch
 from torch import Tensor
 
@@ -38,12 +36,12 @@ def is_refused(inference: Inference, x: Tensor) -> Tensor:
     if not visible.any():
         return visible
 
-    def agreement(frequency: tuple[int, ...]) -> Tensor:
+    def agreement(down: int, across: int) -> Tensor:
         """With one smooth wave. For noise, this is χ² with one degree of freedom."""
         wave = torch.zeros_like(x)
-        wave[(..., *frequency)] = 1
+        wave[..., down, across] = 1
         products = residual * near.times(inverse_dct(wave).flatten(1))
         return (products.sum(1).square() / products.square().sum(1)).nan_to_num()
 
-    scores = torch.stack([agreement(pair) for pair in product(range(WAVES), repeat=2)])
+    scores = torch.stack([agreement(i, j) for i in range(WAVES) for j in range(WAVES)])
     return visible & ((scores[0] > UNLIKELY_BRIGHTNESS) | (scores.sum(0) > UNLIKELY_WAVES))

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from ganprior.errors import InputError, look_up, require_positive
-from ganprior.priors import convolutional, fully_connected
+from ganprior.priors import complex_valued, convolutional, fully_connected
 
 Builder = Callable[..., nn.Module]
 
@@ -16,6 +16,7 @@ NETWORKS: dict[str, tuple[Builder, Builder]] = {
     "fc": (fully_connected.generator, fully_connected.discriminator),
     "dcgan": (convolutional.dcgan_generator, convolutional.dcgan_discriminator),
     "resnet": (convolutional.resnet_generator, convolutional.resnet_discriminator),
+    "complex": (complex_valued.generator, fully_connected.discriminator),
 }
 SIZES = range(8, 257)
 
@@ -25,9 +26,9 @@ class Architecture:
     """The shape of a GAN.
 
     Args:
-        kind: fc, dcgan or resnet.
+        kind: fc, dcgan, resnet, or complex for fc over the complex numbers.
         latent_dim: k, the length of z.
-        channels: 1 for grey images, 3 for colour.
+        channels: 1 for grey images, 2 for complex ones, 3 for colour.
         size: Height and width of an image, 8 to 256 pixels.
         width: Units in a hidden layer (fc), or channels in the narrowest one (dcgan, resnet).
         spectral_norm: Whether the discriminator's weights are spectrally normalised.
@@ -43,8 +44,10 @@ class Architecture:
     def __post_init__(self) -> None:
         look_up("architecture", self.kind, NETWORKS)
         require_positive(latent_dim=self.latent_dim, width=self.width)
-        if self.channels not in (1, 3):
-            raise InputError(f"channels must be 1 or 3, not {self.channels}")
+        if self.channels not in (1, 2, 3):
+            raise InputError(f"channels must be 1, 2 or 3, not {self.channels}")
+        if self.kind == "complex" and (self.channels != 2 or self.latent_dim % 2):
+            raise InputError("a complex generator needs 2 channels and an even latent_dim")
         if self.size not in SIZES:
             raise InputError(f"size must be {SIZES[0]} to {SIZES[-1]} pixels, not {self.size}")
 

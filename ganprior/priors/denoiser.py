@@ -18,6 +18,7 @@ class Denoiser(nn.Module):
 
     def __init__(self, image_shape: tuple[int, ...], width: int) -> None:
         super().__init__()
+        self.width = width
         self.network = UNet(3 * image_shape[0], image_shape, width)
 
     def forward(self, noisy: Tensor, sigma: Tensor, gaussian: Gaussian) -> Tensor:

@@ -37,7 +37,7 @@ class Fista:
             "ahead": point,
             "residual_ahead": residual,
             "age": torch.zeros_like(problem.lam),
-            "rate": 1 / _squared_norm(problem),
+            "rate": 1 / _squared_norm(problem, point.shape[1:]),
             "threshold": pull.flatten(1).abs().amax(1) / 10,
             "dual": torch.zeros_like(pull),
         }
@@ -71,9 +71,9 @@ class Fista:
         return residual.square().sum(1) + problem.lam * self.sparsity(x)
 
 
-def _squared_norm(problem: Problem) -> Tensor:
+def _squared_norm(problem: Problem, shape: torch.Size) -> Tensor:
     """‖T‖² for each row, by power iteration, with a margin for what that has not yet found."""
-    x = torch.randn(problem.prior.image_shape, generator=stream("power")).to(problem.prior.device)
+    x = torch.randn(shape, generator=stream("power")).to(problem.prior.device)
     x = x.expand(problem.operator.images or 1, *x.shape)
     for _ in range(POWER_STEPS):
         x = problem.adjoint(problem.forward(x / by_row(x.flatten(1).norm(dim=1), x)))

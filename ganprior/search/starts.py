@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ganprior.batching import generate
+from ganprior.operators import Modulo
 from ganprior.operators.operator import flat
 from ganprior.priors import Prior
 from ganprior.problem import Problem
@@ -34,18 +35,21 @@ def random(problem: Problem, count: int) -> Tensor:
 def best_fitting(problem: Problem, count: int) -> Tensor:
     """The members of the bank whose images fit y best."""
     latents, images = bank(problem)
-    if problem.operator.images is None:
+    if problem.operator.images is None and not isinstance(problem.operator, Modulo):
         measured = problem.forward(images)
         misfits = (torch.cdist(flat(part.y), measured) for part in problem.split(1024))
         return latents[torch.cat([misfit.topk(count, largest=False).indices for misfit in misfits])]
-    # With an operator for each image, only the members that resemble Tᵀy are measured.
-    directions, chosen = normalize(images.flatten(1)), []
-    for one in problem.split(1):
-        likeness = (directions @ one.adjoint(flat(one.y)).flatten()).nan_to_num()
-        members = likeness.topk(min(SHORTLIST, len(images))).indices
-        misfit = one.take(torch.zeros_like(members)).residual(images[members]).norm(dim=1)
-        chosen.append(members[misfit.topk(count, largest=False).indices])
-    return latents[torch.stack(chosen)]
+    directions = normalize(images.flatten(1))
+    return latents[torch.stack([_best(one, images, directions, count) for one in problem.split(1)])]
+
+
+def _best(one: Problem, images: Tensor, directions: Tensor, count: int) -> Tensor:
+    """For one image with its own operator. Mostly, only members like Tᵀy are worth measuring."""
+    likeness = (directions @ one.adjoint(flat(one.y)).flatten()).nan_to_num()
+    tried = len(images) if one.operator.many_minima else min(SHORTLIST, len(images))
+    members = likeness.topk(tried).indices
+    misfit = one.take(torch.zeros_like(members)).residual(images[members]).norm(dim=1)
+    return members[misfit.topk(count, largest=False).indices]
 
 
 def bank(problem: Problem) -> tuple[Tensor, Tensor]:

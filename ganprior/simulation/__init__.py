@@ -11,7 +11,7 @@ from ganprior.errors import InputError, look_up
 from ganprior.importing import is_import_path
 from ganprior.operators import Operator
 from ganprior.operators.operator import as_tensor
-from ganprior.simulation import damage, sensing, twins
+from ganprior.simulation import damage, outlook, sensing, twins
 from ganprior.simulation.custom import Custom
 from ganprior.simulation.simulation import Simulation
 
@@ -20,6 +20,8 @@ PROBLEMS: dict[str, type[Simulation]] = {
     "sinusoid": sensing.SinusoidSensing,
     "sigmoid": sensing.SigmoidSensing,
     "phase-retrieval": sensing.PhaseRetrieval,
+    "modulo": outlook.ModuloSensing,
+    "mri": outlook.Mri,
     "denoise": damage.Denoise,
     "inpaint": damage.Inpaint,
     "super-resolve": damage.SuperResolve,

@@ -1,7 +1,6 @@
 """What `auto` gives when the prior cannot be trusted: total variation, with λ cross-validated."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import torch
 from torch import Tensor
@@ -24,15 +23,10 @@ class Partial(Operator):
     whole: Operator
     kept: Tensor
 
+    by_row = ("whole",)
+
     def __call__(self, x: Tensor) -> Tensor:
         return self.whole.smooth(x) * self.kept
-
-    @property
-    def images(self) -> int | None:
-        return self.whole.images
-
-    def take(self, rows: Tensor) -> Self:
-        return replace(self, whole=self.whole.take(rows))
 
 
 def cross_validated_tv(problem: Problem) -> Tensor:

@@ -19,13 +19,15 @@ from ganprior.search.projectors import BySearch, Projector, by_encoder, layer_by
 from ganprior.solvers import requirements as need
 from ganprior.solvers.auto import Auto
 from ganprior.solvers.custom import custom_preset
+from ganprior.solvers.dictionary import Dictionary
+from ganprior.solvers.direct import EndToEnd, zero_filled
 from ganprior.solvers.gaussian import GaussianPosterior
 from ganprior.solvers.harmonic import PoissonBlended, harmonic
 from ganprior.solvers.latent_search import LatentSearch, Map, Search
 from ganprior.solvers.preset import Preset
 from ganprior.solvers.scales import DIGITS, Scale, scale_of
 from ganprior.solvers.solver import Solver
-from ganprior.solvers.sparse import Sparse, SparseGen
+from ganprior.solvers.sparse import GroupSparse, Sparse, SparseGen
 from ganprior.solvers.untrained import DeepImagePrior
 
 KNOWN = (need.known,)
@@ -91,6 +93,10 @@ _BASELINES = {
     "dip": Preset(DeepImagePrior(_RMSPROP), lam=0.01, needs=(*SINGLE, need.square)),
     "lasso-dct": Preset(Sparse(BASES["dct"]), lam=0.01, needs=LINEAR),
     "tv": Preset(Sparse(TotalVariation()), lam=0.01, needs=LINEAR),
+    "group-sparse": Preset(GroupSparse(), lam=0.01, needs=LINEAR, options=("wavelet",)),
+    "dictionary": Preset(Dictionary(), lam=0.01, needs=LINEAR, options=("atoms",)),
+    "end-to-end": Preset(EndToEnd(), needs=LINEAR, options=("network",)),
+    "zero-filled": Preset(zero_filled, needs=(need.fourier,)),
     "harmonic": Preset(harmonic, needs=(need.mask, need.single)),
     "gaussian": Preset(GaussianPosterior(), lam=0.01**2, needs=LINEAR),
 }

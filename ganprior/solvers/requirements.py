@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ganprior.errors import InputError
-from ganprior.operators import Magnitude, Mask, Parametric
+from ganprior.operators import Fourier, Magnitude, Mask, Parametric
 from ganprior.operators.probes import is_linear
 from ganprior.priors import Product
 from ganprior.problem import Problem
@@ -29,6 +29,7 @@ linear = _needs(
     "a linear operator", lambda p: is_linear(p.operator, p.prior.image_shape, p.prior.device)
 )
 mask = _needs("a mask", lambda p: isinstance(p.operator, Mask))
+fourier = _needs("Fourier measurements", lambda p: isinstance(p.operator, Fourier))
 magnitudes = _needs("magnitude measurements", lambda p: isinstance(p.operator, Magnitude))
 phases = _needs("phases; phase-pgd does not", lambda p: not isinstance(p.operator, Magnitude))
 encoder = _needs("a prior with an encoder", lambda p: p.prior.encoder is not None)

@@ -11,6 +11,7 @@ from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.objective import Objective
 from ganprior.objectives.penalties import no_penalty
 from ganprior.objectives.sparsity import BASES, Sparsity
+from ganprior.objectives.wavelets import WaveletGroups
 from ganprior.problem import Problem
 from ganprior.search.fista import Fista
 from ganprior.search.minimise import Minimum, Schedule, join, minimise
@@ -26,8 +27,18 @@ class Sparse:
     sparsity: Sparsity
 
     def __call__(self, problem: Problem) -> Solution:
-        minimum = _sparsest(problem, self.sparsity, tolerance=1e-5)
+        minimum = sparsest(problem, self.sparsity, tolerance=1e-5)
         return conclude(problem, minimum.point, None, minimum)
+
+
+@dataclass(frozen=True)
+class GroupSparse:
+    """`Sparse`, over the groups of a `wavelet` that PyWavelets knows."""
+
+    wavelet: str = "haar"
+
+    def __call__(self, problem: Problem) -> Solution:
+        return Sparse(WaveletGroups(self.wavelet))(problem)
 
 
 @dataclass(frozen=True)
@@ -49,14 +60,17 @@ class SparseGen:
             z = LatentSearch(squared_error, no_penalty, search)(_without(problem, deviation)).z
             assert z is not None
             generated = generate(problem.prior, z)
-            minimum = _sparsest(_without(problem, generated), sparsity, tolerance=1e-4)
+            minimum = sparsest(_without(problem, generated), sparsity, tolerance=1e-4)
             deviation, search = minimum.point, _going_on_from(z, search)
         return conclude(problem, generated + deviation, z, minimum)
 
 
-def _sparsest(problem: Problem, sparsity: Sparsity, tolerance: float) -> Minimum:
+def sparsest(
+    problem: Problem, sparsity: Sparsity, tolerance: float, shape: tuple[int, ...] = ()
+) -> Minimum:
+    """`shape` is that of the unknown, if it is not an image."""
     schedule = Schedule(Fista(sparsity), 2000, tolerance=tolerance)
-    black = torch.zeros(problem.prior.image_shape, device=problem.prior.device)
+    black = torch.zeros(shape or problem.prior.image_shape, device=problem.prior.device)
     return join(
         minimise(Objective(part), black.expand(len(part), 1, *black.shape), schedule)
         for part in problem.split(images_per_search(problem.prior, 4))

@@ -16,6 +16,7 @@ from jsonargparse.typing import NonNegativeInt, PositiveInt
 from ganprior import SOLVERS, Prior, load_prior
 from ganprior.atomic import write_atomically
 from ganprior.errors import look_up
+from lightning_modules.cli.learned import with_learned
 from lightning_modules.cli.run_folder import CONFIG, UNFINISHED, first_free, require_free, signed
 from lightning_modules.cli.settings import new_parser, optional_path, parse, to_yaml
 from lightning_modules.cli.trainer import add_device_arguments, build_trainer
@@ -30,6 +31,8 @@ from lightning_modules.reporting.report import write_report
 from lightning_modules.reporting.tables import write_tables
 from lightning_modules.reporting.tracking import WandbSettings, wandb_run
 from lightning_modules.reporting.wandb_results import log_results
+
+UNTRAINED = [name for name in SOLVERS if name not in ("dictionary", "end-to-end")]
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +53,9 @@ def add_settings(parser: ArgumentParser) -> None:
         default=["sensing"],
         help="Such as '[denoise, {name: sensing, m: [50, 100]}]'.",
     )
-    add("--solvers", type=list[str], default=list(SOLVERS), help="Such as '[map, csgm]'.")
+    add("--solvers", type=list[str], default=UNTRAINED, help="Such as '[map, csgm]'.")
+    add("--end_to_end", type=str | dict[str, Any], default="sensing", help="Its training problem.")
+    add("--training_steps", type=PositiveInt | None, help="Bounds whatever must be trained.")
     add("--search", type=Literal["fast", "thorough", "paper"], default="fast")
     add("--rule", type=Rule, default="best-mean", help="Which λ the test images get.")
     add("--seed", type=int, default=0)
@@ -75,6 +80,9 @@ def run(arguments: Sequence[str]) -> None:
     config = signed(to_yaml(parser, given), settings.prior, settings.second_prior)
     out = optional_path(settings.out) or first_free(Path("runs", name), config)
     require_free(out, config)
+    experiment = with_learned(
+        experiment, settings, _data(settings, experiment.prior, settings.dataset)
+    )
     # A rank that has finished its share waits for the slowest one.
     trainer = build_trainer(settings.trainer, out, longest_wait=timedelta(days=1))
     if trainer.is_global_zero:
@@ -102,14 +110,15 @@ def run(arguments: Sequence[str]) -> None:
     log.info(f"The report is {out / 'report.html'}")
 
 
-def _held_out(settings: Namespace, experiment: Experiment) -> tuple[HeldOut, HeldOut]:
-    def data_of(prior: Prior, name: str | None = None) -> ImageData:
-        dataset = look_up("dataset", name or prior.info.get("dataset", "folder"), DATASETS)
-        assert prior.architecture is not None
-        return dataset(optional_path(settings.data_dir), prior.architecture.image_shape)
+def _data(settings: Namespace, prior: Prior, name: str | None = None) -> ImageData:
+    assert prior.architecture is not None
+    dataset = look_up("dataset", name or prior.info.get("dataset", "folder"), DATASETS)
+    return dataset(optional_path(settings.data_dir), prior.architecture.image_shape)
 
-    data = data_of(experiment.prior, settings.dataset)
-    others = data_of(experiment.second_prior) if experiment.second_prior else data
+
+def _held_out(settings: Namespace, experiment: Experiment) -> tuple[HeldOut, HeldOut]:
+    data = _data(settings, experiment.prior, settings.dataset)
+    others = _data(settings, experiment.second_prior) if experiment.second_prior else data
 
     def load(split: Split, count: int) -> HeldOut:
         held_out = data.held_out(split, count)

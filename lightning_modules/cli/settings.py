@@ -78,9 +78,10 @@ def _read(path: Path) -> dict:
 
 def _check_names(names: Iterable[str], parser: ArgumentParser) -> None:
     """jsonargparse rejects unknown names too, but it suggests no match."""
-    known = list(parser.get_defaults().keys(branches=True))
+    defaults = parser.get_defaults()
+    known, free_form = list(defaults.keys(branches=True)), list(defaults.keys())
     for name in names:
-        if name not in [*known, "help"]:
+        if name not in [*known, "help"] and name.rpartition(".")[0] not in free_form:
             raise unknown_name("setting", name, known)
 
 

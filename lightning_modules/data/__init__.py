@@ -4,9 +4,11 @@ from lightning_modules.data.celeba import CelebaData
 from lightning_modules.data.folder import FolderData
 from lightning_modules.data.image_data import HeldOut, ImageData
 from lightning_modules.data.mnist import MnistData
+from lightning_modules.data.phased import PhasedMnistData
 
 DATASETS: dict[str, type[ImageData]] = {
     "mnist": MnistData,
+    "mnist-phase": PhasedMnistData,
     "celeba": CelebaData,
     "folder": FolderData,
 }

@@ -24,9 +24,7 @@ def decode_once(
     Args:
         identity: Names the folder and the way it is decoded. One cache is kept for each.
     """
-    root = Path(os.environ.get("GANPRIOR_CACHE") or user_cache_path("ganprior"))
-    folder = root / f"{derive_seed(identity):016x}"
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = cache_folder(identity)
     stamps = [(str(path), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
     cache = folder / f"{derive_seed(stamps):016x}.npy"
     with FileLock(folder / "lock"):  # Every rank asks; the first one builds.
@@ -36,6 +34,13 @@ def decode_once(
             with atomic_path(cache) as scratch:
                 _write(scratch, paths, decode)
         return np.load(cache, mmap_mode="r")
+
+
+def cache_folder(identity: object) -> Path:
+    root = Path(os.environ.get("GANPRIOR_CACHE") or user_cache_path("ganprior"))
+    folder = root / f"{derive_seed(identity):016x}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def _write(target: Path, paths: Sequence[Path], decode: Callable[[Path], np.ndarray]) -> None:

@@ -1,8 +1,8 @@
 """What an evaluation runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,10 +12,12 @@ from ganprior import InputError, Prior, Solution, solve
 from ganprior.operators import Operator
 from ganprior.priors.product import Product, pair
 from ganprior.problem import Problem
+from ganprior.simulation.outlook import ModuloSensing
 from ganprior.simulation.sensing import PhaseRetrieval
 from ganprior.solvers.presets import find_preset
 from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.data import HeldOut
+from lightning_modules.data.phased import with_phase
 from lightning_modules.evaluation.tasks import Task
 
 PROJECTION = "projection"
@@ -23,13 +25,20 @@ PROJECTION = "projection"
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """Tasks, and the prior that solves them. A mixture's second image may have another."""
+    """Tasks, and the prior that solves them. A mixture's second image may have another.
+
+    Attributes:
+        options: For each solver that has learned something.
+        trained_priors: For each recipe that a task names.
+    """
 
     prior: Prior
     tasks: Sequence[Task]
     search: str = "fast"
     seed: int = 0
     second_prior: Prior | None = None
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    trained_priors: Mapping[str, Prior] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.tasks or not all(task.solvers for task in self.tasks):
@@ -64,18 +73,23 @@ class Experiment:
         return [
             t
             for t in descended
-            if t.view == "plain" and not isinstance(t.simulation, PhaseRetrieval)
+            if t.view == "plain"
+            and not t.recipe
+            and not isinstance(t.simulation, PhaseRetrieval | ModuloSensing)
         ]
 
     def prior_for(self, task: Task) -> Prior:
-        pairs = task.view == "pairs"
-        return Product(self.prior, self.second_prior or self.prior) if pairs else self.prior
+        if task.view == "pairs":
+            return Product(self.prior, self.second_prior or self.prior)
+        return self.trained_priors.get(task.recipe or "", self.prior)
 
     def truth(self, task: Task, held_out: HeldOut) -> Tensor:
         images = held_out.images.to(self.prior.device)
         if task.view == "pairs":
             assert held_out.partners is not None
             return pair(images, held_out.partners.to(images.device))
+        if self.prior_for(task).image_shape[0] == 2 != images.shape[1]:
+            return with_phase(images, held_out.ids)
         return images.rot90(dims=(2, 3)).contiguous() if task.view == "rotated" else images
 
     def measure(self, task: Task, held_out: HeldOut) -> tuple[Tensor, Tensor, Operator]:
@@ -86,5 +100,5 @@ class Experiment:
     def solve(
         self, task: Task, solver: str, y: Tensor, operator: Operator, **options: Any
     ) -> Solution:
-        prior = self.prior_for(task)
+        prior, options = self.prior_for(task), {**self.options.get(solver, {}), **options}
         return solve(y, operator, prior, solver, search=self.search, seed=self.seed, **options)

@@ -60,8 +60,8 @@ class ScoringModule(ShardedModule[Job, list[Entry]]):
         batch_size: int,
     ) -> None:
         tasks = experiment.tasks
-        views = dict.fromkeys(task.view for task in tasks)
-        pairs = [([task for task in tasks if task.view == view], PROJECTION) for view in views]
+        views = dict.fromkeys((task.view, task.recipe) for task in tasks)
+        pairs = [([t for t in tasks if (t.view, t.recipe) == view], PROJECTION) for view in views]
         pairs += [([task], solver) for task in tasks for solver in task.solvers]
         batches = [
             slice(start, start + batch_size) for start in range(0, len(test.ids), batch_size)

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from lightning import LightningModule, Trainer
-from torch import distributed
+from torch import distributed, nn
 from torch.utils.data import DataLoader
 
 from ganprior.atomic import atomic_path
@@ -33,6 +33,7 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
         self.experiment = experiment
         self.prior = experiment.prior  # As a submodule, it follows this one to the device.
         self.second_prior = experiment.second_prior
+        self.trained_priors = nn.ModuleList(experiment.trained_priors.values())
         self.held_out = held_out
         self.jobs = jobs
         self.records: dict[int, Any] = {}

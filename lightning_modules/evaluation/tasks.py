@@ -18,6 +18,7 @@ class Task:
     Attributes:
         solvers: Those to run on it.
         view: What its true images are: the held-out ones, those `rotated`, or `pairs` of them.
+        recipe: Trains the prior for this task, in place of the experiment's.
     """
 
     problem: str
@@ -25,6 +26,7 @@ class Task:
     simulation: Simulation
     solvers: tuple[str, ...]
     view: Literal["plain", "rotated", "pairs"] = "plain"
+    recipe: str | None = None
 
     def __str__(self) -> str:
         return f"{self.problem} {self.setting}"
@@ -57,12 +59,16 @@ def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]
 
 
 def _task(problem: str, options: dict[str, Any]) -> Task:
-    rotated = options.pop("rotated", False)
+    rotated, recipe = options.pop("rotated", False), options.pop("recipe", None)
     simulation = find_simulation(problem, **options)
     setting = " ".join(f"{name}={value}" for name, value in simulation.describe([*options]).items())
     mixture = isinstance(simulation, Separate)
     if not isinstance(rotated, bool) or (rotated and mixture):
         raise InputError(f"{rotated!r} is not a valid rotated for {problem}")
+    if recipe is not None:
+        if rotated or mixture or not isinstance(recipe, str):
+            raise InputError(f"{recipe!r} is not a valid recipe for {problem}")
+        return Task(problem, f"{setting} recipe={recipe}", simulation, (), recipe=recipe)
     if rotated:
         return Task(problem, f"{setting} rotated", simulation, (), "rotated")
     return Task(problem, setting, simulation, (), "pairs" if mixture else "plain")

@@ -16,7 +16,7 @@ from ganprior.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.evaluation.metrics import psnr
 from lightning_modules.reporting import keys
 from lightning_modules.training.health import require_finite_weights
-from lightning_modules.training.unet_module import UNetModule
+from lightning_modules.training.unet_module import UNetModule, clipped_error
 
 MEDIAN_SIGMA = 0.14
 SIGMA_RANGE = 0.002, 20.0
@@ -64,9 +64,7 @@ class DenoiserModule(UNetModule):
             x = torch.cat([x[::2], x[1::2].flip(3)])
         noisy, sigma = with_noise(x, draws)
         estimate = self.denoiser(noisy, sigma, self.gaussian)
-        # The estimate will be clipped, so beyond a black or a white pixel it is exact.
-        error = torch.where(estimate.clamp(0, 1) == x, 0, estimate - x)
-        return (error / self.gaussian.denoising_error(sigma)).square().mean()
+        return (clipped_error(estimate, x) / self.gaussian.denoising_error(sigma)).square().mean()
 
 
 def with_noise(x: Tensor, draws: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -31,7 +31,8 @@ class UNetModule(LightningModule, ABC):
         """For a batch of training images on [0, 1]."""
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        (network,) = (module for module in self.modules() if isinstance(module, UNet))
+        unets = (module for module in self.modules() if isinstance(module, UNet))
+        (network,) = (unet for unet in unets if unet.position.requires_grad)
         layers = (layer for layer in network.modules() if isinstance(layer, Convolution))
         hidden = [layer.weight for layer in layers if layer is not network.head]
         others = [p for p in network.parameters() if all(p is not weight for weight in hidden)]
@@ -62,3 +63,8 @@ class UNetModule(LightningModule, ABC):
     @staticmethod
     def frozen(network: Network) -> Network:
         return deepcopy(network).requires_grad_(False).eval()
+
+
+def clipped_error(estimate: Tensor, x: Tensor) -> Tensor:
+    """The estimate will be clipped, so beyond a black or a white pixel it is exact."""
+    return torch.where(estimate.clamp(0, 1) == x, 0, estimate - x)

@@ -1,0 +1,9 @@
+# Digits with a synthetic phase, from a real generator with a channel for each part.
+dataset: mnist-phase
+batch_size: 128
+validation_images: 128
+encoder_steps: 0
+architecture: {kind: fc, latent_dim: 32, channels: 2, size: 28, width: 400}
+gan: {learning_rate: 5.0e-4, betas: [0.5, 0.999]}
+denoiser: {steps: 1500, width: 24, batch_size: 64}
+trainer: {max_steps: 10000, val_check_interval: 2000, log_every_n_steps: 100}

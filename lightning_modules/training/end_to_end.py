@@ -1,0 +1,62 @@
+"""A network for one problem, as the `end-to-end` solver needs."""
+
+from pathlib import Path
+
+import torch
+from jsonargparse import Namespace
+from torch import Tensor
+
+from ganprior import Prior
+from ganprior.problem import Problem
+from ganprior.seeds import seeded_weights
+from ganprior.simulation import Simulation
+from ganprior.solvers.direct import EndToEndNetwork
+from ganprior.solvers.presets import find_preset
+from lightning_modules.cli.trainer import build_trainer
+from lightning_modules.data import ImageData
+from lightning_modules.progress import TrainingProgress
+from lightning_modules.training.health import StopOnNaN
+from lightning_modules.training.unet_module import UNetModule, clipped_error
+
+WIDTH = 24
+
+
+class EndToEndModule(UNetModule):
+    """Each batch is measured afresh, with new noise, by the operator that the seed fixes."""
+
+    def __init__(self, prior: Prior, simulation: Simulation, seed: int) -> None:
+        super().__init__("loss/end_to_end")
+        self.prior, self.simulation, self.seed = prior, simulation, seed
+        self.model = new_network(prior, seed)
+
+    def loss(self, x: Tensor) -> Tensor:
+        ids = [f"training {self.global_step} {row}" for row in range(len(x))]
+        with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
+            y, operator = self.simulation(x, ids, self.seed)
+            problem = Problem(y, operator, self.prior, x.new_zeros(len(x)))
+            if self.global_step == 0:
+                find_preset("end-to-end", self.prior).require(problem)
+            inputs = self.model.inputs(problem)
+        return clipped_error(self.model(inputs), x).square().flatten(1).sum(1).mean()
+
+
+def new_network(prior: Prior, seed: int = 0) -> EndToEndNetwork:
+    """As wide as the prior's denoiser."""
+    with seeded_weights("end-to-end", seed):
+        return EndToEndNetwork(prior.image_shape, prior.denoiser.width if prior.denoiser else WIDTH)
+
+
+def train_end_to_end(
+    prior: Prior, simulation: Simulation, data: ImageData, steps: int = 4000, seed: int = 0
+) -> EndToEndNetwork:
+    """On one device. The matrix is the one that `simulate` draws with this `seed`."""
+    module, device = EndToEndModule(prior, simulation, seed), prior.device
+    devices = Namespace(
+        accelerator="auto", devices=1, num_nodes=1, strategy="auto", precision="auto"
+    )
+    callbacks = StopOnNaN(), TrainingProgress("End-to-end")
+    build_trainer(devices, Path(), callbacks, max_steps=steps, limit_val_batches=0).fit(
+        module, data
+    )
+    prior.to(device)
+    return module.frozen(module.model)
