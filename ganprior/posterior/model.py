@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ganprior.batching import generate, in_passes
+from ganprior.precision import has_bfloat16
 from ganprior.priors import Prior, Product
 from ganprior.priors.product import pair
 
@@ -77,7 +78,9 @@ def _denoise(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor) -> Tenso
         return generated + _detail(prior, x, generated, sigma)
 
     def one_pass(rows: Tensor) -> tuple[Tensor]:
-        return (denoiser(x[rows], sigma[rows], prior.gaussian),)
+        # It was trained in bfloat16, and only its small correction is computed in that.
+        with torch.autocast(x.device.type, torch.bfloat16, has_bfloat16(x.device.type)):
+            return (denoiser(x[rows], sigma[rows], prior.gaussian),)
 
     return in_passes(one_pass, len(x), prior)[0]
 

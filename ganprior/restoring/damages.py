@@ -10,6 +10,7 @@ from torch.nn.functional import avg_pool2d
 from ganprior import operators
 from ganprior.errors import InputError
 from ganprior.operators import Operator
+from ganprior.posterior.clipping import noise_in, unclipped
 from ganprior.restoring.frame import Frame, Size, resize
 from ganprior.search.conjugate_gradient import roughly_solve
 
@@ -68,16 +69,18 @@ class Denoise(Damage):
     def operator(self, frame: Frame) -> Operator:
         return operators.Identity()
 
+    def pose(self, y: Tensor, frame: Frame) -> tuple[Tensor, Operator]:
+        return super().pose(unclipped(y), frame)
+
     def finish(self, x: Tensor, y: Tensor, frame: Frame, alpha: Tensor | None) -> Tensor:
         """Detail is kept where it stands out from the noise around it (Lee 1980)."""
-        if frame.scale >= 1 or min(frame.size) < 2:
+        if frame.scale >= 1:
             return x
-        # The finest diagonal differences are nearly all noise, at twice its deviation.
-        noise = y.diff(dim=2).diff(dim=3).abs().flatten(1).median(1).values / (2 * 0.6745)
+        y = unclipped(y)
         energy = avg_pool2d(
             (y - x).square().mean(1, keepdim=True), 5, 1, 2, count_include_pad=False
         )
-        return x.lerp(y, (1 - noise.square()[:, None, None, None] / (energy + 1e-12)).relu())
+        return x.lerp(y, (1 - noise_in(y).square() / (energy + 1e-12)).relu())
 
 
 @dataclass(frozen=True)

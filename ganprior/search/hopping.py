@@ -10,8 +10,9 @@ from ganprior.search.bfgs import BFGS
 from ganprior.search.minimise import Minimum, Schedule, minimise
 from ganprior.seeds import stream
 
-# Of ‖r‖/‖y‖. Real images seldom fit better than the upper end, so they pay nothing.
-NEAR_MISS = 2e-4, 0.055
+# Shares ‖r‖/‖y‖. Real images seldom fit better than NEAR, so at most the first rounds are theirs.
+EXACT, NEAR, FAR = 1e-4, 0.025, 0.055
+FAR_ROUNDS = 2
 STARTS = 16
 SCHEDULE = Schedule(BFGS(), 400, {30: 8, 60: 4, 100: 2, 160: 1})
 KEPT, SCATTER = 0.35, 0.8
@@ -19,13 +20,14 @@ SAME_MINIMUM = 0.02
 
 
 def hop(objective: LatentObjective, minimum: Minimum, rounds: int) -> Minimum:
-    """Search again from around each near miss, until it is exact or the same minimum comes back."""
+    """Search again from around each near miss, until it is exact, unless it is confirmed at once."""
     problem, k = objective.problem, objective.problem.prior.latent_dim
     # With few more measurements than unknowns, a close fit means nothing.
     rows = (problem.measurement_count() >= 2 * k).nonzero()[:, 0]
     for turn in range(rounds):
         if len(rows):
-            rows = rows[_misses_narrowly(objective.take(rows), minimum.point[rows])]
+            misfit = _misfit(objective.take(rows), minimum.point[rows])
+            rows = rows[(misfit > EXACT) & (misfit < (FAR if turn < FAR_ROUNDS else NEAR))]
         if len(rows) == 0:
             break
         starts = minimum.point[rows, None].repeat(1, STARTS, 1)
@@ -40,14 +42,14 @@ def hop(objective: LatentObjective, minimum: Minimum, rounds: int) -> Minimum:
                 for old, new in zip(minimum, found, strict=True)
             )
         )
-        rows = rows[gain.abs() > SAME_MINIMUM]
+        # Well-posed problems end in one minimum from nearly every start.
+        rows = rows[(gain.abs() > SAME_MINIMUM) | (turn > 0)]
     return minimum
 
 
-def _misses_narrowly(objective: LatentObjective, point: Tensor) -> Tensor:
+def _misfit(objective: LatentObjective, point: Tensor) -> Tensor:
     def one_pass(rows: Tensor) -> tuple[Tensor]:
         _, x, _, known = unpack(objective.problem.take(rows), point[rows])
         return (known.residual(x).norm(dim=1) / flat(known.y).norm(dim=1),)
 
-    (misfit,) = in_passes(one_pass, len(point), objective.problem.prior)
-    return (NEAR_MISS[0] < misfit) & (misfit < NEAR_MISS[1])
+    return in_passes(one_pass, len(point), objective.problem.prior)[0]

@@ -11,6 +11,7 @@ from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import differentiate
 from ganprior.operators import Identity
+from ganprior.priors.folding import quickly
 from ganprior.problem import Problem
 from ganprior.search.minimise import State, by_row, where_rows
 from ganprior.search.projectors import Projector
@@ -77,7 +78,7 @@ def _at(objective: LatentObjective, z: Tensor, black: bool = False) -> State:
 
     def one_pass(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         problem = objective.problem.take(rows)
-        x = problem.prior(z[rows]) * (not black)
+        x = quickly(problem.prior, z[rows]) * (not black)
         data, gradient = differentiate(lambda x: objective.data(x, problem), x)
         return data + objective.penalty(z[rows], x, problem), x, gradient / 2
 

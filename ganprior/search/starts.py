@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ganprior.batching import generate
+from ganprior.batching import in_passes
 from ganprior.operators import Modulo
 from ganprior.operators.operator import flat
 from ganprior.priors import Prior
+from ganprior.priors.folding import quickly
 from ganprior.problem import Problem
 from ganprior.seeds import stream
 
@@ -61,7 +62,7 @@ def bank(problem: Problem) -> tuple[Tensor, Tensor]:
 def _bank(prior: Prior, seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
     size = min(LARGEST_BANK, max(64, BANK_VALUES // math.prod(prior.image_shape)))
     latents = BANK_DEVIATION * _draw(prior, seed, size)
-    return latents, generate(prior, latents)
+    return latents, in_passes(lambda rows: (quickly(prior, latents[rows]),), size, prior)[0]
 
 
 def _draw(prior: Prior, seed: int, count: int) -> Tensor:

@@ -7,9 +7,11 @@ from torch import Tensor
 
 from ganprior.batching import images_per_search
 from ganprior.errors import InputError
-from ganprior.operators import LinearParametric, Mask, Parametric
+from ganprior.operators import Identity, LinearParametric, Mask, Parametric
+from ganprior.operators.operator import flat
 from ganprior.operators.probes import is_linear
 from ganprior.posterior.chains import Scout
+from ganprior.posterior.clipping import unclipped
 from ganprior.posterior.estimate import estimate
 from ganprior.posterior.inference import Inference
 from ganprior.posterior.misfit import is_refused, is_strange
@@ -25,6 +27,8 @@ from ganprior.solvers.latent_search import Map, Search
 DOUBT, DOUBT_OF_PAIRS = 1.0, 0.35
 # Up to this much noise, known pixels count as clean and are kept exactly.
 CLEAN = 0.04
+# Shares of the measurements' size. The generator leaves more than this of any real image.
+EXACT, FAINT = 0.005, 0.04
 FEWEST_DRAWS = 12
 MOST_SAMPLES = 1000
 # Draws spread less than true images do. This is calibrated on validation images.
@@ -51,6 +55,8 @@ class Auto:
         return self.samples and max(self.samples, FEWEST_DRAWS)
 
     def __call__(self, problem: Problem) -> Solution:
+        if isinstance(problem.operator, Identity) and problem.y.ndim == 4:
+            problem = replace(problem, y=unclipped(problem.y))
         outline = Map(self.search)(problem)
         size = images_per_search(problem.prior, max(3, self.draws))
         parts = torch.arange(len(problem), device=problem.y.device).split(size)
@@ -58,12 +64,14 @@ class Auto:
 
     def _refine(self, problem: Problem, outline: Solution) -> Solution:
         inference, alpha = _posed(problem, outline)
-        known, images = inference.problem, inference.model.images
         pairs = isinstance(problem.prior, Product)
         mean, noise, draws = estimate(inference, DOUBT_OF_PAIRS if pairs else DOUBT, self.draws)
-        sound = mean.isfinite().all(1)
-        x = where_rows(sound, images(mean), outline.x)
+        x, sound = inference.model.images(mean), mean.isfinite().all(1)
         misfit, x = (torch.zeros_like(sound), x) if pairs else _judged(inference, x, outline)
+        refined = sound & ~_in_range(problem, outline, noise[:, 0])
+        x, known = where_rows(refined, x, outline.x), inference.problem
+        if alpha is not None and outline.alpha is not None:
+            alpha = where_rows(refined, alpha, outline.alpha)
 
         def keep_known(x: Tensor) -> Tensor:
             noisy = (noise[:, 0] > CLEAN) & ~misfit & isinstance(known.operator, Mask)
@@ -74,12 +82,12 @@ class Auto:
             x=keep_known(x),
             alpha=alpha,
             noise=noise[:, 0],
-            residual=known.residual(x).norm(dim=1),
-            status=tuple(map(_status, outline.status, sound.tolist(), misfit.tolist())),
+            residual=known.residual(x).norm(dim=1).where(refined, outline.residual),
+            status=tuple(map(_status, outline.status, refined.tolist(), misfit.tolist())),
         )
         if not self.samples:
             return solution
-        drawn = torch.stack([images(draw) for draw in draws.unbind(1)])
+        drawn = torch.stack([inference.model.images(draw) for draw in draws.unbind(1)])
         samples = torch.stack([keep_known(draw) for draw in drawn[: self.samples]], 1)
         deviation = WIDENING * (drawn - solution.x).square().mean(0).sqrt()
         return replace(solution, samples=samples, deviation=deviation)
@@ -112,7 +120,16 @@ def _judged(inference: Inference, x: Tensor, outline: Solution) -> tuple[Tensor,
     return strange | refused, x
 
 
-def _status(searched: Status, sound: bool, misfit: bool) -> Status:
-    if searched == Status.DIVERGED or not sound:
+def _in_range(problem: Problem, outline: Solution, noise: Tensor) -> Tensor:
+    """Whether G(z) explains many more measurements than it has unknowns, up to a faint noise."""
+    count, unknowns = problem.measurement_count(), problem.prior.latent_dim
+    unexplained = outline.residual / (count - unknowns).clamp(min=1).sqrt()
+    share = unexplained / (flat(problem.y).norm(dim=1) / count.sqrt())
+    faint = (count >= 4 * unknowns) & (share < FAINT) & (unexplained < 1.1 * noise)
+    return faint | ((count >= 2 * unknowns) & (share < EXACT))
+
+
+def _status(searched: Status, refined: bool, misfit: bool) -> Status:
+    if searched == Status.DIVERGED or not refined:
         return searched
     return Status.MISFIT if misfit else Status.CONVERGED

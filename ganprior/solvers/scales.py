@@ -57,7 +57,7 @@ DIGITS = Scale(
     hops=24,
 )
 FACES = Scale(
-    fast=_from_bank(1, 300, {}),
+    fast=_from_bank(1, 300, {}, 6e-3),
     wide=_from_bank(2, 500, {40: 1}),
     thorough=_from_bank(4, 600, {30: 2, 80: 1}, 1e-4),
     csgm=_restarted_adam(0.1, 500),

@@ -16,6 +16,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from ganprior.errors import InputError, first_line
+from ganprior.precision import has_bfloat16
 
 log = logging.getLogger(__name__)
 
@@ -78,11 +79,9 @@ def build_trainer(
 
 
 def fastest_precision(accelerator: str) -> str:
-    """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
-    if accelerator == "cpu":
-        return "bf16-mixed" if torch.cpu.get_capabilities().get("avx512_bf16") else "32-true"
-    native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bf16-mixed" if native else "16-mixed"
+    if has_bfloat16(accelerator):
+        return "bf16-mixed"
+    return "32-true" if accelerator == "cpu" else "16-mixed"
 
 
 class _FailWhenTerminated(Callback):

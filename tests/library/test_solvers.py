@@ -13,8 +13,9 @@ from lightning_modules.evaluation.metrics import psnr
 
 LINEAR_ONLY = ["lasso-dct", "gaussian"]
 GENERATIVE = ["auto", "map", "least-squares", "csgm", "asim", "yeh", "siavelis", "pgd"]
-# The others need magnitudes or a mask, or are slow, and have tests of their own.
-GENERAL = [name for name in SOLVERS if name not in ("phase-pgd", "harmonic", "dip")]
+# The others need a certain operator or training, or are slow, and have tests of their own.
+SPECIAL = "phase-pgd", "harmonic", "zero-filled", "dictionary", "end-to-end", "dip"
+GENERAL = [name for name in SOLVERS if name not in SPECIAL]
 WELL_POSED = {
     "sensing": Matrix.gaussian(200, 784),
     "denoise": Identity(),
@@ -66,7 +67,7 @@ def test_a_callable_can_differ_between_images(prior, planted):
 
 def test_the_bundled_prior_recovers_real_digits(prior, digits):
     projected = psnr(project(digits[:60], prior).x, digits[:60]).mean()
-    recovered = psnr(solve(*simulate("sensing", digits[:60]), prior).x, digits[:60]).mean()
+    recovered = psnr(solve(*simulate("sensing", digits[:60]), prior, "map").x, digits[:60]).mean()
     assert projected > 21
     assert projected > recovered > 19.7
 
@@ -106,7 +107,7 @@ def test_a_diverged_row_gets_a_status_and_spoils_no_other(solver, problem, prior
 
 def test_the_solution_describes_itself(prior, digits):
     y, operator = simulate("sensing", digits[:4])
-    solution = solve(y, operator, prior)
+    solution = solve(y, operator, prior, "map")
     torch.testing.assert_close(prior(solution.z), solution.x)
     torch.testing.assert_close(solution.residual, (y - operator(solution.x)).norm(dim=1))
     assert solution.status == (Status.CONVERGED,) * 4

@@ -20,6 +20,7 @@ def arguments(mnist_folder):
         return [
             *("train-generator", "--data_dir", mnist_folder, "--out", out),
             *("--architecture.width", 32, "--architecture.latent_dim", 4, "--batch_size", 16),
+            *("--denoiser.width", 2, "--denoiser.batch_size", 4, "--denoiser.steps", 0),
             *("--validation_images", 4, "--covariance_rank", 4, "--wandb.mode", "disabled"),
             *("--trainer.accelerator", "cpu", "--trainer.precision", "32-true"),
             *("--trainer.max_steps", steps, "--trainer.val_check_interval", 10),

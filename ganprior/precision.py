@@ -1,0 +1,10 @@
+"""What the hardware computes quickly."""
+
+import torch
+
+
+def has_bfloat16(device_type: str) -> bool:
+    """Natively. Emulated, it is slower than float32."""
+    if device_type == "cpu":
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)

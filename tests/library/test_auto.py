@@ -1,0 +1,208 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import avg_pool2d, conv2d, interpolate
+
+import ganprior
+from ganprior import InputError, Status, simulate, solve
+from ganprior.operators import Identity, Mask, Matrix, blur
+from ganprior.posing import pose
+from ganprior.posterior.inference import Inference, Linearisation
+from ganprior.posterior.messages import spreads
+from ganprior.posterior.model import ImageModel
+from lightning_modules.evaluation.metrics import all_metrics, coverage, psnr
+
+
+@pytest.fixture(scope="module")
+def faces():
+    return ganprior.load_prior("celeba-dcgan")
+
+
+@pytest.fixture(scope="module")
+def bare():
+    prior = ganprior.load_prior("mnist-fc")
+    prior.denoiser = None
+    return prior
+
+
+def inference_of(operator, prior, x, linear=True):
+    problem = pose(operator(x), operator, prior, 0.0, 0)
+    return Inference(problem, ImageModel([prior], x.flatten(1)), linear)
+
+
+def scores(solution, truth):
+    return np.mean(all_metrics(solution.x, truth)[:2], 1)
+
+
+@pytest.mark.parametrize(("m", "decibels"), [(25, 17), (50, 21), (100, 26), (200, 34)])
+def test_real_digits_come_back_and_agree_with_the_measurements(m, decibels, prior, digits):
+    y, operator = simulate("sensing", digits[:16], m=m)
+    solution = solve(y, operator, prior)
+    assert psnr(solution.x, digits[:16]).mean() > decibels
+    assert (y - operator(solution.x)).norm(dim=1).median() < 0.1  # The noise's length.
+
+
+@pytest.mark.parametrize(
+    ("problem", "rivals"),
+    [
+        ("denoise", ["map", "tv"]),
+        ("inpaint", ["map", "gaussian"]),
+        ("super-resolve", ["map", "gaussian"]),
+        ("deblur", ["gaussian", "tv"]),
+        ("dequantize", ["map", "gaussian"]),
+        ("sinusoid", ["map"]),
+        ("sigmoid", ["map"]),
+        ("phase-retrieval", ["map"]),
+        ("mri", ["map", "tv"]),
+        ("modulo", ["map"]),
+    ],
+)
+def test_it_is_first_in_psnr_and_ssim(problem, rivals, prior, digits):
+    y, operator = simulate(problem, digits[:12])
+    ours = scores(solve(y, operator, prior), digits[:12])
+    for rival in rivals:
+        assert (ours > scores(solve(y, operator, prior, rival), digits[:12])).all()
+
+
+def _matrix(rows, random):
+    return torch.randn(rows, 784, generator=random)
+
+
+UNSEEN = {
+    "zeros and ones": lambda random: Matrix(_matrix(150, random) > 0),
+    "a thousand times larger": lambda random: Matrix(100 * _matrix(150, random)),
+    "uneven rows": lambda random: Matrix(
+        _matrix(150, random) * torch.logspace(-2, -1, 150)[:, None]
+    ),
+    "row and column sums": lambda _: lambda x: torch.cat([x.sum(2), x.sum(3)], 2) / 10,
+    "an edge filter": lambda _: (
+        lambda x: conv2d(x, torch.tensor([[[[1.0, -1], [0, 0]]]]), stride=2)
+    ),
+    "a root": lambda _: lambda x: avg_pool2d(x, 2).sqrt(),
+    "a logarithm": lambda _: lambda x: (x[..., ::2, :] + 0.05).log() / 3,
+}
+
+
+@pytest.mark.parametrize("name", UNSEEN)
+def test_a_users_operator_needs_no_tuning(name, prior, digits, random):
+    operator = UNSEEN[name](random)
+    y = operator(digits[:8])
+    y = y + 0.02 * y.std() * torch.randn(y.shape, generator=random)
+    ours, generated = (psnr(solve(y, operator, prior, s).x, digits[:8]) for s in ("auto", "map"))
+    assert ours.mean() > generated.mean() + (name != "row and column sums")
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.07, 0.3])
+@pytest.mark.parametrize("problem", ["denoise", "deblur"])
+def test_the_noise_level_is_found(problem, noise, prior, digits):
+    solution = solve(*simulate(problem, digits[:4], noise=noise), prior)
+    assert solution.noise.median() == pytest.approx(noise, rel=0.15)
+
+
+def test_noise_that_was_clipped_on_saving_is_removed_too(prior, digits):
+    y, operator = simulate("denoise", digits[:8])
+    whole, clipped = (solve(each, operator, prior) for each in (y, y.clamp(0, 1)))
+    assert Status.MISFIT not in clipped.status
+    assert psnr(clipped.x, digits[:8]).mean() > psnr(whole.x, digits[:8]).mean() - 1
+
+
+def test_clean_known_pixels_are_kept_and_noisy_ones_cleaned(prior, digits):
+    y, mask = simulate("inpaint", digits[:16], mask="random", noise=0)
+    assert torch.equal(mask(solve(y, mask, prior).x), y)
+    y, mask = simulate("inpaint", digits[:4], noise=0.15)
+    cleaned, kept = (mask(solve(y, mask, prior, solver).x) for solver in ("auto", "map"))
+    assert (psnr(cleaned, mask(digits[:4])) > psnr(kept, mask(digits[:4])) + 3).all()
+
+
+def test_the_denoiser_improves_the_kernel_and_the_mixture(prior, digits):
+    y, told = simulate("blind-deblur", digits[:2])
+    kernels = simulate("deblur", digits[:2])[1].per_image
+    ours, generated = (solve(y, told, prior, solver).alpha for solver in ("auto", "map"))
+    assert (ours - kernels).norm() < 0.7 * (generated - kernels).norm()
+    pairs = digits[:8].unflatten(0, (4, 2))
+    y, told = simulate("blind-separate", pairs)
+    ours, generated = (scores(solve(y, told, (prior, prior), s), pairs) for s in ("auto", "map"))
+    assert ours[0] > generated[0] + 3
+
+
+@pytest.mark.parametrize("m", [50, 400])
+def test_a_prior_with_no_denoiser_still_beats_its_generator(m, bare, digits):
+    y, operator = simulate("sensing", digits[:16], m=m)
+    found = [scores(solve(y, operator, bare, s), digits[:16]) for s in ("auto", "map", "gaussian")]
+    assert found[0][0] > max(found[1][0], found[2][0])
+
+
+@pytest.mark.parametrize("problem", ["sensing", "inpaint"])
+def test_samples_are_plausible_and_intervals_hold_the_truth(problem, prior, digits):
+    y, operator = simulate(problem, digits[:4])
+    solution = solve(y, operator, prior, samples=3)
+    assert torch.equal(solution.x, solve(y, operator, prior).x)
+    assert solution.samples.shape == (4, 3, 1, 28, 28)
+    first, second = solution.samples[:, 0], solution.samples[:, 1]
+    assert (first - second).flatten(1).norm(dim=1).min() > 0.1
+    assert (y - operator(first)).flatten(1).norm(dim=1).median() < 0.3
+    assert 0.85 < coverage(solution.x, solution.deviation, digits[:4]).mean() < 0.995
+    error = (solution.x - digits[:4]).abs().flatten()
+    assert np.corrcoef(error, solution.deviation.flatten())[0, 1] > 0.5
+
+
+@pytest.mark.parametrize("samples", [-1, 1.5, True, 10**6])
+def test_a_bad_count_of_samples_is_refused(samples, prior, digits):
+    with pytest.raises(InputError, match="samples must be"):
+        solve(digits[:1], Identity(), prior, samples=samples)
+
+
+@pytest.mark.parametrize("problem", ["denoise", "inpaint"])
+def test_a_digit_does_not_fit_the_face_prior(problem, faces, digits):
+    x = interpolate(digits[:2], 64, mode="bilinear").expand(-1, 3, -1, -1)
+    y, operator = simulate(problem, x)
+    solution = solve(y, operator, faces)
+    assert solution.status == (Status.MISFIT,) * 2
+    assert (psnr(solution.x, x) > psnr(solve(y, operator, faces, "tv").x, x) - 0.01).all()
+
+
+@pytest.mark.parametrize("problem", ["sensing", "denoise", "super-resolve"])
+def test_what_the_denoiser_refuses_falls_back_on_tv(problem, prior, digits):
+    y, operator = simulate(problem, 1 - digits[:3])
+    solution = solve(y, operator, prior)
+    assert solution.status == (Status.MISFIT,) * 3
+    ours, tv = (psnr(s.x, 1 - digits[:3]) for s in (solution, solve(y, operator, prior, "tv")))
+    assert (ours > tv - 0.01).all()
+
+
+def test_only_operators_that_spread_errors_get_message_passing(prior, digits, random):
+    even = Identity(), Matrix.gaussian(25, 784), Matrix(_matrix(300, random) > 0)
+    uneven = Mask(torch.rand(28, 28, generator=random) > 0.5), blur(torch.ones(3, 3) / 9)
+    found = [bool(spreads(inference_of(each, prior, digits[:1]))) for each in (*even, *uneven)]
+    assert found == [True, True, True, False, False]
+
+
+class _WithoutSecondDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.x = x.detach().numpy()
+        return x.sin()
+
+    @staticmethod
+    def backward(context, gradient):
+        return torch.from_numpy(gradient.detach().numpy() * np.cos(context.x))
+
+
+@pytest.mark.parametrize("sine", [torch.sin, _WithoutSecondDerivative.apply])
+def test_the_linearisation_matches_the_derivative(sine, prior, random):
+    x = 0.1 + 0.8 * torch.rand(2, 1, 28, 28, generator=random)
+    v = torch.randn(2, 784, generator=random)
+    near = Linearisation(inference_of(sine, prior, x, linear=False), x.flatten(1))
+    for product in near.times(v), near.transposed(v):
+        torch.testing.assert_close(product, v * x.flatten(1).cos(), atol=0.01, rtol=0)
+
+
+def test_the_wiener_filter_is_near_the_closed_form(colour_prior, random):
+    gaussian, basis = colour_prior.gaussian, torch.eye(432).view(-1, 3, 12, 12)
+    covariance = gaussian.covariance_times(basis).flatten(1).double()
+    x = torch.randn(4, 3, 12, 12, generator=random)
+    exact = torch.linalg.solve(
+        covariance + 0.09 * torch.eye(432), covariance @ x.flatten(1).T.double()
+    )
+    found = gaussian.wiener(x, torch.full((4,), 0.3)).flatten(1)
+    assert (found - exact.T).norm() < 0.1 * exact.norm()
