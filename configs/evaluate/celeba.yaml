@@ -7,4 +7,4 @@ problems:
   - {name: denoise, noise: 0.1}
   - {name: inpaint, mask: centre}
   - {name: super-resolve, factor: 4}
-solvers: [map, least-squares, csgm, asim, yeh, siavelis, pgd, lasso-dct, gaussian]
+solvers: [auto, map, least-squares, csgm, asim, yeh, siavelis, pgd, lasso-dct, gaussian]

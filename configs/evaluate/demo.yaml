@@ -2,6 +2,7 @@
 prior: mnist-fc
 images: 24
 validation_images: 8
+uncertainty_images: 4
 problems:
   - {name: sensing, m: [50, 100, 200]}
   - {name: denoise, noise: 0.1}

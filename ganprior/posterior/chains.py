@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import torch
 from torch import Tensor
@@ -79,13 +80,14 @@ def run_chains(
     """
     rows = torch.arange(len(noise), device=noise.device).repeat_interleave(count)
     inference, noise, first = inference.take(rows), noise[rows], first[rows]
-    start = inference.model.start
+    start, mirrored = inference.model.start, cycle([False, True])
 
     def draw(step: int) -> Tensor:
         return inference.noise(start, "chain", step, count=count)
 
     def clean(copy: Tensor, sigma: Tensor) -> Tensor:
-        return DataStep(inference, inference.model.denoise(copy, sigma), sigma, noise, plan.slack).x
+        x = inference.model.denoise(copy, sigma, next(mirrored))
+        return DataStep(inference, x, sigma, noise, plan.slack).x
 
     copies = start + plan.temperature * first * draw(0) if copy is None else copy[rows]
     return plan.run(copies, first, clean, draw).unflatten(0, (-1, count))

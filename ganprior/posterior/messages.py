@@ -94,7 +94,8 @@ def _denoised(
 ) -> tuple[Tensor, Tensor]:
     """The denoised copy, and the denoiser's mean slope there, measured along random signs."""
     signs = inference.noise(copy, "slope", turn).sign()
-    x, nudged = (inference.model.denoise(c, sigma) for c in (copy, copy + NUDGE * sigma * signs))
+    copies = copy, copy + NUDGE * sigma * signs
+    x, nudged = (inference.model.denoise(each, sigma, turn % 2 == 1) for each in copies)
     slope = ((nudged - x) * signs).mean(1, keepdim=True) / (NUDGE * sigma)
     return x, slope.clamp(1e-4, 0.95)
 

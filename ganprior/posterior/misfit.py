@@ -9,7 +9,7 @@ from ganprior.posterior.inference import Inference, Linearisation, power
 from ganprior.priors import Prior
 
 # Both are about 1 for an image that is like the training images.
-STRANGE_LATENT = 3.0
+STRANGE_LATENT, ALIEN_LATENT = 3.0, 6.0
 STRANGE_OUTLINE = 2.0
 WAVES = 4
 # Noise passes each of these less than once in 5,000 times.
@@ -17,13 +17,17 @@ UNLIKELY_BRIGHTNESS, UNLIKELY_WAVES = 14, 48
 VISIBLE = 0.03
 
 
-def is_strange(prior: Prior, x: Tensor, z: Tensor) -> Tensor:
-    """Whether G had to strain to come near x, and the Gaussian model finds its outline unlikely."""
+def is_strange(prior: Prior, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether G had to strain to come near x, and the Gaussian model finds its outline unlikely.
+
+    The second answer is whether that is beyond doubt.
+    """
     gaussian, centred = prior.gaussian, x - prior.gaussian.mean
     sigma = (gaussian.principal_variances.max().sqrt() / 2).expand(len(x))
     distance = (centred * (centred - gaussian.wiener(centred, sigma))).mean((1, 2, 3))
     outline = distance / gaussian.denoising_error(sigma).flatten().square()
-    return (z.square().mean(1) > STRANGE_LATENT) & (outline > STRANGE_OUTLINE)
+    strain = z.square().mean(1) * (outline > STRANGE_OUTLINE)
+    return strain > STRANGE_LATENT, strain > ALIEN_LATENT
 
 
 def is_refused(inference: Inference, x: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import torch
@@ -49,9 +50,14 @@ class ImageModel:
         parts = self._parts(rows)
         return parts[0] if len(parts) == 1 else pair(*parts)
 
-    def denoise(self, rows: Tensor, sigma: Tensor) -> Tensor:
-        """E[x | x + σ·noise], with σ of shape (R, 1)."""
-        return self._each(_denoise, sigma, rows, self.start).clamp(0, 1)
+    def denoise(self, rows: Tensor, sigma: Tensor, mirrored: bool = False) -> Tensor:
+        """E[x | x + σ·noise], with σ of shape (R, 1).
+
+        Args:
+            mirrored: Whether a denoiser that knows mirror images is shown one. Its errors differ
+                there, so they partly cancel in a mean.
+        """
+        return self._each(partial(_denoise, mirrored=mirrored), sigma, rows, self.start).clamp(0, 1)
 
     def covariance(self, x: Tensor, sigma: Tensor) -> Covariance:
         """Of the error of x, an image that was denoised at σ."""
@@ -73,9 +79,11 @@ class ImageModel:
         return [part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def _denoise(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor) -> Tensor:
+def _denoise(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor, mirrored: bool) -> Tensor:
     if (denoiser := prior.denoiser) is None:
         return generated + _detail(prior, x, generated, sigma)
+    if mirrored and prior.info.get("denoiser_mirror"):
+        return _denoise(prior, x.flip(3), generated, sigma, False).flip(3)
 
     def one_pass(rows: Tensor) -> tuple[Tensor]:
         # It was trained in bfloat16, and only its small correction is computed in that.

@@ -111,9 +111,10 @@ def _judged(inference: Inference, x: Tensor, outline: Solution) -> tuple[Tensor,
     """Which rows do not fit the prior, and x with `tv`'s answer where that is safer."""
     assert outline.z is not None
     problem = inference.problem
-    strange, refused = is_strange(problem.prior, x, outline.z), is_refused(inference, x)
+    strange, alien = is_strange(problem.prior, x, outline.z)
+    refused = is_refused(inference, x)
     # The denoiser knows edges as well as faces, so a strange image suffers only in a hole.
-    unsafe = refused | (strange & isinstance(problem.operator, Mask))
+    unsafe = refused | (alien & isinstance(problem.operator, Mask))
     if inference.linear and unsafe.any():
         rows = unsafe.nonzero()[:, 0]
         x = x.index_copy(0, rows, cross_validated_tv(problem.take(rows)))

@@ -96,7 +96,10 @@ class BestDenoiser(Callback):
         log.info(f"Step {trainer.global_step}: validation images are denoised to {score:.2f} dB")
         if score > earlier:
             prior.denoiser = module.frozen(module.denoiser)
-            prior.info["denoiser_steps"] = trainer.global_step
+            prior.info |= {
+                "denoiser_steps": trainer.global_step,
+                "denoiser_mirror": module.settings.mirror,
+            }
             save_prior(prior, self.path)
 
     def _score(self, denoiser: Denoiser, images: Tensor) -> float:

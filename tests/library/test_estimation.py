@@ -59,13 +59,13 @@ def test_eliminated_parameters_match_scipys_least_squares(random):
 def test_map_recovers_planted_digits(problem, prior, random):
     x = plant(prior, 5, random)
     y, operator = simulate(problem, x, noise=0, **{} if "deblur" in problem else {"m": 200})
-    assert psnr(solve(y, operator, prior).x, x).median() > 30
+    assert psnr(solve(y, operator, prior, "map").x, x).median() > 30
 
 
 @pytest.mark.parametrize("problem", ["separate", "blind-separate", "separate-nonlinear"])
 def test_map_separates_planted_digits(problem, prior, random):
     pairs = plant(Product(prior, prior), 5, random)
-    solution = solve(*simulate(problem, pairs, noise=0), (prior, prior))
+    solution = solve(*simulate(problem, pairs, noise=0), (prior, prior), "map")
     assert solution.x.shape == (5, 2, 1, 28, 28)
     assert np.median(all_metrics(solution.x, pairs)[0]) > 30
 
@@ -73,7 +73,7 @@ def test_map_separates_planted_digits(problem, prior, random):
 def test_a_mixture_may_have_priors_of_different_shapes(prior, colour_prior, random):
     pairs = plant(Product(colour_prior, prior), 3, random)
     assert pairs.shape == (3, 2, 3, 28, 28)
-    solution = solve(*simulate("separate", pairs, noise=0), (colour_prior, prior))
+    solution = solve(*simulate("separate", pairs, noise=0), (colour_prior, prior), "map")
     assert psnr(solution.x[:, 1], pairs[:, 1]).median() > 25
 
 
@@ -82,7 +82,7 @@ def test_blind_colourisation_finds_each_images_weights(colour_prior, random):
         plant(colour_prior, 3, random),
         torch.tensor([[0.3, 0.6, 0.1], [0.5, 0.2, 0.3], [0.2, 0.2, 0.6]]),
     )
-    solution = solve(operators.grey(weights)(x), operators.blind_grey(), colour_prior)
+    solution = solve(operators.grey(weights)(x), operators.blind_grey(), colour_prior, "map")
     assert (solution.alpha - weights).abs().amax(1).median() < 0.02
 
 
@@ -91,21 +91,23 @@ def test_a_users_parameters_are_searched_with_z(prior, random):
         return torch.tanh(alpha.view(-1, 1, 1, 1) * x)
 
     x, gains = plant(prior, 5, random), torch.linspace(0.6, 1.8, 5)
-    solution = solve(exposure(x, gains), Parametric(exposure, torch.tensor(1.0)), prior)
+    solution = solve(exposure(x, gains), Parametric(exposure, torch.tensor(1.0)), prior, "map")
     assert (solution.alpha / gains - 1).abs().median() < 0.01
 
 
 def test_the_noise_level_is_estimated(prior, random):
     x, deviations = plant(prior, 3, random), torch.tensor([0.05, 0.1, 0.3])
     noise = deviations.view(3, 1, 1, 1) * torch.randn(x.shape, generator=random)
-    np.testing.assert_allclose(solve(x + noise, Identity(), prior).noise, deviations, rtol=0.15)
+    np.testing.assert_allclose(
+        solve(x + noise, Identity(), prior, "map").noise, deviations, rtol=0.15
+    )
 
 
 def test_laplace_and_a_users_noise_resist_outliers(prior, random):
     x = plant(prior, 5, random)
     y = x + 3 * (torch.rand(x.shape, generator=random) < 0.1)
     gaussian, laplace, cauchy = (
-        psnr(solve(y, Identity(), prior, noise=noise).x, x).median()
+        psnr(solve(y, Identity(), prior, "map", noise=noise).x, x).median()
         for noise in ("gaussian", "laplace", lambda r: (10 * r).square().log1p().sum(1))
     )
     assert min(laplace, cauchy) > gaussian + 8
@@ -113,9 +115,11 @@ def test_laplace_and_a_users_noise_resist_outliers(prior, random):
 
 def test_a_users_latent_density_replaces_the_normal(prior, digits):
     y, operator = simulate("sensing", digits[:2], m=30)
-    normal = solve(y, operator, prior, latent_density=lambda z: -z.square().sum(1) / 2)
-    assert psnr(normal.x, solve(y, operator, prior).x).min() > 35
-    narrow = solve(y, operator, prior, latent_density=lambda z: -1e3 * (z - 1).square().sum(1))
+    normal = solve(y, operator, prior, "map", latent_density=lambda z: -z.square().sum(1) / 2)
+    assert psnr(normal.x, solve(y, operator, prior, "map").x).min() > 35
+    narrow = solve(
+        y, operator, prior, "map", latent_density=lambda z: -1e3 * (z - 1).square().sum(1)
+    )
     assert (narrow.z - 1).abs().max() < 0.1
 
 
@@ -136,7 +140,7 @@ def test_a_dequantised_image_quantises_back(levels, prior, random):
     quantiser, x = Quantise(levels), plant(prior, 4, random)
     y = quantiser(x)
     assert len(y.unique()) == levels
-    solution = solve(y, quantiser, prior)
+    solution = solve(y, quantiser, prior, "map")
     assert torch.equal(quantiser(solution.x), y)
     assert (quantiser(prior(solution.z)) == y).float().mean() > 0.95
     assert psnr(solution.x, x).mean() > psnr(y, x).mean() + 2
@@ -145,7 +149,7 @@ def test_a_dequantised_image_quantises_back(levels, prior, random):
 def test_a_threshold_is_estimated_with_the_image(colour_prior, random):
     x = plant(colour_prior, 3, random)
     y = operators.Binarise(operators.grey()(x).flatten(1).median(1).values)(x)
-    solution = solve(y, operators.BlindBinarise(), colour_prior)
+    solution = solve(y, operators.BlindBinarise(), colour_prior, "map")
     assert (operators.Binarise(solution.alpha)(colour_prior(solution.z)) == y).float().mean() > 0.9
 
 
@@ -173,7 +177,7 @@ def test_mistaken_problems_are_named(prior, digits):
     with pytest.raises(InputError, match="must be odd"):
         operators.blur(torch.ones(4, 4))
     with pytest.raises(InputError, match="no option 'nois'"):
-        solve(digits[:1], Identity(), prior, nois="laplace")
+        solve(digits[:1], Identity(), prior, "map", nois="laplace")
 
 
 def test_shrinkage_is_a_ridge_in_proportion_to_the_misfit(random):
@@ -191,9 +195,9 @@ def test_a_users_mistaken_functions_are_refused(prior, digits):
         return x + alpha.view(-1, 1, 1, 1)
 
     with pytest.raises(InputError, match="noise must be a function that gives one value for each"):
-        solve(digits[:2], Identity(), prior, noise=lambda r: r.square().sum())
+        solve(digits[:2], Identity(), prior, "map", noise=lambda r: r.square().sum())
     with pytest.raises(InputError, match="latent_density must be a function"):
-        solve(digits[:2], Identity(), prior, latent_density="laplace")
+        solve(digits[:2], Identity(), prior, "map", latent_density="laplace")
     with pytest.raises(InputError, match="not linear in α"):
         solve(digits[:2], LinearParametric(offset, torch.zeros(1)), prior)
     with pytest.raises(NotApplicable, match="a linear operator"):
