@@ -3,6 +3,7 @@
 import argparse
 
 import torch
+from matplotlib.figure import Figure
 
 import ganprior
 from ganprior.operators import Function, Parametric, Quantiser
@@ -13,6 +14,7 @@ from ganprior.simulation.twins import Separate
 from lightning_modules.evaluation.metrics import all_metrics, in_best_order
 
 COLOUR = "colorize", "blind-colorize", "binarize", "blind-binarize"
+PERIODS = 1.0, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0
 
 
 def alpha_errors(solution, true, x):
@@ -24,9 +26,9 @@ def alpha_errors(solution, true, x):
     return (alpha - truth).norm(dim=1) / truth.norm(dim=1)
 
 
-def trial(name, count, seed, search):
+def trial(name, count, seed, search, **options):
     prior = ganprior.load_prior("celeba-dcgan" if name in COLOUR else "mnist-fc")
-    options = {"m": 10 * prior.latent_dim} if issubclass(PROBLEMS[name], Sensing) else {}
+    options |= {"m": 10 * prior.latent_dim} if issubclass(PROBLEMS[name], Sensing) else {}
     simulation = find_simulation(name, noise=0, **options)
     prior = Product(prior, prior) if isinstance(simulation, Separate) else prior
     x = prior(torch.randn(count, prior.latent_dim, generator=torch.Generator().manual_seed(seed)))
@@ -47,6 +49,19 @@ def trial(name, count, seed, search):
     return cells
 
 
+def chart_periods(options):
+    shares = [
+        int(trial("modulo", options.digits, options.seed, options.search, period=period)[1][:-1])
+        for period in PERIODS
+    ]
+    print(dict(zip(PERIODS, shares, strict=True)))
+    figure = Figure(figsize=(6, 3), layout="constrained")
+    axes = figure.add_subplot(xlabel="R, in deviations of Ax", ylabel="digits above 30 dB (%)")
+    axes.plot(PERIODS, shares, "o-")
+    axes.grid(alpha=0.25)
+    figure.savefig(options.chart, dpi=100)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", default=list(PROBLEMS))
@@ -54,7 +69,11 @@ def main():
     parser.add_argument("--faces", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--search", default="fast")
+    parser.add_argument("--chart", help="A PNG file: chart modulo against its period instead.")
     options = parser.parse_args()
+    if options.chart:
+        chart_periods(options)
+        return
     print("| Problem | Median dB | Above 30 dB | α within 5% | G(z) quantises back |")
     print("| --- " * 5 + "|")
     for name in options.problems:

@@ -6,15 +6,16 @@ import torch
 import ganprior
 from ganprior.priors import Product
 from ganprior.simulation import PROBLEMS
+from lightning_modules.cli.evaluate_solvers import UNTRAINED
 from lightning_modules.evaluation.metrics import psnr
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
-@pytest.mark.parametrize("solver", ganprior.SOLVERS)
+@pytest.mark.parametrize("solver", UNTRAINED)
 def test_a_gpu_solves_as_well_as_the_cpu(solver, prior, digits):
     on_gpu = ganprior.load_prior("mnist-fc").cuda()
-    needed = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint"}
+    needed = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint", "zero-filled": "mri"}
     y, operator = ganprior.simulate(needed.get(solver, "sensing"), digits[:32])
     found = ganprior.solve(y, operator, on_gpu, solver).x
     expected = ganprior.solve(y, operator, prior, solver).x

@@ -1,4 +1,5 @@
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,12 @@ def test_the_example_config_is_valid(command, tmp_path, capsys):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", PAGES[page].read_text("utf-8"))
     assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+
+
+def test_the_guides_operator_and_solver_evaluate(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for name, language in ("laboratory.py", "python"), ("mine.yaml", "yaml"):
+        (tmp_path / name).write_text(blocks("docs/own-code.md", language)[0], "utf-8")
+    quiet = "--out", tmp_path / "out", "--wandb.mode", "disabled"
+    assert command("evaluate-solvers", "--config", tmp_path / "mine.yaml", *quiet) == 0
+    assert "laboratory:ridge" in capsys.readouterr().out

@@ -20,7 +20,7 @@ SAME_MINIMUM = 0.02
 
 
 def hop(objective: LatentObjective, minimum: Minimum, rounds: int) -> Minimum:
-    """Search again from around each near miss, until it is exact, unless it is confirmed at once."""
+    """Search again around each near miss until it is exact, unless it is confirmed at once."""
     problem, k = objective.problem, objective.problem.prior.latent_dim
     # With few more measurements than unknowns, a close fit means nothing.
     rows = (problem.measurement_count() >= 2 * k).nonzero()[:, 0]

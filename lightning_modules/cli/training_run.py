@@ -39,7 +39,7 @@ class TrainingRun:
         identity = {"denoiser.width": settings.denoiser.width}
         self.denoiser_checkpoint = LastCheckpoint(out / "denoiser.ckpt", identity, validation)
         self.gan_steps = self.gan_checkpoint.steps_done()
-        self.denoiser_steps = self.denoiser_checkpoint.steps_done()
+        self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self.path.exists() else 0
 
     def stages(self) -> list[Callable[[], Trainer | None]]:
         settings, most = self.settings, self.settings.trainer.max_steps
@@ -63,7 +63,8 @@ class TrainingRun:
         module = GanModule(settings.architecture, settings.gan, settings.seed)
         info = {"dataset": settings.dataset}
         best = BestPrior(self.path, self.data, settings.covariance_rank, info)
-        return self._resume("GAN", module, best, self.gan_checkpoint, settings.trainer.max_steps)
+        steps = self.gan_steps, settings.trainer.max_steps
+        return self._resume("GAN", module, best, self.gan_checkpoint, *steps)
 
     def _encoder(self) -> Trainer | None:
         """This stage is short, so a killed one starts again."""
@@ -88,10 +89,17 @@ class TrainingRun:
         module = DenoiserModule(prior, settings, self.settings.seed)
         self.data.batch_size = settings.batch_size
         best = BestDenoiser(self.path, prior)
-        return self._resume("Denoiser", module, best, self.denoiser_checkpoint, settings.steps)
+        steps = self.denoiser_steps, settings.steps
+        return self._resume("Denoiser", module, best, self.denoiser_checkpoint, *steps)
 
     def _resume(
-        self, title: str, module: LightningModule, best: Callback, last: LastCheckpoint, steps: int
+        self,
+        title: str,
+        module: LightningModule,
+        best: Callback,
+        last: LastCheckpoint,
+        done: int,
+        steps: int,
     ) -> Trainer:
         trainer = self._trainer(
             title,
@@ -104,8 +112,7 @@ class TrainingRun:
             num_sanity_val_steps=0,
             benchmark=True,
         )
-        stored = last.path if last.path.exists() else None
-        trainer.fit(module, self.data, ckpt_path=stored, weights_only=True)
+        trainer.fit(module, self.data, ckpt_path=last.path if done else None, weights_only=True)
         return trainer
 
     def _time_left(self) -> timedelta | None:

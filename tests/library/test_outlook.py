@@ -98,7 +98,7 @@ def test_sparse_coding_matches_scikit_learn_and_learning_helps(prior, digits, ra
 
 @pytest.mark.parametrize("solver", ["dictionary", "end-to-end"])
 def test_a_solver_that_learns_says_what_it_lacks(solver, prior, digits):
-    with pytest.raises(NotApplicable, match="this solver needs .*=, from"):
+    with pytest.raises(NotApplicable, match=r"this solver needs .*=, from"):
         solve(*simulate("sensing", digits[:1]), prior, solver)
 
 

@@ -1,19 +1,23 @@
 import csv
 import re
+import sys
 from dataclasses import dataclass
 from statistics import fmean
 
 import pytest
 import torch
+from lightning import Trainer
 from skimage.metrics import peak_signal_noise_ratio
 
 import ganprior
 from ganprior import simulation
 from ganprior.operators import Function
 from ganprior.priors import save_prior
+from lightning_modules.cli import learned
 from lightning_modules.data import MnistData
 from lightning_modules.evaluation.scoring import ScoringModule
 from lightning_modules.evaluation.sweep import SweepModule
+from lightning_modules.training.end_to_end import train_end_to_end
 
 SMALL = (
     *("--images", 5, "--validation_images", 2, "--batch_size", 2, "--trainer.accelerator", "cpu"),
@@ -210,3 +214,63 @@ def test_mixtures_rotations_and_diagnoses_reach_the_tables(command, tmp_path):
     assert float(upright) > float(rotated) + 2
     (theory,) = read(tmp_path / "theory.csv")
     assert 0.6 < float(theory["srec"]) < 1 < float(theory["smoothness"])
+
+
+def test_a_users_operator_and_solver_appear_everywhere(command, read_wandb, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "workshop.py").write_text(
+        "def dim(x, gain): return gain * x\n"
+        "def brighten(y, operator, prior, lam=0.04): return lam * y\n"
+    )
+    (tmp_path / "mine.yaml").write_text(
+        "problems:\n- {name: 'workshop:dim', gain: 0.25, noise: 0}\n"
+        "- {name: deepinv.physics.Inpainting, img_size: [[1, 28, 28]], mask: 0.5, solvers: [tv]}\n"
+        "solvers: [map, 'workshop:brighten']\nimages: 2\n"
+    )
+    assert (
+        command("evaluate-solvers", "--config", tmp_path / "mine.yaml", "--out", tmp_path / "o")
+        == 0
+    )
+    summary = {row["solver"]: row for row in read(tmp_path / "o/summary.csv")}
+    own = summary["workshop:brighten"]
+    assert (own["setting"], own["lambda"], own["psnr"]) == ("gain=0.25 noise=0", "4", "100")
+    assert float(summary["tv"]["psnr"]) > 15
+    assert "workshop:brighten" in (tmp_path / "o/report.html").read_text(encoding="utf-8")
+    key = "psnr_by_lambda/workshop_dim_gain_0_25_noise_0/workshop_brighten"
+    assert key in str(read_wandb(tmp_path / "o")["history"])
+
+
+def test_uncertainty_reaches_the_report(command, tmp_path):
+    asked = "--problems", "[inpaint]", "--solvers", "[auto]", "--uncertainty_images", 2
+    assert (
+        command("evaluate-solvers", *SMALL, *asked, "--wandb.mode", "offline", "--out", tmp_path)
+        == 0
+    )
+    (row,) = read(tmp_path / "uncertainty.csv")
+    assert row["images"] == "2" and 0.85 < float(row["coverage"]) < 1
+    assert "auto, uncertainty" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_what_an_experiment_needs_is_trained_once(command, mnist_folder, tmp_path, monkeypatch):
+    problems = (
+        "[{name: sensing, solvers: [end-to-end, dictionary, gaussian]},"
+        " {name: mri, recipe: [mnist-complex, mnist-two-channel], solvers: [zero-filled]}]"
+    )
+    quick = "--config", "mnist-outlook", "--data_dir", mnist_folder, "--problems", problems
+    quick += "--images", 1, "--training_steps", 2, "--wandb.mode", "disabled"
+    assert command("evaluate-solvers", *quick, "--out", tmp_path / "first") == 0
+    monkeypatch.setattr(Trainer, "fit", None)
+    monkeypatch.setattr(learned, "learn_dictionary", None)
+    assert command("evaluate-solvers", *quick, "--out", tmp_path / "again") == 0
+    first, again = (without_time(read(tmp_path / n / "results.csv")) for n in ("first", "again"))
+    assert first == again and len(first) == 8
+
+
+def test_end_to_end_learns_its_operator(prior, digits, mnist_folder):
+    data = MnistData(mnist_folder, prior.image_shape, batch_size=16)
+    network = train_end_to_end(prior, simulation.find_simulation("sensing"), data, steps=60)
+    unseen = MnistData(None, prior.image_shape).held_out("test", 16).images
+    y, operator = ganprior.simulate("sensing", unseen)
+    refined = ganprior.solve(y, operator, prior, "end-to-end", network=network).x
+    linear = ganprior.solve(y, operator, prior, "gaussian").x
+    assert (refined - unseen).norm() < 0.85 * (linear - unseen).norm()

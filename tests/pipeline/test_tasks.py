@@ -32,11 +32,10 @@ def test_a_bad_problem_is_named(problem, message):
         parse_tasks([problem], ["map"])
 
 
-def test_the_lecture_configs_cover_every_problem_and_solver():
+def test_the_bundled_experiments_cover_every_problem_and_solver():
     paths = bundled_configs("evaluate")
-    configs = [
-        yaml.safe_load(paths[f"{name}-lectures"].read_text()) for name in ("mnist", "celeba")
-    ]
+    names = "mnist-lectures", "celeba-lectures", "mnist-outlook"
+    configs = [yaml.safe_load(paths[name].read_text()) for name in names]
     tasks = [task for c in configs for task in parse_tasks(c["problems"], c["solvers"])]
     assert {task.problem for task in tasks} == set(PROBLEMS)
-    assert {solver for task in tasks for solver in task.solvers} == set(SOLVERS) - {"auto"}
+    assert {solver for task in tasks for solver in task.solvers} == set(SOLVERS)

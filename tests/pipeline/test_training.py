@@ -1,7 +1,9 @@
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 import ganprior
 from ganprior.priors import Architecture
 from lightning_modules.cli.settings import bundled_configs
+from lightning_modules.training.denoiser import DenoiserModule
 from lightning_modules.training.gan import GanModule, GanSettings
 from lightning_modules.training.losses import GAMES, find_game
 
@@ -30,15 +33,14 @@ def arguments(mnist_folder):
     return build
 
 
-def checkpoint(out):
-    return torch.load(out / "last.ckpt", weights_only=True)
+def checkpoint(out, name="last"):
+    return torch.load(out / f"{name}.ckpt", weights_only=True)
 
 
-def assert_same_weights(first, second):
-    assert checkpoint(first)["global_step"] == checkpoint(second)["global_step"]
-    torch.testing.assert_close(
-        checkpoint(first)["state_dict"], checkpoint(second)["state_dict"], rtol=0, atol=0
-    )
+def assert_same_weights(first, second, name="last"):
+    first, second = checkpoint(first, name), checkpoint(second, name)
+    assert first["global_step"] == second["global_step"]
+    torch.testing.assert_close(first["state_dict"], second["state_dict"], rtol=0, atol=0)
 
 
 def test_cross_entropy_matches_pytorch(random):
@@ -111,9 +113,10 @@ def test_a_time_limit_counts_from_each_start(command, arguments, tmp_path):
 
 def test_two_ranks_train_and_resume(command, arguments, tmp_path):
     for out, steps in ("whole", 20), ("parts", 10), ("parts", 20):
-        assert command(*arguments(tmp_path / out, steps, "--trainer.devices", 2), apart=True) == 0
+        two = "--trainer.devices", 2, "--denoiser.steps", 10
+        assert command(*arguments(tmp_path / out, steps, *two), apart=True) == 0
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
-    assert ganprior.load_prior(tmp_path / "whole/prior.safetensors").latent_dim == 4
+    assert ganprior.load_prior(tmp_path / "parts/prior.safetensors").denoiser.width == 2
 
 
 def test_each_rank_and_step_draws_its_own_latents(monkeypatch):
@@ -183,10 +186,59 @@ def test_an_earlier_run_is_never_overwritten(command, arguments, tmp_path, capsy
     assert command(*arguments(tmp_path, 10)) == 0  # As after a kill before the first checkpoint.
 
 
-@pytest.mark.parametrize("config", bundled_configs("train"))
+def test_the_denoiser_beats_the_wiener_filter_and_resumes(
+    command, arguments, digits, random, tmp_path, monkeypatch
+):
+    stage = "--denoiser.steps", 40, "--denoiser.width", 8, "--encoder_steps", 0
+    assert command(*arguments(tmp_path / "whole", 40, *stage)) == 0
+    prior = ganprior.load_prior(tmp_path / "whole/prior.safetensors")
+    noisy, sigma = (
+        digits + 0.2 * torch.randn(digits.shape, generator=random),
+        torch.full((200,), 0.2),
+    )
+    estimates = prior.denoiser(noisy, sigma, prior.gaussian), prior.gaussian.denoise(noisy, sigma)
+    learned, filtered = ((x.clamp(0, 1) - digits).square().mean() for x in estimates)
+    assert learned < 0.8 * filtered
+
+    loss = DenoiserModule.loss
+    with monkeypatch.context() as patch:
+        patch.setattr(DenoiserModule, "loss", lambda s, x: loss(s, x) / (s.global_step < 25))
+        assert command(*arguments(tmp_path / "parts", 40, *stage)) == 1
+    assert checkpoint(tmp_path / "parts", "denoiser")["global_step"] == 20
+    assert command(*arguments(tmp_path / "parts", 40, *stage)) == 0
+    assert_same_weights(tmp_path / "whole", tmp_path / "parts", "denoiser")
+
+    assert command(*arguments(tmp_path / "whole", 80, *stage)) == 0
+    later = ganprior.load_prior(tmp_path / "whole/prior.safetensors")
+    assert later.info["step"] > 40
+    torch.testing.assert_close(later.denoiser.state_dict(), prior.denoiser.state_dict())
+
+
+def test_a_run_of_release_0_1_opens_and_gains_a_denoiser(command, arguments, tmp_path):
+    out = shutil.copytree(Path(__file__).parent / "run-0.1", tmp_path / "run")
+    before = ganprior.load_prior(out / "prior.safetensors")
+    assert before.denoiser is None and before.encoder is not None
+    same = "--architecture.width", 4, "--denoiser.steps", 3
+    assert command(*arguments(out, 10, *same)) == 0
+    after = ganprior.load_prior(out / "prior.safetensors")
+    assert after.info["denoiser_steps"] == 3
+    torch.testing.assert_close(
+        before.state_dict(), {n: after.state_dict()[n] for n in before.state_dict()}
+    )
+    assert command(*arguments(out, 12, *same)) == 0
+    assert checkpoint(out)["global_step"] == 12
+
+
+REAL_RECIPES = [
+    name for name in bundled_configs("train") if name not in ("mnist-complex", "mnist-two-channel")
+]
+
+
+@pytest.mark.parametrize("config", REAL_RECIPES)
 def test_every_recipe_trains_a_prior_that_evaluates(config, command, image_folder, tmp_path):
     common = "--data_dir", image_folder, "--wandb.mode", "disabled"
     small = "--architecture.width", 4, "--architecture.size", 16, "--architecture.latent_dim", 4
+    small += "--denoiser.width", 4
     brief = (
         "--trainer.max_steps",
         3,
@@ -199,6 +251,6 @@ def test_every_recipe_trains_a_prior_that_evaluates(config, command, image_folde
     )
     assert command("train-generator", "--config", config, *common, *small, *brief) == 0
     prior = "--prior", tmp_path / "t/prior.safetensors", "--out", tmp_path / "e"
-    one = "--images", 1, "--problems", "[denoise]", "--solvers", "[map, gaussian]"
+    one = "--images", 1, "--problems", "[denoise]", "--solvers", "[auto, gaussian]"
     assert command("evaluate-solvers", *prior, *common, *one) == 0
     assert (tmp_path / "e/results.csv").read_text().count(".png") == 3
