@@ -10,6 +10,7 @@ from torch import Tensor
 from ganprior.operators import Operator
 from ganprior.operators.operator import flat
 from ganprior.priors import Prior
+from ganprior.seeds import stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,3 +62,16 @@ class Problem:
         observed = self.operator.observed(self.y)
         parts = 2 if self.y.is_complex() else 1
         return parts * observed.expand(self.y.shape).reshape(len(self), -1).sum(1)
+
+    def shortfall(self, x: Tensor) -> Tensor:
+        """How far x is from explaining y: as a share of ‖y‖, or in pixel values if that is more.
+
+        The second is what counts where y has a large constant part.
+        """
+        draws = torch.rand(x.shape[1:], generator=stream("shortfall")).to(x.device)
+        residual, step = self.residual(x), 0.02
+        change = self.operator.difference(
+            *(self.forward(x.lerp(d, step)) for d in (draws, 1 - draws))
+        )
+        gain = change.norm(dim=1) / (step * (2 * draws - 1).std())
+        return residual.norm(dim=1) / gain.minimum(flat(self.y).norm(dim=1))

@@ -31,13 +31,25 @@ class _ByOneDnn(torch.autograd.Function):
     """It reads the matrix where it lies, either way round, and has derivatives of every order."""
 
     @staticmethod
-    def forward(context: Any, rows: Tensor, matrix: Tensor) -> Tensor:
-        context.matrix, blocked = matrix, rows.contiguous().to_mkldnn()
+    def forward(rows: Tensor, matrix: Tensor) -> Tensor:
+        blocked = rows.contiguous().to_mkldnn()
         if not matrix.is_contiguous():
             return linear(blocked, matrix.T).to_dense()
         shape = len(rows), matrix.shape[1]
         return torch.ops.aten.mkldnn_linear_backward_input(shape, blocked, matrix).to_dense()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return rows_times(gradient, context.matrix.T), None
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        context.matrix = inputs[1]
+
+    @staticmethod
+    def jvp(context: Any, tangent: Tensor, _: None) -> Tensor:
+        return rows_times(tangent, context.matrix)
+
+    @staticmethod
+    def vmap(_: Any, axes: tuple[int, None], rows: Tensor, matrix: Tensor) -> tuple[Tensor, int]:
+        return rows.movedim(axes[0], 0) @ matrix, 0

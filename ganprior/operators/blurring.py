@@ -28,7 +28,8 @@ def blind_blur(size: int = 7) -> LinearParametric:
     offsets = (torch.arange(size) - size // 2).expand(size, size) / size
     invariants = torch.stack([torch.ones(size, size), offsets, offsets.T]).flatten(1)
     box = torch.full((size, size), size**-2.0)
-    return LinearParametric(_convolve, box, invariants, True, partial(_shifted_copies, size=size))
+    columns, sharp = partial(_shifted_copies, size=size), pad(torch.ones(1, 1), [size // 2] * 4)
+    return LinearParametric(_convolve, box, invariants, True, columns, harmless=sharp)
 
 
 def _convolve(x: Tensor, kernels: Tensor) -> Tensor:

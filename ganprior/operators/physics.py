@@ -10,6 +10,9 @@ from torch.func import functional_call
 
 from ganprior.operators.operator import Operator
 
+# deepinv's names for what may differ between images.
+PER_IMAGE = "mask", "filter", "angle", "coil_maps", "Fh", "Fhc", "Fh2"
+
 
 @dataclass(frozen=True, eq=False)
 class Physics(Operator):
@@ -26,7 +29,8 @@ class Physics(Operator):
     def of(cls, physics: nn.Module, device: torch.device) -> Self:
         # A copy, since a physics stores what it is called with.
         noiseless = _Noiseless(deepcopy(physics)).to(device)
-        batched = {name: b for name, b in noiseless.named_buffers() if b.ndim >= 4 and len(b) > 1}
+        buffers = noiseless.named_buffers()
+        batched = {n: b for n, b in buffers if n.endswith(PER_IMAGE) and b.ndim >= 4 and len(b) > 1}
         return cls(noiseless, batched)
 
     def __call__(self, x: Tensor) -> Tensor:

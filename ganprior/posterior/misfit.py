@@ -48,4 +48,6 @@ def is_refused(inference: Inference, x: Tensor) -> Tensor:
         return (products.sum(1).square() / products.square().sum(1)).nan_to_num()
 
     scores = torch.stack([agreement(i, j) for i in range(WAVES) for j in range(WAVES)])
-    return visible & ((scores[0] > UNLIKELY_BRIGHTNESS) | (scores.sum(0) > UNLIKELY_WAVES))
+    smooth = (scores[0] > UNLIKELY_BRIGHTNESS) | (scores.sum(0) > UNLIKELY_WAVES)
+    beyond_any_image = near.mean(residual.square()) > 4 * near.gain
+    return visible & (smooth | beyond_any_image[:, 0])

@@ -106,7 +106,10 @@ class _Logit(nn.Module):
 def _frozen(name: str, network: nn.Module) -> nn.Module:
     if not isinstance(network, nn.Module):
         raise InputError(f"the {name} must be an nn.Module, not a {type(network).__name__}")
-    return deepcopy(network).float().requires_grad_(False).eval()
+    # Spectral and weight normalisation keep a computed weight, which cannot be copied as it is.
+    held = (value for module in network.modules() for value in vars(module).values())
+    computed = {id(t): t.detach().clone() for t in held if torch.is_tensor(t) and not t.is_leaf}
+    return deepcopy(network, computed).float().requires_grad_(False).eval()
 
 
 def _checked(images: Tensor, like: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn.functional import avg_pool2d
 from ganprior import operators
 from ganprior.errors import InputError
 from ganprior.operators import Operator
-from ganprior.posterior.clipping import noise_in, unclipped
+from ganprior.posterior.saved_noise import noise_in, unclipped, whitened
 from ganprior.restoring.frame import Frame, Size, resize
 from ganprior.search.conjugate_gradient import roughly_solve
 
@@ -70,7 +70,8 @@ class Denoise(Damage):
         return operators.Identity()
 
     def pose(self, y: Tensor, frame: Frame) -> tuple[Tensor, Operator]:
-        return super().pose(unclipped(y), frame)
+        small, operator = super().pose(unclipped(y), frame)
+        return whitened(small), operator
 
     def finish(self, x: Tensor, y: Tensor, frame: Frame, alpha: Tensor | None) -> Tensor:
         """Detail is kept where it stands out from the noise around it (Lee 1980)."""
@@ -151,6 +152,9 @@ class Dequantize(Damage):
 
     def operator(self, frame: Frame) -> Operator:
         return operators.Quantise(self.levels)
+
+    def pose(self, y: Tensor, frame: Frame) -> tuple[Tensor, Operator]:
+        return frame.sample(y), self.operator(frame)  # A mean of levels would be no level.
 
     def finish(self, x: Tensor, y: Tensor, frame: Frame, alpha: Tensor | None) -> Tensor:
         return self.operator(frame).keep_known(x.clamp(0, 1), y)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
-from ganprior.operators import Function, LinearParametric, Operator
+from ganprior.operators import LinearParametric, Operator
 
 Size = tuple[int, int]
 
@@ -16,10 +17,6 @@ class Frame:
 
     size: Size
     side: int
-
-    @property
-    def exact(self) -> bool:
-        return self.size == (self.side, self.side)
 
     @property
     def scale(self) -> float:
@@ -41,6 +38,14 @@ class Frame:
         bottom, right = self.side - top - self.window[0], self.side - left - self.window[1]
         return pad(resize(image, self.window), (left, right, top, bottom))
 
+    def sample(self, image: Tensor) -> Tensor:
+        """An image's own pixels in the square, with its mirror images in the margins."""
+        image = interpolate(image, self.window, mode="nearest-exact")
+        for axis, start, length in zip((2, 3), self._corner, self.window, strict=True):
+            places = (torch.arange(self.side) - start) % (2 * length)
+            image = image.index_select(axis, places.minimum(2 * length - 1 - places))
+        return image
+
     def view(self, x: Tensor, size: Size) -> Tensor:
         """The window of the prior's images, at another size."""
         (top, left), (height, width) = self._corner, self.window
@@ -52,7 +57,7 @@ class Frame:
         if size == (self.side, self.side):
             return operator
         if not isinstance(operator, LinearParametric):
-            return Function(lambda x: operator.smooth(self.view(x, size)))
+            return Framed(operator, self, size)
         return replace(
             operator,
             function=lambda x, alpha: operator.function(self.view(x, size), alpha),
@@ -62,6 +67,18 @@ class Frame:
     @property
     def _corner(self) -> Size:
         return (self.side - self.window[0]) // 2, (self.side - self.window[1]) // 2
+
+
+@dataclass(frozen=True, eq=False)
+class Framed(Operator):
+    """Another operator, on the frame's window at `size`. Any rounding counts as noise."""
+
+    inner: Operator
+    frame: Frame
+    size: Size
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.inner.smooth(self.frame.view(x, self.size))
 
 
 def resize(x: Tensor, size: Size) -> Tensor:

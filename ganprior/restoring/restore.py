@@ -22,4 +22,9 @@ def restore(
     solution = solve(*damage.pose(y, frame), prior, solver, seed=seed)
     alpha = None if solution.alpha is None else solution.alpha.cpu()
     x = damage.finish(frame.view(solution.x.cpu(), frame.size), y, frame, alpha)
-    return replace(solution, x=x.clamp(0, 1), alpha=alpha)
+    if y.shape[1] == 3:
+        grey = (y == y[:, :1]).flatten(1).all(1)
+        x[grey] = x[grey].mean(-3, keepdim=True)
+    # Scaling down averages noise away, so the solver's estimate would mislead.
+    noise = solution.noise if max(y.shape[2:]) <= side else None
+    return replace(solution, x=x.clamp(0, 1), alpha=alpha, noise=noise)

@@ -5,12 +5,11 @@ from torch import Tensor
 
 from ganprior.batching import in_passes
 from ganprior.objectives.latent import LatentObjective, unpack
-from ganprior.operators.operator import flat
 from ganprior.search.bfgs import BFGS
 from ganprior.search.minimise import Minimum, Schedule, minimise
 from ganprior.seeds import stream
 
-# Shares ‖r‖/‖y‖. Real images seldom fit better than NEAR, so at most the first rounds are theirs.
+# Shortfalls. Real images seldom fit better than NEAR, so at most the first rounds are theirs.
 EXACT, NEAR, FAR = 1e-4, 0.025, 0.055
 FAR_ROUNDS = 2
 STARTS = 16
@@ -50,6 +49,6 @@ def hop(objective: LatentObjective, minimum: Minimum, rounds: int) -> Minimum:
 def _misfit(objective: LatentObjective, point: Tensor) -> Tensor:
     def one_pass(rows: Tensor) -> tuple[Tensor]:
         _, x, _, known = unpack(objective.problem.take(rows), point[rows])
-        return (known.residual(x).norm(dim=1) / flat(known.y).norm(dim=1),)
+        return (known.shortfall(x),)
 
     return in_passes(one_pass, len(point), objective.problem.prior)[0]

@@ -5,29 +5,30 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ganprior.batching import images_per_search
+from ganprior.batching import generate, images_per_search
 from ganprior.errors import InputError
 from ganprior.operators import Identity, LinearParametric, Mask, Parametric
-from ganprior.operators.operator import flat
 from ganprior.operators.probes import is_linear
 from ganprior.posterior.chains import Scout
-from ganprior.posterior.clipping import unclipped
 from ganprior.posterior.estimate import estimate
 from ganprior.posterior.inference import Inference
 from ganprior.posterior.misfit import is_refused, is_strange
 from ganprior.posterior.model import ImageModel
+from ganprior.posterior.saved_noise import unclipped
 from ganprior.priors import Product
 from ganprior.problem import Problem
 from ganprior.search.minimise import where_rows
 from ganprior.solution import Solution, Status
 from ganprior.solvers.fallback import cross_validated_tv
 from ganprior.solvers.latent_search import Map, Search
+from ganprior.solvers.recasting import as_mask, with_level_brightness
 
-# The σ at which chains leave from G(z). More noise would unmix a pair.
-DOUBT, DOUBT_OF_PAIRS = 1.0, 0.35
+# The σ at which chains leave from G(z). G splits a mixture well if one image is mostly blank, and
+# noise would undo that. Otherwise its split is one of many, which the chains must forget.
+DOUBT, DOUBT_OF_SPARSE_PAIRS, DOUBT_OF_PAIRS = 1.0, 0.35, 10.0
 # Up to this much noise, known pixels count as clean and are kept exactly.
 CLEAN = 0.04
-# Shares of the measurements' size. The generator leaves more than this of any real image.
+# Shortfalls. The generator leaves more than these of any real image.
 EXACT, FAINT = 0.005, 0.04
 FEWEST_DRAWS = 12
 MOST_SAMPLES = 1000
@@ -55,8 +56,12 @@ class Auto:
         return self.samples and max(self.samples, FEWEST_DRAWS)
 
     def __call__(self, problem: Problem) -> Solution:
+        problem = as_mask(problem)
         if isinstance(problem.operator, Identity) and problem.y.ndim == 4:
             problem = replace(problem, y=unclipped(problem.y))
+        return with_level_brightness(problem, self._solve)
+
+    def _solve(self, problem: Problem) -> Solution:
         outline = Map(self.search)(problem)
         size = images_per_search(problem.prior, max(3, self.draws))
         parts = torch.arange(len(problem), device=problem.y.device).split(size)
@@ -65,7 +70,7 @@ class Auto:
     def _refine(self, problem: Problem, outline: Solution) -> Solution:
         inference, alpha = _posed(problem, outline)
         pairs = isinstance(problem.prior, Product)
-        mean, noise, draws = estimate(inference, DOUBT_OF_PAIRS if pairs else DOUBT, self.draws)
+        mean, noise, draws = estimate(inference, _doubt(inference.model), self.draws)
         x, sound = inference.model.images(mean), mean.isfinite().all(1)
         misfit, x = (torch.zeros_like(sound), x) if pairs else _judged(inference, x, outline)
         refined = sound & ~_in_range(problem, outline, noise[:, 0])
@@ -97,14 +102,31 @@ def _posed(problem: Problem, outline: Solution) -> tuple[Inference, Tensor | Non
     """The problem with α filled in, and α, which the denoiser improves if it has a closed form."""
     assert outline.z is not None
     prior, operator, alpha = problem.prior, problem.operator, outline.alpha
-    if isinstance(operator, Parametric) and alpha is not None:
-        problem = replace(problem, operator=operator.given(alpha))
+    problem = _given(problem, alpha)
     linear = is_linear(problem.operator, prior.image_shape, prior.device)
     inference = Inference(problem, ImageModel.around(prior, outline.z), linear)
     if not isinstance(operator, LinearParametric):
         return inference, alpha
+    if operator.harmless is not None and alpha is not None:
+        # G's α blames the operator for all that G misses, and would over-sharpen a sharp image.
+        alpha = operator.harmless.expand_as(alpha)
+        inference = replace(inference, problem=replace(problem, operator=operator.given(alpha)))
     scout = Scout(inference, operator, alpha)
     return scout.inference, scout.alpha
+
+
+def _doubt(model: ImageModel) -> float:
+    if len(model.priors) == 1:
+        return DOUBT
+    means = (prior.gaussian.mean for prior in model.priors)
+    sparse = any(mean.minimum(1 - mean).median() < 0.1 for mean in means)
+    return DOUBT_OF_SPARSE_PAIRS if sparse else DOUBT_OF_PAIRS
+
+
+def _given(problem: Problem, alpha: Tensor | None) -> Problem:
+    if isinstance(problem.operator, Parametric) and alpha is not None:
+        return replace(problem, operator=problem.operator.given(alpha))
+    return problem
 
 
 def _judged(inference: Inference, x: Tensor, outline: Solution) -> tuple[Tensor, Tensor]:
@@ -123,9 +145,12 @@ def _judged(inference: Inference, x: Tensor, outline: Solution) -> tuple[Tensor,
 
 def _in_range(problem: Problem, outline: Solution, noise: Tensor) -> Tensor:
     """Whether G(z) explains many more measurements than it has unknowns, up to a faint noise."""
+    assert outline.z is not None
     count, unknowns = problem.measurement_count(), problem.prior.latent_dim
-    unexplained = outline.residual / (count - unknowns).clamp(min=1).sqrt()
-    share = unexplained / (flat(problem.y).norm(dim=1) / count.sqrt())
+    spare = (count - unknowns).clamp(min=1)
+    unexplained = outline.residual / spare.sqrt()
+    generated = generate(problem.prior, outline.z)
+    share = _given(problem, outline.alpha).shortfall(generated) * (count / spare).sqrt()
     faint = (count >= 4 * unknowns) & (share < FAINT) & (unexplained < 1.1 * noise)
     return faint | ((count >= 2 * unknowns) & (share < EXACT))
 

@@ -58,7 +58,9 @@ class Dictionary:
         channels, *sides = problem.prior.image_shape
         atoms = as_tensor(self.atoms).to(problem.lam)
         if atoms.shape[1:] != (channels, PATCH_SIDE, PATCH_SIDE):
-            raise InputError(f"atoms must be (K, {channels}, 8, 8), not {tuple(atoms.shape)}")
+            raise NotApplicable(
+                f"this solver needs atoms (K, {channels}, 8, 8), not {tuple(atoms.shape)}"
+            )
         coded = _Coded(**vars(problem), atoms=atoms)
         shape = len(atoms), *(math.ceil(side / STRIDE) + 1 for side in sides)
         minimum = sparsest(coded, BASES["pixels"], 1e-4, shape)

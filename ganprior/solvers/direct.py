@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from ganprior.batching import in_passes
-from ganprior.errors import InputError
 from ganprior.operators.operator import flat
 from ganprior.priors.unet import UNet
 from ganprior.problem import Problem
@@ -51,7 +50,7 @@ class EndToEnd:
         if (network := self.network) is None:
             raise NotApplicable("this solver needs network=, from train_end_to_end")
         if network.image_shape != problem.prior.image_shape:
-            raise InputError(f"the network is for images of shape {network.image_shape}")
+            raise NotApplicable(f"the network is for images of shape {network.image_shape}")
         inputs, network = network.inputs(problem), network.to(problem.prior.device)
         (x,) = in_passes(lambda rows: (network(inputs[rows]),), len(inputs), problem.prior)
         return conclude_at(problem, x)

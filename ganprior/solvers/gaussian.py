@@ -12,6 +12,7 @@ from ganprior.problem import Problem
 from ganprior.search.conjugate_gradient import ConjugateGradient
 from ganprior.search.minimise import Minimum, Schedule, join, minimise
 from ganprior.solution import Solution
+from ganprior.solvers.recasting import with_level_brightness
 from ganprior.solvers.solver import conclude
 
 # K is formed in float32, so below this share of its diagonal λ cannot keep it positive definite.
@@ -30,6 +31,9 @@ class GaussianPosterior:
     largest_dense: int = 6000
 
     def __call__(self, problem: Problem) -> Solution:
+        return with_level_brightness(problem, self._solve)
+
+    def _solve(self, problem: Problem) -> Solution:
         dense = problem.operator.images is None and flat(problem.y).shape[1] <= self.largest_dense
         minimum = _factorised(problem) if dense else _iterated(problem)
         model = problem.prior.gaussian

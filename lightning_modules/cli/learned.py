@@ -63,7 +63,7 @@ def _network(prior: Prior, settings: Namespace, data: ImageData) -> torch.nn.Mod
     network.load_state_dict(
         _cached(
             lambda: train_end_to_end(
-                prior, task.simulation, data, steps, settings.seed
+                prior, task.simulation, data, steps, settings.seed, settings.trainer.accelerator
             ).state_dict(),
             folder,
         )
@@ -76,6 +76,7 @@ def _prior(recipe: str, settings: Namespace, data: ImageData) -> Prior:
     text = config.read_bytes() if config.is_file() else None
     folder = _folder(data, "prior", text, settings.training_steps)
     arguments = ["--config", recipe, "--out", str(folder), "--wandb.mode", "disabled"]
+    arguments += ["--trainer.accelerator", settings.trainer.accelerator]
     arguments += ["--data_dir", str(data.folder)] if data.folder else []
     arguments += (
         ["--trainer.max_steps", str(settings.training_steps)] if settings.training_steps else []

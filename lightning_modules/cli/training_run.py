@@ -39,7 +39,7 @@ class TrainingRun:
         identity = {"denoiser.width": settings.denoiser.width}
         self.denoiser_checkpoint = LastCheckpoint(out / "denoiser.ckpt", identity, validation)
         self.gan_steps = self.gan_checkpoint.steps_done()
-        self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self.path.exists() else 0
+        self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self._has_denoiser() else 0
 
     def stages(self) -> list[Callable[[], Trainer | None]]:
         settings, most = self.settings, self.settings.trainer.max_steps
@@ -83,6 +83,10 @@ class TrainingRun:
     def _encoder_is_due(self) -> bool:
         steps = min(self.settings.encoder_steps, self.settings.trainer.max_steps)
         return steps > load_prior(self.path).info.get("encoder_steps", 0)
+
+    def _has_denoiser(self) -> bool:
+        stored = self.denoiser_checkpoint.path.exists() and self.path.exists()
+        return stored and load_prior(self.path).denoiser is not None
 
     def _denoiser(self) -> Trainer:
         prior, settings = load_prior(self.path), self.settings.denoiser

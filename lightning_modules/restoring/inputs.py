@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ganprior.errors import InputError, first_line, require_positive
-from ganprior.images import list_images, read_image, read_mask, to_array
+from ganprior.images import image_size, list_images, read_image, read_mask, to_array
 from ganprior.restoring import damages
 from ganprior.simulation.sensing import LARGEST_MATRIX
+from lightning_modules.restoring.outputs import origin_of
 
 LARGEST_KERNEL = 255
 MOST_LEVELS = 64
@@ -27,8 +28,10 @@ def list_inputs(settings: Namespace) -> list[Path]:
             paths.append(given)
             continue
         found = _list_arrays(given) if settings.matrix else list_images(given)
-        if given.resolve() in out.parents:
-            found = [path for path in found if out not in path.resolve().parents]
+        if given.resolve() in (out, *out.parents):
+            found = [
+                path for path in found if out not in path.resolve().parents or not origin_of(path)
+            ]
         paths += [path for path in found if path.resolve() not in options] or [given]
     return list({path.resolve(): path for path in paths}.values())
 
@@ -87,6 +90,8 @@ def _list_arrays(folder: Path) -> list[Path]:
 def _read_kernel(path: Path) -> Tensor:
     """Scaled to a sum of one. An even side gets a zero at its end, so its centre is side // 2."""
     is_array = path.suffix.lower() == ".npy"
+    if not is_array and max(image_size(path)) > LARGEST_KERNEL:
+        raise InputError(f"the kernel {path} has a side of over {LARGEST_KERNEL} pixels")
     kernel = read_array(path, (2,), LARGEST_KERNEL**2) if is_array else read_pixels(path, 1)[0]
     if max(kernel.shape) > LARGEST_KERNEL or kernel.sum() <= 0:
         raise InputError(

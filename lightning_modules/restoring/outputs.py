@@ -49,10 +49,14 @@ class Outputs:
         return path
 
     def _is_free(self, path: Path, origin: str) -> bool:
-        if path.resolve() in self.inputs:
-            return False
-        try:
-            with Image.open(path) as earlier:
-                return earlier.info.get(ORIGIN) == origin
-        except (OSError, Image.DecompressionBombError):
-            return not os.path.lexists(path)
+        replaceable = not os.path.lexists(path) or origin_of(path) == origin
+        return replaceable and path.resolve() not in self.inputs
+
+
+def origin_of(path: Path) -> str | None:
+    """What a result of `restore` notes of its input, or None for any other file."""
+    try:
+        with Image.open(path) as file:
+            return file.info.get(ORIGIN)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return None

@@ -26,8 +26,11 @@ from lightning_modules.restoring.outputs import Outputs
 
 BATCH_IMAGES = 32
 BATCH_VALUES = 2**24
-DIGIT_SIZE = 28, 28
-MISFIT_ADVICE = "it is not like the prior's images, so try another --prior or a closer crop"
+DIGIT_SIZE = [28, 28]
+ADVICE = {
+    "inpaint": "is the hole white in the mask, and ",
+    "sensing": "are the measurements of an image on [0, 1], and ",
+}
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +113,8 @@ class Run:
             return [Item(path, f"{path.stem}-{n}", row, prior, None) for n, row in enumerate(y)]
         assert self.damage_of is not None
         colour = self.settings.problem == "colorize"
-        prior = self._prior_for(digits=image_size(path) == DIGIT_SIZE and not colour)
+        size = [(self.settings.factor or 1) * side for side in image_size(path)]
+        prior = self._prior_for(digits=size == DIGIT_SIZE and not colour)
         y = inputs.read_pixels(path, 1 if colour else prior.image_shape[-3])
         return [Item(path, path.stem, y, prior, self.damage_of(y))]
 
@@ -136,9 +140,13 @@ class Run:
         written = [outputs.write(item.source, *each) for each in zip(stems, images, strict=False)]
         if self.settings.sheet:
             outputs.add_to_sheet([item.y, *images] if item.damage else images)
-        facts = [f"misfit: {MISFIT_ADVICE}" if status == Status.MISFIT else str(status)]
+        facts = [self._misfit(item) if status == Status.MISFIT else str(status)]
         facts += _estimates(solution, row)
         log.info(f"{item.source} → {', '.join(map(str, written))}: {'; '.join(facts)}")
+
+    def _misfit(self, item: Item) -> str:
+        advice, dataset = ADVICE.get(self.settings.problem, ""), item.prior.info.get("dataset")
+        return f"misfit for a prior of {dataset} images: {advice}is --prior right, and the crop?"
 
     def _fail(self, path: Path, error: Exception) -> None:
         self.failed.add(path)

@@ -47,12 +47,17 @@ def new_network(prior: Prior, seed: int = 0) -> EndToEndNetwork:
 
 
 def train_end_to_end(
-    prior: Prior, simulation: Simulation, data: ImageData, steps: int = 4000, seed: int = 0
+    prior: Prior,
+    simulation: Simulation,
+    data: ImageData,
+    steps: int = 4000,
+    seed: int = 0,
+    accelerator: str = "auto",
 ) -> EndToEndNetwork:
     """On one device. The matrix is the one that `simulate` draws with this `seed`."""
     module, device = EndToEndModule(prior, simulation, seed), prior.device
     devices = Namespace(
-        accelerator="auto", devices=1, num_nodes=1, strategy="auto", precision="auto"
+        accelerator=accelerator, devices=1, num_nodes=1, strategy="auto", precision="auto"
     )
     callbacks = StopOnNaN(), TrainingProgress("End-to-end")
     build_trainer(devices, Path(), callbacks, max_steps=steps, limit_val_batches=0).fit(

@@ -5,7 +5,7 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate
 
 import ganprior
 from ganprior import InputError, Status, simulate, solve
-from ganprior.operators import Identity, Mask, Matrix, blur
+from ganprior.operators import Function, Identity, Mask, Matrix, blur
 from ganprior.posing import pose
 from ganprior.posterior.inference import Inference, Linearisation
 from ganprior.posterior.messages import spreads
@@ -68,6 +68,7 @@ def _matrix(rows, random):
     return torch.randn(rows, 784, generator=random)
 
 
+SENSING = Matrix.gaussian(150, 784)
 UNSEEN = {
     "zeros and ones": lambda random: Matrix(_matrix(150, random) > 0),
     "a thousand times larger": lambda random: Matrix(100 * _matrix(150, random)),
@@ -78,6 +79,7 @@ UNSEEN = {
     "an edge filter": lambda _: (
         lambda x: conv2d(x, torch.tensor([[[[1.0, -1], [0, 0]]]]), stride=2)
     ),
+    "a large offset": lambda _: lambda x: SENSING(x) + 50,
     "a root": lambda _: lambda x: avg_pool2d(x, 2).sqrt(),
     "a logarithm": lambda _: lambda x: (x[..., ::2, :] + 0.05).log() / 3,
 }
@@ -90,6 +92,15 @@ def test_a_users_operator_needs_no_tuning(name, prior, digits, random):
     y = y + 0.02 * y.std() * torch.randn(y.shape, generator=random)
     ours, generated = (psnr(solve(y, operator, prior, s).x, digits[:8]) for s in ("auto", "map"))
     assert ours.mean() > generated.mean() + (name != "row and column sums")
+
+
+@pytest.mark.parametrize("solver", ["auto", "gaussian"])
+def test_zeros_and_ones_measure_as_well_as_signs(solver, faces, random):
+    x = faces(torch.randn(1, 100, generator=random)).roll(1, 3) ** 1.3
+    bits = torch.rand(600, x.numel(), generator=random) > 0.5
+    zeros, signs = (Matrix(each) for each in (bits, bits.float() - 0.5))
+    found, expected = (psnr(solve(each(x), each, faces, solver).x, x) for each in (zeros, signs))
+    assert found > expected - 0.5
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.07, 0.3])
@@ -108,7 +119,8 @@ def test_noise_that_was_clipped_on_saving_is_removed_too(prior, digits):
 
 def test_clean_known_pixels_are_kept_and_noisy_ones_cleaned(prior, digits):
     y, mask = simulate("inpaint", digits[:16], mask="random", noise=0)
-    assert torch.equal(mask(solve(y, mask, prior).x), y)
+    for operator in mask, Function(torch.mul, mask.known.float()):
+        assert torch.equal(mask(solve(y, operator, prior).x), y)
     y, mask = simulate("inpaint", digits[:4], noise=0.15)
     cleaned, kept = (mask(solve(y, mask, prior, solver).x) for solver in ("auto", "map"))
     assert (psnr(cleaned, mask(digits[:4])) > psnr(kept, mask(digits[:4])) + 3).all()
@@ -152,7 +164,7 @@ def test_a_bad_count_of_samples_is_refused(samples, prior, digits):
         solve(digits[:1], Identity(), prior, samples=samples)
 
 
-@pytest.mark.parametrize("problem", ["denoise", "inpaint"])
+@pytest.mark.parametrize("problem", ["denoise", "inpaint", "super-resolve", "deblur"])
 def test_a_digit_does_not_fit_the_face_prior(problem, faces, digits):
     x = interpolate(digits[:2], 64, mode="bilinear").expand(-1, 3, -1, -1)
     y, operator = simulate(problem, x)

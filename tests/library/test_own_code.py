@@ -40,8 +40,9 @@ def test_any_module_is_a_prior(solver, random):
 
 
 def test_a_discriminator_may_give_logits_or_probabilities(random):
-    logit = nn.Sequential(nn.Flatten(), nn.Linear(576, 1))
+    logit = nn.Sequential(nn.Flatten(), nn.utils.spectral_norm(nn.Linear(576, 1)))
     x = torch.rand(2, 3, 12, 16, generator=random)
+    logit(x)  # It now holds a computed weight.
     for discriminator in logit, nn.Sequential(logit, nn.Sigmoid()):
         prior = Wrapped(Tutorial(), (5, 1, 1), (-1, 1), discriminator)
         torch.testing.assert_close(prior.discriminator(x), logit(2 * x - 1)[:, 0])
@@ -84,11 +85,21 @@ def test_numpy_float64_and_unbatched_measurements_give_the_same(prior, digits):
         assert solve(image, Identity(), prior, "tv").x.shape == (1, 1, 28, 28)
 
 
+def test_a_large_matrix_works_under_torch_func(digits):
+    operator = Matrix.gaussian(200, 784)
+    for jacobian in torch.func.jacrev, torch.func.jacfwd:
+        torch.testing.assert_close(
+            jacobian(operator)(digits[:1]).reshape(200, 784), operator.matrix
+        )
+
+
 PHYSICS = {
     "sensing": lambda: deepinv.physics.CompressedSensing(150, (1, 28, 28), rng=torch.Generator()),
     "blur": lambda: deepinv.physics.BlurFFT((1, 28, 28), filter=torch.ones(1, 1, 3, 3) / 9),
     "downsampling": lambda: deepinv.physics.Downsampling((1, 28, 28), "bilinear", 2),
-    "tomography": lambda: deepinv.physics.Tomography(8, 28, normalize=True),
+    "tomography": lambda: deepinv.physics.Tomography(
+        8, 28, parallel_computation=False, normalize=True
+    ),
 }
 
 

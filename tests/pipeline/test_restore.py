@@ -91,6 +91,17 @@ def test_colouring_keeps_the_grey_image_at_full_size(restore, tmp_path, random):
     assert (coloured[..., 0] - coloured[..., 2])[30:70, 30:60].mean() > 0.05  # Skin is reddish.
 
 
+@pytest.mark.parametrize("form", ["jpeg", "grey"])
+def test_noise_that_is_not_white_is_removed(form, command, tmp_path, random):
+    face = ganprior.load_prior("celeba-dcgan")(torch.randn(1, 100, generator=random) / 2)[0]
+    truth = face.permute(1, 2, 0).numpy() if form == "jpeg" else face.mean(0).numpy()
+    noisy = truth + np.random.default_rng(0).normal(0, 0.1, truth.shape)
+    path = save(tmp_path / ("a.jpg" if form == "jpeg" else "a.png"), noisy)
+    assert command("restore", path, "--problem", "denoise", "--out", tmp_path / "out") == 0
+    restored = load(tmp_path / "out/a.png")
+    assert decibels(truth, restored if form == "jpeg" else restored[..., 0]) > 29
+
+
 def test_estimates_are_reported_and_a_sheet_written(digits, restore, tmp_path, capsys):
     first, second = digits[:2, 0].numpy()
     assert restore("separate", save(tmp_path / "a.png", 0.7 * first + 0.3 * second), "--sheet") == 0
@@ -144,6 +155,13 @@ def test_nothing_is_overwritten_but_its_own_earlier_result(digits, restore, tmp_
     assert before == {path: path.read_bytes() for path in before}
     for number, name in enumerate(["a", "a-3", "b-2"]):
         assert decibels(digits[number, 0].numpy(), load(out / f"{name}.png")) > 30
+
+
+def test_results_beside_their_inputs_are_not_restored_again(digit, restore, tmp_path):
+    save(tmp_path / "out/a.png", digit)
+    for _ in range(2):
+        assert restore("denoise", tmp_path / "out", "--solver", "tv") == 0
+    assert {path.stem for path in (tmp_path / "out").iterdir()} == {"a", "a-2"}
 
 
 def test_bad_files_are_named_and_stop_no_other(digit, restore, tmp_path, capsys):

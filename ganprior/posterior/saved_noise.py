@@ -1,0 +1,56 @@
+"""Noise in an image that was saved is clipped, and seldom white. These make it so again."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, normalize
+
+from ganprior.dct import dct, inverse_dct
+from ganprior.seeds import stream
+
+MEDIAN_OF_NORMAL = 0.6745
+# Clipping at its mean takes this share of the noise's variance.
+CLIPPED_VARIANCE = 0.66
+COLOUR_AXES = (1, 1, 1), (1, 0, -1), (1, -2, 1)
+BANDS = 8
+# A clean image's own fine detail stays below this.
+NOTICEABLE = 0.06
+
+
+def noise_in(y: Tensor) -> Tensor:
+    """The deviation of white noise on images, (B, 1, 1, 1), from their finest diagonal detail."""
+    detail = y.diff(dim=2).diff(dim=3).abs().flatten(1) / 2
+    median = detail.median(1).values if detail.numel() else y.new_zeros(len(y))
+    return median[:, None, None, None] / MEDIAN_OF_NORMAL
+
+
+def unclipped(y: Tensor) -> Tensor:
+    """y, with a plausible overshoot drawn for each value that is exactly black or white."""
+    side = (y == 1).float() - (y == 0).float()
+    # Where the image itself is black or white, half of the values are clipped.
+    saturated = (2 * side.abs().mean((1, 2, 3), keepdim=True)).clamp(max=1)
+    noise = noise_in(y) / (1 - CLIPPED_VARIANCE * saturated).sqrt()
+    draws = torch.randn(y.shape[1:], generator=stream("overshoot")).to(y.device)
+    # A patch that is all black or white, such as a border, never had noise. It gets both signs.
+    painted = avg_pool2d(side, 3, 1, 1, count_include_pad=False).abs() == 1
+    return y + side * noise * draws.where(painted, draws.abs())
+
+
+def whitened(y: Tensor) -> Tensor:
+    """Colour images, with noise added to the colours and frequencies that have less than others.
+
+    A grey image has no colour noise, and JPEG drops the finest. The denoiser would take that for a
+    sign that there is none at all.
+    """
+    if y.shape[1] != 3 or min(y.shape[2:]) < 16:
+        return y
+    axes = normalize(y.new_tensor(COLOUR_AXES))
+    spectrum = dct(torch.einsum("ac,bchw->bahw", axes, y))
+    down, across = (torch.arange(side, device=y.device) / side for side in y.shape[2:])
+    bands = (BANDS * down[:, None].maximum(across)).long()
+    powers = torch.stack([spectrum[..., bands == b].square().mean(2) for b in range(BANDS)], 2)
+    level = powers[:, :, BANDS // 2 :].mean(2).amax(1)[:, None, None]
+    noisy = (level > NOTICEABLE**2) & (noise_in(y)[:, 0] > NOTICEABLE / 6)
+    lacking = (level - powers) * (noisy & (powers < level / 2))
+    draws = torch.randn(y.shape[1:], generator=stream("whitening")).to(y.device)
+    added = inverse_dct(lacking.sqrt()[..., bands] * draws)
+    return y + torch.einsum("ac,bahw->bchw", axes, added)

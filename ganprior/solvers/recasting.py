@@ -1,0 +1,80 @@
+"""The same problem, in a form that is easier to solve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ganprior.operators import Function, Identity, Mask, Operator
+from ganprior.operators.physics import Physics
+from ganprior.operators.probes import is_linear
+from ganprior.problem import Problem
+from ganprior.seeds import stream
+from ganprior.solution import Solution
+
+DOMINANT = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Levelled(Operator):
+    """Another operator, with one direction of its measurements scaled down.
+
+    Args:
+        direction: (N,), of unit length.
+        cut: The share that is taken away along it.
+    """
+
+    inner: Operator
+    direction: Tensor
+    cut: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.level(self.inner(x))
+
+    def level(self, y: Tensor) -> Tensor:
+        y = y.double()  # What is left is small beside what cancels.
+        along = (y * self.direction).sum(1, keepdim=True)
+        return (y - self.cut * along * self.direction).float()
+
+
+def with_level_brightness(problem: Problem, solver: Callable[[Problem], Solution]) -> Solution:
+    """Solve as if T were no more sensitive to brightness than to anything else.
+
+    A matrix of zeros and ones is thousands of times more so, which float32 cannot bear.
+    """
+    operator, shape, device = problem.operator, problem.prior.image_shape, problem.prior.device
+    plain = problem.y.ndim == 2 and not problem.y.is_complex() and operator.images is None
+    if not (plain and is_linear(operator, shape, device)):
+        return solver(problem)
+    white = torch.randn(1, *shape, generator=stream("level")).to(device)
+    typical = problem.forward(white - white.mean()).square().mean()
+    response = problem.forward(torch.ones_like(white))[0].double()
+    dominance = (response.square().sum() / white.numel() / typical).item()
+    if not DOMINANT < dominance < torch.inf:
+        return solver(problem)
+    levelled = Levelled(operator, response / response.norm(), 1 - dominance**-0.5)
+    solution = solver(replace(problem, y=levelled.level(problem.y), operator=levelled))
+    return replace(solution, residual=problem.residual(solution.x).norm(dim=1))
+
+
+def as_mask(problem: Problem) -> Problem:
+    """With a `Mask` or `Identity`, if the user's function is one."""
+    operator, shape = problem.operator, problem.prior.image_shape
+    if (
+        not isinstance(operator, Function | Physics)
+        or problem.y.shape[1:] != shape
+        or len(shape) > 3
+    ):
+        return problem
+    x = torch.rand(shape, generator=stream("mask")).to(problem.y.device) / 2 + 0.25
+    x = x.expand(operator.images or 1, *shape)
+    measured = operator(x)
+    known = measured == x
+    if problem.y.is_complex() or not (known | (measured == 0)).all():
+        return problem
+    if not is_linear(operator, shape, x.device):  # A threshold also gives x or 0.
+        return problem
+    return replace(
+        problem, y=problem.y * known, operator=Identity() if known.all() else Mask(known)
+    )
