@@ -116,6 +116,8 @@ def find_preset(name: str, prior: Prior, search: str = "fast", many_minima: bool
     scale = scale_of(prior)
     if search == "thorough":
         scale = scale._replace(fast=scale.thorough)
-    elif many_minima or isinstance(prior, Product):
+    elif isinstance(prior, Product):
+        scale = scale._replace(fast=scale.pairs)
+    elif many_minima:
         scale = scale._replace(fast=scale.wide)
     return look_up("solver", name, _presets(scale))

@@ -17,6 +17,7 @@ class Scale(NamedTuple):
     Attributes:
         fast: The default search.
         wide: The same, for a problem with many local minima.
+        pairs: The same, for a mixture.
         thorough: The best that we have, as for the projection of true images.
         csgm: Bora et al.'s schedule.
         basis: Where what the generator misses is sparse.
@@ -25,6 +26,7 @@ class Scale(NamedTuple):
 
     fast: Search
     wide: Search
+    pairs: Search
     thorough: Search
     csgm: Search
     csgm_lam: float
@@ -49,6 +51,7 @@ def _restarted_adam(rate: float, steps: int) -> Search:
 DIGITS = Scale(
     fast=_from_bank(8, 200, {10: 4, 20: 3, 30: 2, 40: 1}),
     wide=_from_bank(32, 400, {20: 12, 40: 4, 80: 2}),
+    pairs=_from_bank(32, 400, {20: 12, 40: 4, 80: 2}),
     thorough=_from_bank(64, 800, {30: 24, 80: 10, 160: 5}),
     csgm=_restarted_adam(0.01, 1000),
     csgm_lam=0.1,
@@ -59,6 +62,7 @@ DIGITS = Scale(
 FACES = Scale(
     fast=_from_bank(1, 300, {}, 6e-3),
     wide=_from_bank(2, 500, {40: 1}),
+    pairs=_from_bank(8, 500, {10: 4, 20: 2, 40: 1}, 3e-3),
     thorough=_from_bank(4, 600, {30: 2, 80: 1}, 1e-4),
     csgm=_restarted_adam(0.1, 500),
     csgm_lam=0.001 / 4,
