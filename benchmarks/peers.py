@@ -87,7 +87,7 @@ def deepinv_tv(y, matrix, prior, steps):
 
 
 def deepinv_wavelet(y, matrix, prior, steps):
-    penalty = deepinv.optim.WaveletPrior(level=2, wv="sym4", device=y.device)
+    penalty = deepinv.optim.WaveletPrior(level=2, wv="haar", device=y.device)
     return deepinv_fista(y, matrix, prior.image_shape, penalty, steps)
 
 

@@ -16,7 +16,7 @@ COARSEST_SIDE = 4
 class WaveletGroups:
     """The sum of the groups' lengths. A group is one place at one scale of an orthogonal wavelet.
 
-    The coarsest approximation is free. So is the last row or column of an odd side.
+    So is one place of the coarsest approximation. The last row or column of an odd side is free.
     """
 
     wavelet: str
@@ -26,13 +26,13 @@ class WaveletGroups:
 
     def sparse_form(self, x: Tensor) -> Tensor:
         if min(x.shape[2:]) < 2 * COARSEST_SIDE:
-            return x.new_zeros(len(x), 1)
+            return x.norm(dim=1).flatten(1)
         bands = self._bands(x)
         return torch.cat([_lengths(bands).flatten(1), self.sparse_form(bands[:, :, 0, :, 0])], 1)
 
     def shrink(self, x: Tensor, bound: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
         if min(x.shape[2:]) < 2 * COARSEST_SIDE:
-            return x, dual
+            return x * (1 - bound / (x.norm(dim=1, keepdim=True) + 1e-10)).relu(), dual
         bands = self._bands(x)
         shrunk = bands * (1 - bound / _lengths(bands)).relu()[:, :, None, :, None]
         shrunk[:, :, 0, :, 0] = self.shrink(bands[:, :, 0, :, 0], bound, dual)[0]

@@ -35,7 +35,7 @@ class Sparse:
 class GroupSparse:
     """`Sparse`, over the groups of a `wavelet` that PyWavelets knows."""
 
-    wavelet: str = "sym4"
+    wavelet: str = "haar"
 
     def __call__(self, problem: Problem) -> Solution:
         return Sparse(WaveletGroups(self.wavelet))(problem)

@@ -82,7 +82,9 @@ def _prior(recipe: str, settings: Namespace, data: ImageData) -> Prior:
         ["--trainer.max_steps", str(settings.training_steps)] if settings.training_steps else []
     )
     with FileLock(folder / "lock"):  # Every rank asks; the first one trains.
-        train_generator.run(arguments)
+        if not (folder / "finished").exists():
+            train_generator.run(arguments)
+            (folder / "finished").touch()
     return load_prior(folder / "prior.safetensors")
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from ganprior.operators import Fourier
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.scoring import PICTURED_IMAGES
 from lightning_modules.evaluation.tasks import Task
@@ -15,6 +16,8 @@ def comparison(results: Results, task: Task) -> dict[str, Tensor]:
     if y.ndim == 4 and y.shape[1] in (1, truth.shape[-3]) and not y.is_complex():
         enlarged = interpolate(y.float(), truth.shape[-2:])
         measured = {"measurement": enlarged.expand(-1, *truth.shape[-3:])}
+    elif isinstance(operator, Fourier):
+        measured = {"measurement, Aᵀy": operator.adjoint(y, truth.shape[1:])}
     else:
         back = operator.adjoint(y, truth.shape[1:]).nan_to_num()
         measured = {"measurement, Aᵀy": 0.5 + back / (4 * back.std((1, 2, 3), keepdim=True) + 1e-9)}

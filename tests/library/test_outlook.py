@@ -64,6 +64,8 @@ def test_wavelet_groups_shrink_as_pywavelets_says(wavelet, random):
         tuple(band * np.maximum(0, 1 - bound / length) for band in level)
         for level, length in zip(upper + levels, lengths, strict=True)
     ]
+    lengths.append(np.linalg.norm(coarse, axis=0))
+    coarse = coarse * np.maximum(0, 1 - bound / lengths[-1])
     groups = WaveletGroups(wavelet)
     found, _ = groups.shrink(x, torch.full((1, 1, 1, 1), bound), x)
     expected = pywt.waverec2([coarse, *shrunk], wavelet, "periodization")
