@@ -64,9 +64,9 @@ class Problem:
         return parts * observed.expand(self.y.shape).reshape(len(self), -1).sum(1)
 
     def shortfall(self, x: Tensor) -> Tensor:
-        """How far x is from explaining y: as a share of ‖y‖, or in pixel values if that is more.
+        """‖r‖, as a share of what the image adds to y, or of twice T's gain if that is less.
 
-        The second is what counts where y has a large constant part.
+        The second counts where T is far more sensitive to brightness than to detail.
         """
         draws = torch.rand(x.shape[1:], generator=stream("shortfall")).to(x.device)
         residual, step = self.residual(x), 0.02
@@ -74,4 +74,5 @@ class Problem:
             *(self.forward(x.lerp(d, step)) for d in (draws, 1 - draws))
         )
         gain = change.norm(dim=1) / (step * (2 * draws - 1).std())
-        return residual.norm(dim=1) / gain.minimum(flat(self.y).norm(dim=1))
+        signal = flat(self.y) - self.forward(torch.zeros_like(x))
+        return residual.norm(dim=1) / signal.norm(dim=1).fmin(2 * gain)

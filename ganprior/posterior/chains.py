@@ -23,9 +23,11 @@ class Annealing:
     Args:
         memory: Whether a step keeps as much of the last one's noise as a true diffusion does.
             Fresh noise mixes faster, but the draws spread less.
+        held: Further steps at the last σ, whose estimates are averaged.
         temperature: Scales the noise.
         slack: The data step's.
         lead: Extrapolates the estimates by this share of a step. Without it, draws spread less.
+        held: Further steps at the last σ, whose estimates are averaged.
     """
 
     steps: int
@@ -35,6 +37,7 @@ class Annealing:
     slack: float = 0.01
     last: float = 0.01
     lead: float = 0.0
+    held: int = 0
 
     def run(
         self,
@@ -45,18 +48,21 @@ class Annealing:
     ) -> Tensor:
         """From a `copy` with noise of deviation `first`, by turns of `clean(copy, σ)` and noise."""
         top, bottom = (end ** (1 / self.curve) for end in (first, (first / 4).clamp(max=self.last)))
-        shares = torch.linspace(0, 1, self.steps, device=first.device)[:, None, None]
-        sigmas = top.lerp(bottom, shares) ** self.curve
-        x = last = clean(copy, first)
-        for step in range(1, self.steps):
+        shares = torch.arange(self.steps + self.held, device=first.device) / (self.steps - 1)
+        sigmas = top.lerp(bottom, shares.clamp(max=1)[:, None, None]) ** self.curve
+        x = last = mean = clean(copy, first)
+        for step in range(1, len(sigmas)):
             kept = self.memory * (sigmas[step] / sigmas[step - 1]).square()
             fresh = self.temperature * sigmas[step] * (1 - kept).sqrt()
             copy = x.lerp(last, -self.lead).lerp(copy, kept).addcmul(fresh, noise(step))
             x, last = clean(copy, sigmas[step]), x
-        return x.clamp(0, 1)
+            mean = x if step < self.steps else mean.lerp(x, 1 / (step - self.steps + 2))
+        return mean.clamp(0, 1)
 
 
 AVERAGING = Annealing(16, curve=3, memory=False, temperature=0.8)
+# Within its bin every value is in doubt, so a mean needs many draws, and no fine steps.
+AVERAGING_IN_BINS = replace(AVERAGING, steps=14, held=10, last=0.05, temperature=1.0)
 SAMPLING = Annealing(24, curve=5, memory=True, last=0.004, lead=0.5)
 SCOUTING = Annealing(12, curve=7, memory=True)
 # A wrong α must not be fitted exactly, or the images would only confirm it.

@@ -7,11 +7,13 @@ from torch import Tensor
 
 from ganprior.batching import images_per_search
 from ganprior.operators import Quantiser
-from ganprior.posterior.chains import AVERAGING, SAMPLING, Scout, run_chains
+from ganprior.posterior.chains import AVERAGING, AVERAGING_IN_BINS, SAMPLING, Scout, run_chains
 from ganprior.posterior.inference import Inference
 from ganprior.posterior.messages import pass_messages, spreads
 
 CHAINS = 4
+# Chains mix badly against a bin's edge that is any sharper.
+SOFTEST_EDGE = 0.015
 
 
 class Estimate(NamedTuple):
@@ -49,7 +51,11 @@ def _by_messages(inference: Inference, doubt: float, draws: int) -> Estimate:
 def _by_chains(inference: Inference, doubt: float, draws: int) -> Estimate:
     noise = Scout(inference, None, None).noise
     first = torch.full_like(noise, doubt)
-    x = run_chains(inference, AVERAGING, CHAINS, noise, first).mean(1)
+    if isinstance(inference.problem.operator, Quantiser):
+        plan, assumed = AVERAGING_IN_BINS, noise.clamp(min=SOFTEST_EDGE)
+    else:
+        plan, assumed = AVERAGING, noise
+    x = run_chains(inference, plan, CHAINS, assumed, first).mean(1)
     if not draws:
         return Estimate(x, noise, x[:, None][:, :0])
     return Estimate(x, noise, run_chains(inference, SAMPLING, draws, noise, 2 * first))

@@ -9,7 +9,7 @@ from ganprior.search.bfgs import BFGS
 from ganprior.search.minimise import Minimum, Schedule, minimise
 from ganprior.seeds import stream
 
-# Shortfalls. Real images seldom fit better than NEAR, so at most the first rounds are theirs.
+# Shortfalls. Real images seldom fit better than NEAR, or than FAR with ample measurements.
 EXACT, NEAR, FAR = 1e-4, 0.025, 0.055
 FAR_ROUNDS = 2
 STARTS = 16
@@ -22,11 +22,12 @@ def hop(objective: LatentObjective, minimum: Minimum, rounds: int) -> Minimum:
     """Search again around each near miss until it is exact, unless it is confirmed at once."""
     problem, k = objective.problem, objective.problem.prior.latent_dim
     # With few more measurements than unknowns, a close fit means nothing.
-    rows = (problem.measurement_count() >= 2 * k).nonzero()[:, 0]
+    count = problem.measurement_count()
+    rows, far = (count >= 2 * k).nonzero()[:, 0], torch.where(count >= 10 * k, FAR, NEAR)
     for turn in range(rounds):
         if len(rows):
             misfit = _misfit(objective.take(rows), minimum.point[rows])
-            rows = rows[(misfit > EXACT) & (misfit < (FAR if turn < FAR_ROUNDS else NEAR))]
+            rows = rows[(misfit > EXACT) & (misfit < (far[rows] if turn < FAR_ROUNDS else NEAR))]
         if len(rows) == 0:
             break
         starts = minimum.point[rows, None].repeat(1, STARTS, 1)
