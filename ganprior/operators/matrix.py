@@ -23,7 +23,7 @@ class Matrix(Operator):
     matrix: Tensor
 
     def __post_init__(self) -> None:
-        matrix = as_tensor(self.matrix)
+        matrix = as_tensor(self.matrix).detach()
         if matrix.ndim != 2 or matrix.is_complex():
             raise InputError(
                 f"A must be a real (m, C·H·W) matrix, not {matrix.dtype} {tuple(matrix.shape)}"

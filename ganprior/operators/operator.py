@@ -92,4 +92,4 @@ def as_tensor(values: object) -> Tensor:
     """Like `torch.as_tensor`, but also for a NumPy array that is flipped, read-only or foreign."""
     if isinstance(values, np.ndarray):
         values = np.require(values, values.dtype.newbyteorder("="), ["C", "W"])
-    return torch.as_tensor(values).detach()
+    return torch.as_tensor(values)

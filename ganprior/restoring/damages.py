@@ -154,6 +154,8 @@ class Dequantize(Damage):
         return operators.Quantise(self.levels)
 
     def pose(self, y: Tensor, frame: Frame) -> tuple[Tensor, Operator]:
+        if frame.scale > 1:  # Repeated pixels would say that the image is blocky.
+            return super().pose(y, frame)
         return frame.sample(y), self.operator(frame)  # A mean of levels would be no level.
 
     def finish(self, x: Tensor, y: Tensor, frame: Frame, alpha: Tensor | None) -> Tensor:

@@ -28,7 +28,7 @@ def learn_dictionary(images: Tensor, atoms: int = 128, steps: int = 400, seed: i
     from sklearn.decomposition import MiniBatchDictionaryLearning
     from sklearn.exceptions import ConvergenceWarning
 
-    images = as_tensor(images).float().cpu()
+    images = as_tensor(images).detach().float().cpu()
     if images.ndim != 4 or min(images.shape[2:]) < PATCH_SIDE:
         raise InputError(f"images must be (N, C, H, W), from 8 × 8, not {tuple(images.shape)}")
     windows = images.permute(0, 2, 3, 1).unfold(1, PATCH_SIDE, 1).unfold(2, PATCH_SIDE, 1)
