@@ -10,6 +10,7 @@ from ganprior.operators import Function, Identity, Mask, Operator
 from ganprior.operators.physics import Physics
 from ganprior.operators.probes import is_linear
 from ganprior.problem import Problem
+from ganprior.search.minimise import by_row
 from ganprior.seeds import stream
 from ganprior.solution import Solution
 
@@ -18,16 +19,14 @@ DOMINANT = 30
 
 @dataclass(frozen=True, eq=False)
 class Levelled(Operator):
-    """Another operator, with one direction of its measurements scaled down.
+    """Another operator, with what it measures along one `direction` moved to a weaker `substitute`.
 
-    Args:
-        direction: (N,), of unit length.
-        cut: The share that is taken away along it.
+    Both are (N,), and the direction has unit length.
     """
 
     inner: Operator
     direction: Tensor
-    cut: float
+    substitute: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.level(self.inner(x))
@@ -35,7 +34,7 @@ class Levelled(Operator):
     def level(self, y: Tensor) -> Tensor:
         y = y.double()  # What is left is small beside what cancels.
         along = (y * self.direction).sum(1, keepdim=True)
-        return (y - self.cut * along * self.direction).float()
+        return (y + along * (self.substitute - self.direction)).float()
 
 
 def with_level_brightness(problem: Problem, solver: Callable[[Problem], Solution]) -> Solution:
@@ -53,9 +52,20 @@ def with_level_brightness(problem: Problem, solver: Callable[[Problem], Solution
     dominance = (response.square().sum() / white.numel() / typical).item()
     if not DOMINANT < dominance < torch.inf:
         return solver(problem)
-    levelled = Levelled(operator, response / response.norm(), 1 - dominance**-0.5)
+    # As a Gaussian matrix would respond to brightness.
+    scatter = torch.randn(len(response), generator=stream("scatter")).to(device) * typical.sqrt()
+    levelled = Levelled(operator, response / response.norm(), scatter / response.norm())
     solution = solver(replace(problem, y=levelled.level(problem.y), operator=levelled))
-    return replace(solution, residual=problem.residual(solution.x).norm(dim=1))
+    x = solution.x
+    for _ in range(3):  # The brightness is known far better than that. Black and white stay.
+        free = 4 * x * (1 - x)
+        lacking, effect = (
+            each.double() @ response for each in (problem.residual(x), problem.forward(free))
+        )
+        x = (x + by_row((lacking / effect).nan_to_num().clamp(-0.1, 0.1).float(), x) * free).clamp(
+            0, 1
+        )
+    return replace(solution, x=x, residual=problem.residual(x).norm(dim=1))
 
 
 def as_mask(problem: Problem) -> Problem:
