@@ -4,6 +4,7 @@ A peer gets more and more effort until it comes within 0.1 dB of our solver. Onl
 timed, so it pays nothing for not knowing when to stop.
 """
 
+import warnings
 from functools import partial
 
 import deepinv
@@ -16,6 +17,7 @@ from measuring import (
     test_images,
     timed,
 )
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 
 import ganprior
@@ -83,7 +85,7 @@ def deepinv_lasso(y, matrix, prior, steps):
 
 
 def deepinv_tv(y, matrix, prior, steps):
-    return deepinv_fista(y, matrix, prior.image_shape, deepinv.optim.TVPrior(n_it_max=3), steps)
+    return deepinv_fista(y, matrix, prior.image_shape, deepinv.optim.TVPrior(n_it_max=20), steps)
 
 
 def deepinv_wavelet(y, matrix, prior, steps):
@@ -134,6 +136,7 @@ def main():
     parser.add_argument("--peers", nargs="+", help="By default, all.")
     options = parser.parse_args()
     torch.manual_seed(0)
+    warnings.simplefilter("ignore", ConvergenceWarning)
     truth = test_images(options, options.images)
     y, operator = ganprior.simulate("sensing", truth, m=options.m)
     print_header("Solver", "dB", "Seconds", "Peer", "dB", "Seconds", "Times faster")

@@ -13,7 +13,7 @@ from torch.nn.functional import linear, pad
 
 ROW_GROUP = 4
 # From this many entries, oneDNN repays its overhead. On AMD it is twice as fast as MKL.
-LARGE_MATRIX = 2**17
+LARGE_MATRIX = 2**19
 
 
 def rows_times(rows: Tensor, matrix: Tensor) -> Tensor:
