@@ -137,7 +137,7 @@ def test_the_mass_of_a_bin_matches_scipy_and_has_a_slope_in_both_tails():
 
 @pytest.mark.parametrize("levels", [2, 3, 5])
 def test_a_dequantised_image_quantises_back(levels, prior, random):
-    quantiser, x = Quantise(levels), plant(prior, 4, random)
+    quantiser, x = Quantise(levels), plant(prior, 24, random)
     y = quantiser(x)
     assert len(y.unique()) == levels
     solution = solve(y, quantiser, prior, "map")
