@@ -42,9 +42,8 @@ def spreads(inference: Inference) -> Tensor:
     def smoothness(v: Tensor) -> Tensor:
         return (v * inference.model.covariance_times(v, level)).mean(1, keepdim=True) / power(v)
 
-    even = (power(left.square()) < 5 * power(left) ** 2) & (
-        smoothness(left) < 1.6 * smoothness(white)
-    )
+    everywhere = power(left.square()) < 5 * power(left) ** 2  # White noise's kurtosis is 3.
+    even = everywhere & (smoothness(left) < 1.6 * smoothness(white))
     return (even | (power(left) < 1e-4 * power(error)))[:, 0]
 
 
@@ -83,9 +82,8 @@ def _unbiased_step(
     """The ridge step, lengthened to be right on average, and the share of the image it sees."""
     probe = near.probe(turn)
     weights, probed = (near.solve(lambda v: v, ridge, b, SOLVE_STEPS) for b in (residual, probe))
-    seen = (probe * (probe - ridge * probed)).sum(1, keepdim=True).clamp(
-        min=1e-6
-    ) / near.point.shape[1]
+    trace = (probe * (probe - ridge * probed)).sum(1, keepdim=True)
+    seen = trace.clamp(min=1e-6) / near.point.shape[1]
     return near.transposed(weights) / seen, seen
 
 

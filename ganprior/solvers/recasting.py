@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ganprior.operators import Function, Identity, Mask, Operator
+from ganprior.operators import Function, Identity, Mask, Operator, Parametric
 from ganprior.operators.physics import Physics
 from ganprior.operators.probes import is_linear
 from ganprior.problem import Problem
@@ -44,7 +44,7 @@ def with_level_brightness(problem: Problem, solver: Callable[[Problem], Solution
     """
     operator, shape, device = problem.operator, problem.prior.image_shape, problem.prior.device
     plain = problem.y.ndim == 2 and not problem.y.is_complex() and operator.images is None
-    if not (plain and is_linear(operator, shape, device)):
+    if not plain or isinstance(operator, Parametric) or not is_linear(operator, shape, device):
         return solver(problem)
     white = torch.randn(1, *shape, generator=stream("level")).to(device)
     typical = problem.forward(white - white.mean()).square().mean()
@@ -56,16 +56,18 @@ def with_level_brightness(problem: Problem, solver: Callable[[Problem], Solution
     scatter = torch.randn(len(response), generator=stream("scatter")).to(device) * typical.sqrt()
     levelled = Levelled(operator, response / response.norm(), scatter / response.norm())
     solution = solver(replace(problem, y=levelled.level(problem.y), operator=levelled))
-    x = solution.x
-    for _ in range(3):  # The brightness is known far better than that. Black and white stay.
-        free = 4 * x * (1 - x)
-        lacking, effect = (
-            each.double() @ response for each in (problem.residual(x), problem.forward(free))
-        )
-        x = (x + by_row((lacking / effect).nan_to_num().clamp(-0.1, 0.1).float(), x) * free).clamp(
-            0, 1
-        )
+    x = _with_measured_brightness(problem, solution.x, response)
     return replace(solution, x=x, residual=problem.residual(x).norm(dim=1))
+
+
+def _with_measured_brightness(problem: Problem, x: Tensor, response: Tensor) -> Tensor:
+    """y gives the brightness far more exactly than the solver was told. Black and white stay."""
+    for _ in range(3):
+        free = 4 * x * (1 - x)
+        lacking = problem.residual(x).double() @ response
+        shift = lacking / (problem.forward(free).double() @ response)
+        x = (x + by_row(shift.nan_to_num().clamp(-0.1, 0.1).float(), x) * free).clamp(0, 1)
+    return x
 
 
 def as_mask(problem: Problem) -> Problem:

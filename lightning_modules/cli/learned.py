@@ -77,10 +77,10 @@ def _prior(recipe: str, settings: Namespace, data: ImageData) -> Prior:
     folder = _folder(data, "prior", text, settings.training_steps)
     arguments = ["--config", recipe, "--out", str(folder), "--wandb.mode", "disabled"]
     arguments += ["--trainer.accelerator", settings.trainer.accelerator]
-    arguments += ["--data_dir", str(data.folder)] if data.folder else []
-    arguments += (
-        ["--trainer.max_steps", str(settings.training_steps)] if settings.training_steps else []
-    )
+    if data.folder:
+        arguments += ["--data_dir", str(data.folder)]
+    if settings.training_steps:
+        arguments += ["--trainer.max_steps", str(settings.training_steps)]
     with FileLock(folder / "lock"):  # Every rank asks; the first one trains.
         if not (folder / "finished").exists():
             train_generator.run(arguments)

@@ -5,7 +5,7 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate
 
 import ganprior
 from ganprior import InputError, Status, simulate, solve
-from ganprior.operators import Function, Identity, Mask, Matrix, blur
+from ganprior.operators import Function, Identity, LinearParametric, Mask, Matrix, blur
 from ganprior.posing import pose
 from ganprior.posterior.inference import Inference, Linearisation
 from ganprior.posterior.messages import spreads
@@ -101,6 +101,12 @@ def test_zeros_and_ones_measure_as_well_as_signs(solver, faces, random):
     zeros, signs = (Matrix(each) for each in (bits, bits.float() - 0.5))
     found, expected = (psnr(solve(each(x), each, faces, solver).x, x) for each in (zeros, signs))
     assert found > expected - 0.5
+
+
+def test_an_unknown_gain_on_zeros_and_ones_is_still_estimated(prior, random):
+    x, bits = prior(torch.randn(3, 20, generator=random)), Matrix(_matrix(300, random) > 0)
+    blind = LinearParametric(lambda x, gain: gain * bits(x), torch.ones(1))
+    assert solve(2 * bits(x), blind, prior).alpha.median() == pytest.approx(2, rel=0.1)
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.07, 0.3])
