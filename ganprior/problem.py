@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ganprior.operators import Operator
+from ganprior.operators import Operator, Parametric
 from ganprior.operators.operator import flat
 from ganprior.priors import Prior
 from ganprior.seeds import stream
@@ -42,6 +42,12 @@ class Problem:
     def split(self, size: int) -> Iterator[Self]:
         for rows in torch.arange(len(self), device=self.y.device).split(size):
             yield self.take(rows)
+
+    def given(self, alpha: Tensor | None) -> Self:
+        """With the operator's unknown parameters filled in, if it has any."""
+        if isinstance(self.operator, Parametric) and alpha is not None:
+            return replace(self, operator=self.operator.given(alpha))
+        return self
 
     def residual(self, x: Tensor) -> Tensor:
         """r = y − T(x), flat and real."""

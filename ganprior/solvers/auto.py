@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ganprior.batching import generate, images_per_search
 from ganprior.errors import InputError
-from ganprior.operators import Identity, LinearParametric, Mask, Parametric
+from ganprior.operators import Identity, LinearParametric, Mask
 from ganprior.operators.probes import is_linear
 from ganprior.posterior.chains import Scout
 from ganprior.posterior.estimate import estimate
@@ -102,15 +102,15 @@ def _posed(problem: Problem, outline: Solution) -> tuple[Inference, Tensor | Non
     """The problem with α filled in, and α, which the denoiser improves if it has a closed form."""
     assert outline.z is not None
     prior, operator, alpha = problem.prior, problem.operator, outline.alpha
-    problem = _given(problem, alpha)
-    linear = is_linear(problem.operator, prior.image_shape, prior.device)
-    inference = Inference(problem, ImageModel.around(prior, outline.z), linear)
+    known = problem.given(alpha)
+    linear = is_linear(known.operator, prior.image_shape, prior.device)
+    inference = Inference(known, ImageModel.around(prior, outline.z), linear)
     if not isinstance(operator, LinearParametric):
         return inference, alpha
     if operator.harmless is not None and alpha is not None:
         # G's α blames the operator for all that G misses, and would over-sharpen a sharp image.
         alpha = operator.harmless.expand_as(alpha)
-        inference = replace(inference, problem=replace(problem, operator=operator.given(alpha)))
+        inference = replace(inference, problem=problem.given(alpha))
     scout = Scout(inference, operator, alpha)
     return scout.inference, scout.alpha
 
@@ -121,12 +121,6 @@ def _doubt(model: ImageModel) -> float:
     means = (prior.gaussian.mean for prior in model.priors)
     sparse = any(mean.minimum(1 - mean).median() < 0.1 for mean in means)
     return DOUBT_OF_SPARSE_PAIRS if sparse else DOUBT_OF_PAIRS
-
-
-def _given(problem: Problem, alpha: Tensor | None) -> Problem:
-    if isinstance(problem.operator, Parametric) and alpha is not None:
-        return replace(problem, operator=problem.operator.given(alpha))
-    return problem
 
 
 def _judged(inference: Inference, x: Tensor, outline: Solution) -> tuple[Tensor, Tensor]:
@@ -150,7 +144,7 @@ def _in_range(problem: Problem, outline: Solution, noise: Tensor) -> Tensor:
     spare = (count - unknowns).clamp(min=1)
     unexplained = outline.residual / spare.sqrt()
     generated = generate(problem.prior, outline.z)
-    share = _given(problem, outline.alpha).shortfall(generated) * (count / spare).sqrt()
+    share = problem.given(outline.alpha).shortfall(generated) * (count / spare).sqrt()
     faint = (count >= 4 * unknowns) & (share < FAINT) & (unexplained < 1.1 * noise)
     return faint | ((count >= 2 * unknowns) & (share < EXACT))
 

@@ -99,7 +99,6 @@ def _solve(
         return z, problem.prior(z), alpha, noise.level(x, known) if noise else minimum.value[rows]
 
     z, x, alpha, level = in_passes(read, len(problem), problem.prior)
-    blind = problem.operator if isinstance(problem.operator, Parametric) else None
-    known = replace(problem, operator=blind.given(alpha)) if blind else problem
-    solution = conclude(known, x, z, minimum)
+    blind = isinstance(problem.operator, Parametric)
+    solution = conclude(problem.given(alpha), x, z, minimum)
     return replace(solution, alpha=alpha if blind else None, noise=level if noise else None)

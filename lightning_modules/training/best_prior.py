@@ -21,7 +21,6 @@ from lightning_modules.reporting import keys
 from lightning_modules.reporting.pictures import grid
 from lightning_modules.reporting.tracking import log_picture
 from lightning_modules.training.gan import GanModule
-from lightning_modules.training.health import require_finite_weights
 
 COLLAPSED_DIVERSITY = 0.25
 COLLAPSED_DECIBELS = 2
@@ -54,7 +53,6 @@ class BestPrior(Callback):
     def on_validation_batch_start(  # type: ignore[override]
         self, trainer: Trainer, module: GanModule, batch: Tensor, batch_idx: int
     ) -> None:
-        require_finite_weights(trainer, module)
         if not trainer.is_global_zero:
             return
         images = batch.float()

@@ -15,7 +15,6 @@ from ganprior.priors import Denoiser, Prior, save_prior
 from ganprior.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.evaluation.metrics import psnr
 from lightning_modules.reporting import keys
-from lightning_modules.training.health import require_finite_weights
 from lightning_modules.training.unet_module import UNetModule, clipped_error
 
 MEDIAN_SIGMA = 0.14
@@ -85,7 +84,6 @@ class BestDenoiser(Callback):
     def on_validation_batch_start(  # type: ignore[override]
         self, trainer: Trainer, module: DenoiserModule, batch: Tensor, batch_idx: int
     ) -> None:
-        require_finite_weights(trainer, module)
         if not trainer.is_global_zero:
             return
         prior = self.prior.to(module.device)

@@ -20,9 +20,9 @@ class StopOnNaN(Callback):
         if trainer.global_step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
             _require_finite(trainer, trainer.callback_metrics.values())
 
-
-def require_finite_weights(trainer: Trainer, module: LightningModule) -> None:
-    _require_finite(trainer, module.state_dict().values())
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Validation saves files, so the weights are checked before it."""
+        _require_finite(trainer, module.state_dict().values())
 
 
 def _require_finite(trainer: Trainer, tensors: Iterable[Tensor]) -> None:
