@@ -7,20 +7,24 @@ import torch
 from torch import Tensor
 
 from ganprior.priors import Prior
-from ganprior.row_groups import ROW_GROUP
+from ganprior.row_groups import PAIR, ROW_GROUP
 
 # A CPU is fastest while a pass stays near its cache; a GPU needs large passes to be busy.
 CPU_VALUES = 2**19
 GPU_VALUES = 2**25
+# Beyond this many values, a row is too slow to pad with more than oneDNN needs.
+COSTLY_ROW = 2**12
 
 
 def in_passes(
     compute: Callable[[Tensor], tuple[Tensor, ...]], count: int, prior: Prior
 ) -> tuple[Tensor, ...]:
     """Join `compute(rows)` over the row numbers below `count`, a few at a time."""
-    groups = -(-count // ROW_GROUP)
-    rows = torch.arange(groups * ROW_GROUP, device=prior.device).clamp(max=count - 1)
-    passes = min(groups, -(-count * math.prod(prior.image_shape) // _values(prior)))
+    values = math.prod(prior.image_shape)
+    group = PAIR if values > COSTLY_ROW else ROW_GROUP
+    groups = -(-count // group)
+    rows = torch.arange(groups * group, device=prior.device).clamp(max=count - 1)
+    passes = min(groups, -(-count * values // _values(prior)))
     while True:
         try:
             parts = [compute(part.flatten()) for part in rows.view(groups, -1).tensor_split(passes)]

@@ -5,38 +5,47 @@ that rounding into another local minimum, and a sweep into another λ. So batche
 groups.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 
-ROW_GROUP = 4
-# From this many entries, oneDNN repays its overhead. On AMD it is twice as fast as MKL.
-LARGE_MATRIX = 2**19
+from ganprior import onednn
+
+# For MKL, and for oneDNN.
+ROW_GROUP, PAIR = 4, 2
+# From this many entries, oneDNN repays its overhead.
+LARGE_MATRIX = 2**18
+# Between these, so does laying a matrix out. Larger ones would take too much memory.
+LAID_OUT = range(2**15, 2**24)
 
 
 def rows_times(rows: Tensor, matrix: Tensor) -> Tensor:
     """rows @ matrix, for a constant matrix."""
-    if missing := -len(rows) % ROW_GROUP:
-        return rows_times(pad(rows, (0, 0, 0, missing)), matrix)[: len(rows)]
-    plain = rows.is_cpu and rows.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     large = len(rows) and matrix.numel() >= LARGE_MATRIX
-    if plain and large and torch.backends.mkldnn.is_available():
-        return _ByOneDnn.apply(rows, matrix)
-    return rows @ matrix
+    by_onednn = large and onednn.serves(rows) and not torch.is_autocast_enabled("cpu")
+    if missing := -len(rows) % (PAIR if by_onednn else ROW_GROUP):
+        return rows_times(pad(rows, (0, 0, 0, missing)), matrix)[: len(rows)]
+    return _ByOneDnn.apply(rows, matrix) if by_onednn else rows @ matrix
+
+
+def affine_map(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    """rows ↦ rows @ weight.T + bias, for many calls. It may have only a first derivative."""
+    if onednn.serves(weight) and weight.numel() in LAID_OUT:
+        return partial(onednn.Through.apply, onednn.Affine(weight, bias))
+    times = partial(rows_times, matrix=weight.T)
+    return times if bias is None else lambda rows: times(rows) + bias
 
 
 class _ByOneDnn(torch.autograd.Function):
-    """It reads the matrix where it lies, either way round, and has derivatives of every order."""
+    """It has derivatives of every order."""
 
     @staticmethod
     def forward(rows: Tensor, matrix: Tensor) -> Tensor:
-        blocked = rows.contiguous().to_mkldnn()
-        if not matrix.is_contiguous():
-            return linear(blocked, matrix.T).to_dense()
-        shape = len(rows), matrix.shape[1]
-        return torch.ops.aten.mkldnn_linear_backward_input(shape, blocked, matrix).to_dense()
+        return onednn.linear(rows, matrix.T)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:

@@ -10,7 +10,6 @@ from ganprior.objectives.data_terms import DataTerm
 from ganprior.objectives.objective import Objective, differentiate
 from ganprior.objectives.penalties import Penalty
 from ganprior.operators import Parametric
-from ganprior.priors.folding import quickly
 from ganprior.problem import Problem
 
 
@@ -53,7 +52,7 @@ def pack(problem: Problem, z: Tensor, noise_guess: tuple[float, ...]) -> Tensor:
 def unpack(problem: Problem, point: Tensor) -> tuple[Tensor, Tensor, Tensor, Problem]:
     """z, G(z), α (empty if there is none), and the problem with nothing unknown but x."""
     z, rest = point.tensor_split([problem.prior.latent_dim], 1)
-    x, operator, alpha = quickly(problem.prior, z), problem.operator, rest[:, :0]
+    x, operator, alpha = problem.prior(z), problem.operator, rest[:, :0]
     if isinstance(operator, Parametric):
         searched, rest = rest.tensor_split([len(operator.searched())], 1)
         alpha = operator.estimate(x, problem.y, searched)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, require_positive
+from ganprior.operators.function import Function
 from ganprior.operators.operator import Operator, as_tensor
-from ganprior.row_groups import rows_times
+from ganprior.row_groups import affine_map, rows_times
 from ganprior.seeds import stream
 
 
@@ -49,3 +50,7 @@ class Matrix(Operator):
 
     def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
         return rows_times(y, self.matrix).view(-1, *image_shape)
+
+    def for_search(self, dtype: torch.dtype) -> Operator:
+        multiply = affine_map(self.matrix.to(dtype))
+        return Function(lambda x: multiply(x.flatten(1).to(dtype)).float())

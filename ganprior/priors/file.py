@@ -20,7 +20,7 @@ from ganprior.priors.prior import Prior
 from ganprior.seeds import seeded_weights
 
 FORMAT = "ganprior"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The largest tensors, and those whose rounding matters least.
 HALVED = "gaussian.factors", "denoiser."
 
@@ -93,7 +93,8 @@ def _assemble(header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
         stem = tensors.get("denoiser.network.stem.weight")
         denoiser = None if stem is None else Denoiser(architecture.image_shape, len(stem))
     gaussian = Gaussian(*(tensors[f"gaussian.{part}"] for part in ("mean", "factors", "spectrum")))
-    prior = Prior(architecture, *networks, gaussian, json.loads(header["info"]), encoder, denoiser)
+    learned = encoder, denoiser, tensors.get("inverse_curvature")
+    prior = Prior(architecture, *networks, gaussian, json.loads(header["info"]), *learned)
     prior.load_state_dict(tensors)
     return prior
 

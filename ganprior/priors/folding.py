@@ -1,52 +1,88 @@
-"""The generator as searches run it: the same function, in fewer and quicker layers."""
+"""A prior as searches run it: the same functions up to rounding, in fewer and quicker layers."""
 
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from functools import cached_property, lru_cache, partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d
 from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
+from ganprior import onednn
 from ganprior.priors.prior import Prior
-from ganprior.priors.product import Product, pair
-from ganprior.row_groups import rows_times
+from ganprior.priors.product import Product
+from ganprior.row_groups import affine_map
+
+Layer = Callable[[Tensor], Tensor]
 
 
-def quickly(prior: Prior, z: Tensor) -> Tensor:
-    """`prior(z)`, up to rounding."""
+def folded(prior: Prior, dtype: torch.dtype = torch.float32) -> Prior:
+    """Its networks compute in `dtype`, and still take and give float32."""
+    return _folded(prior, dtype, prior.device)
+
+
+@lru_cache(maxsize=6)
+def _folded(prior: Prior, dtype: torch.dtype, device: torch.device) -> Prior:
     if isinstance(prior, Product):
-        first, second = z.tensor_split([prior.first.latent_dim], 1)
-        return pair(quickly(prior.first, first), quickly(prior.second, second))
-    # A user's module may do anything in its forward pass, so it is left as it is.
-    return (
-        _folded(prior.generator, prior.device)(z).contiguous() if prior.architecture else prior(z)
+        return Product(folded(prior.first, dtype), folded(prior.second, dtype))
+    if prior.architecture is None:  # A user's module may do anything in its forward pass.
+        return prior
+    assert prior.discriminator is not None
+    return Prior(
+        prior.architecture,
+        Folded(prior.generator, dtype),
+        Folded(prior.discriminator, dtype),
+        prior.gaussian,
+        encoder=prior.encoder and Folded(prior.encoder, dtype),
+        inverse_curvature=prior.inverse_curvature,
     )
 
 
-@lru_cache(maxsize=4)
-def _folded(generator: nn.Module, device: torch.device) -> nn.Module:
-    layers: list[nn.Module] = []
-    for layer in _in_order(generator):
-        last = layers[-1] if layers else None
-        if isinstance(layer, nn.BatchNorm1d) and isinstance(last, nn.Linear):
-            layers[-1] = fuse_linear_bn_eval(last, layer)
-        elif isinstance(layer, nn.BatchNorm2d) and isinstance(last, nn.ConvTranspose2d):
-            layers[-1] = fuse_conv_bn_eval(last, layer, transpose=True)
-        else:
-            layers.append(layer)
-    quick = (_Affine(layer) if isinstance(layer, nn.Linear) else layer for layer in layers)
-    return nn.Sequential(*quick).requires_grad_(False)
+class Folded(nn.Module):
+    """A frozen network, with batch normalisation merged into its weights when it is first used."""
 
-
-def _in_order(network: nn.Module) -> list[nn.Module]:
-    if not isinstance(network, nn.Sequential):
-        return [network]
-    return [layer for child in network for layer in _in_order(child)]
-
-
-class _Affine(nn.Module):
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
         super().__init__()
-        self.layer = layer
+        self.network, self.dtype = network, dtype
 
     def forward(self, x: Tensor) -> Tensor:
-        return rows_times(x, self.layer.weight.T) + self.layer.bias
+        x = x.to(self.dtype)
+        for layer in self.layers:
+            x = layer(x)
+        return x.float()
+
+    @cached_property
+    @torch.no_grad()
+    def layers(self) -> list[Layer]:
+        layers: list[nn.Module] = []
+        for layer in _in_order(self.network):
+            last = layers[-1] if layers else None
+            if isinstance(layer, nn.BatchNorm1d) and isinstance(last, nn.Linear):
+                layers[-1] = fuse_linear_bn_eval(last, layer)
+            elif isinstance(layer, nn.BatchNorm2d) and isinstance(last, nn.ConvTranspose2d):
+                layers[-1] = fuse_conv_bn_eval(last, layer, transpose=True)
+            elif not isinstance(layer, nn.Dropout):
+                layers.append(layer)
+        return [_constant(layer.requires_grad_(False), self.dtype) for layer in layers]
+
+
+def _constant(layer: nn.Module, dtype: torch.dtype) -> Layer:
+    """With its weights read once. Spectral normalisation would compute them at every call."""
+    if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d) and layer.bias is not None:
+        weight, bias = layer.weight.to(dtype), layer.bias.to(dtype)
+        if isinstance(layer, nn.Linear):
+            return affine_map(weight, bias)
+        if isinstance(layer, nn.Conv2d):
+            return lambda x: conv2d(x, weight, bias, layer.stride, layer.padding)
+        if onednn.serves(weight):
+            return partial(onednn.Through.apply, onednn.Doubling(weight, bias))
+    return (layer if dtype == torch.float32 else deepcopy(layer).to(dtype)).forward
+
+
+def _in_order(network: nn.Module) -> Iterator[nn.Module]:
+    if isinstance(network, nn.Sequential):
+        for child in network:
+            yield from _in_order(child)
+    else:
+        yield network

@@ -23,10 +23,12 @@ class Prior(nn.Module):
         info: Plain facts about the training, such as the dataset's name.
         encoder: A noisy generated image → its z.
         denoiser: For `auto`. It belongs with this very `gaussian`.
+        inverse_curvature: (k, k). It shortens searches, which measure a rough one if it is absent.
     """
 
     architecture: Architecture | None
     discriminator: nn.Module | None
+    inverse_curvature: Tensor | None
 
     def __init__(
         self,
@@ -37,6 +39,7 @@ class Prior(nn.Module):
         info: Mapping[str, Any] | None = None,
         encoder: nn.Module | None = None,
         denoiser: Denoiser | None = None,
+        inverse_curvature: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.architecture = architecture
@@ -47,6 +50,7 @@ class Prior(nn.Module):
         self.gaussian = gaussian
         self.encoder = encoder
         self.denoiser = denoiser
+        self.register_buffer("inverse_curvature", inverse_curvature)
         self.info = dict(info or {})
         self.requires_grad_(False).eval()
 

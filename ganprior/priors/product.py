@@ -18,7 +18,7 @@ class Product(Prior):
                 f"the priors are on different devices: {first.device}, {second.device}"
             )
         self.first, self.second = first, second
-        self.architecture = None
+        self.architecture = self.encoder = None
         self.latent_dim = first.latent_dim + second.latent_dim
         self.image_shape = 2, *map(max, first.image_shape, second.image_shape)
         self.eval()

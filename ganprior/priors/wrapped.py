@@ -50,6 +50,7 @@ class Wrapped(Prior):
             nn.Unflatten(1, shape), _frozen("generator", generator), unit
         )
         self.architecture = self.encoder = self.denoiser = self.discriminator = None
+        self.inverse_curvature = None
         self.info, self.latent_dim = {}, math.prod(shape)
         samples = self._samples(output_range)
         self.image_shape = tuple(samples.shape[1:])

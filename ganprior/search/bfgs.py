@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from ganprior.objectives.latent import LatentObjective
+from ganprior.search.curvature import inverse_curvature
 from ganprior.search.minimise import State, where_rows
 
 SUFFICIENT_DECREASE = 1e-4
@@ -25,20 +26,30 @@ class BFGS:
     Args:
         first_step: Root mean square of the first step, in deviations of z.
         longest_step: The same, as a limit on every step.
+        slack: The share by which a step may raise the value. G's kinks and rounding would
+            otherwise shorten the steps to nothing.
+        informed: Whether the model starts from the generator's mean curvature, or the identity.
     """
 
     first_step: float = 0.3
     longest_step: float = 0.4
+    slack: float = 0.03
+    informed: bool = True
 
     def start(self, objective: LatentObjective, point: Tensor) -> State:
         value, gradient = objective.value_and_gradient(point)
-        identity = torch.eye(point.shape[1], device=point.device)
-        scale = self.first_step / _rms(gradient).clamp(min=1e-20)
+        model = torch.eye(point.shape[1], device=point.device)
+        if self.informed:
+            prior = objective.problem.prior
+            model[: prior.latent_dim, : prior.latent_dim] = inverse_curvature(prior, prior.device)
+        scale = self.first_step / _rms(_times(model.expand(len(point), -1, -1), gradient)).clamp(
+            min=1e-20
+        )
         return {
             "point": point,
             "value": value,
             "gradient": gradient,
-            "inverse_hessian": scale[:, None, None] * identity,
+            "inverse_hessian": scale[:, None, None] * model,
             "length": torch.ones_like(value),
         }
 
@@ -52,7 +63,9 @@ class BFGS:
 
         slope, new_slope = vecdot(gradient, move), vecdot(new_gradient, move)
         rise = value - state["value"]
-        accepted = rise <= SUFFICIENT_DECREASE * slope
+        accepted = rise <= SUFFICIENT_DECREASE * slope + self.slack * objective.scale(
+            state["value"]
+        )
         longer = torch.where(new_slope < STILL_STEEP * slope, 2 * length, 1).clamp(min=1)
         # To the lowest point of the parabola through what is known along the move.
         shorter = length * (slope / (2 * (slope - rise))).nan_to_num(0.1).clamp(0.1, 0.5)

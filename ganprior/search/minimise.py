@@ -9,9 +9,6 @@ from torch import Tensor
 
 from ganprior.objectives.objective import Objective
 
-# Rows are judged and dropped only between rounds, so a GPU runs a round without waiting.
-ROUND = 10
-
 # Tensors with a leading row axis. It always has a `point` and that point's `value`.
 State = dict[str, Tensor]
 
@@ -29,9 +26,10 @@ class Schedule:
     Args:
         optimiser: Takes the steps.
         steps: The most that a row gets.
-        survivors: Step → how many of an image's best starts go on after it, at multiples of ROUND.
+        survivors: Step → how many of an image's best starts go on after it, at the end of a round.
         tolerance: A row has converged once a round improves it by less than this share.
         stop_early: Whether converged rows leave the batch.
+        round: Steps between judgements of the rows, which a GPU runs without waiting.
     """
 
     optimiser: Optimiser
@@ -39,6 +37,7 @@ class Schedule:
     survivors: Mapping[int, int] = field(default_factory=dict)
     tolerance: float = 1e-3
     stop_early: bool = True
+    round: int = 10
 
 
 class Minimum(NamedTuple):
@@ -62,8 +61,8 @@ def minimise(objective: Objective, starts: Tensor, schedule: Schedule) -> Minimu
     objective = objective.take(rows // per_image)
     state = schedule.optimiser.start(objective, points.clone())
     points, values = _better(state, points, values)
-    for done in range(0, schedule.steps, ROUND):
-        count = min(ROUND, schedule.steps - done)
+    for done in range(0, schedule.steps, schedule.round):
+        count = min(schedule.round, schedule.steps - done)
         point, value = points[rows], values[rows]
         for _ in range(count):
             state = schedule.optimiser.step(objective, state)

@@ -11,13 +11,9 @@ from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import differentiate
 from ganprior.operators import Identity
-from ganprior.priors.folding import quickly
-from ganprior.problem import Problem
+from ganprior.search.gain import gain
 from ganprior.search.minimise import State, by_row, where_rows
 from ganprior.search.projectors import Projector
-from ganprior.search.starts import bank
-
-GAIN_PAIRS = 16
 
 
 @dataclass(frozen=True)
@@ -57,28 +53,12 @@ class ProjectedGradient:
         return projected | kept | {"rate": state["rate"] * torch.where(fell, 1.2, 0.5)}
 
 
-def gain(problem: Problem) -> Tensor:
-    """‖T(a) − T(b)‖² / ‖a − b‖² over pairs of generated images, for each row.
-
-    This sets the step size. 1/‖A‖² would be far too cautious: no two images differ along A's
-    strongest direction.
-    """
-    images = bank(problem)[1][: 2 * GAIN_PAIRS, None]
-    measured = spanned = torch.zeros_like(problem.lam)
-    for a, b in zip(images[::2], images[1::2], strict=True):
-        rows = problem.operator.images or 1
-        ends = [problem.forward(end.expand(rows, *end.shape[1:])) for end in (a, b)]
-        measured = measured + (ends[0] - ends[1]).square().sum(1)
-        spanned = spanned + (a - b).square().sum()
-    return (measured / spanned).clamp(min=1e-20)
-
-
 def _at(objective: LatentObjective, z: Tensor, black: bool = False) -> State:
     """The objective, the image and ∇ψ at z. A black image stands in for G(z), as no candidate."""
 
     def one_pass(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         problem = objective.problem.take(rows)
-        x = quickly(problem.prior, z[rows]) * (not black)
+        x = problem.prior(z[rows]) * (not black)
         data, gradient = differentiate(lambda x: objective.data(x, problem), x)
         return data + objective.penalty(z[rows], x, problem), x, gradient / 2
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ganprior.objectives.latent import LatentObjective
+from ganprior.priors.folding import Folded
 from ganprior.search.minimise import Optimiser, State
 
 # Below this, a unit's estimated output is taken for rounding around zero.
@@ -49,7 +50,9 @@ def layer_by_layer(projection: LatentObjective, state: State) -> State:
     value under the current z.
     """
     problem = projection.problem
-    layers = list(_affine_layers(problem.prior.generator, state["point"]))
+    generator = problem.prior.generator
+    network = generator.network if isinstance(generator, Folded) else generator
+    layers = list(_affine_layers(network, state["point"]))
     image = problem.y.flatten(1).clamp(SATURATED, 1 - SATURATED)
     now = problem.prior(state["point"]).flatten(1).clamp(SATURATED, 1 - SATURATED)
     # A pixel's logit matters as much as the sigmoid is steep, where the pixel is and is to go.

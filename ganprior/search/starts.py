@@ -11,18 +11,25 @@ from torch.nn.functional import normalize
 from ganprior.batching import in_passes
 from ganprior.operators import Modulo
 from ganprior.operators.operator import flat
+from ganprior.operators.probes import is_linear
 from ganprior.priors import Prior
-from ganprior.priors.folding import quickly
 from ganprior.problem import Problem
+from ganprior.search.gain import gain
+from ganprior.search.minimise import by_row
 from ganprior.seeds import stream
 
 Starts = Callable[[Problem, int], Tensor]
 
 LARGEST_BANK = 4096
 BANK_VALUES = 2**22
+# For each start that it gives beside the encoder's.
+SMALL_BANK = 128
 SHORTLIST = 384
 # Draws from the centre of N(0, I) lie in wider basins than those from its shell.
 BANK_DEVIATION = 0.8
+ENCODINGS = 3
+# In deviations of z. Measurements on a wild scale would send the encoder anywhere.
+FARTHEST = 4
 
 
 def zero(problem: Problem, count: int) -> Tensor:
@@ -33,9 +40,48 @@ def random(problem: Problem, count: int) -> Tensor:
     return _draw(problem.prior, problem.seed, count).expand(len(problem), -1, -1)
 
 
-def best_fitting(problem: Problem, count: int) -> Tensor:
+def promising(problem: Problem, count: int) -> Tensor:
+    """The encoder's estimate where there can be one, and then the best of the bank."""
+    if not _encodable(problem):
+        return best_fitting(problem, count)
+    first, size = _encoded(problem)[:, None], SMALL_BANK * (count - 1)
+    return torch.cat([first, best_fitting(problem, count - 1, size)], 1) if size else first
+
+
+def encoded(problem: Problem, count: int) -> Tensor:
+    """The encoder's estimate alone. Where there can be none, `count` of the bank stand in."""
+    return _encoded(problem)[:, None] if _encodable(problem) else best_fitting(problem, count)
+
+
+def _encodable(problem: Problem) -> bool:
+    prior = problem.prior
+    return prior.encoder is not None and is_linear(
+        problem.operator, prior.image_shape, prior.device
+    )
+
+
+def _encoded(problem: Problem) -> Tensor:
+    """From the mean image, by turns: add a filtered back-projection of r, and encode."""
+    prior, gains, counts = problem.prior, gain(problem), problem.measurement_count()
+    encoder = prior.encoder
+    assert encoder is not None
+
+    def one_pass(rows: Tensor) -> tuple[Tensor]:
+        part, z = problem.take(rows), None
+        for _ in range(ENCODINGS):
+            x = prior.gaussian.mean.expand(len(rows), -1, -1, -1) if z is None else prior(z)
+            residual = part.residual(x)
+            noise = residual.norm(dim=1) / (gains * counts)[rows].sqrt()
+            pull = part.adjoint(residual) / by_row(gains[rows], x)
+            z = encoder(x + prior.gaussian.wiener(pull, noise + 1e-6))
+        return (z.nan_to_num().clamp(-FARTHEST, FARTHEST),)
+
+    return in_passes(one_pass, len(problem), prior)[0]
+
+
+def best_fitting(problem: Problem, count: int, size: int = LARGEST_BANK) -> Tensor:
     """The members of the bank whose images fit y best."""
-    latents, images = bank(problem)
+    latents, images = bank(problem, size)
     if problem.operator.images is None and not isinstance(problem.operator, Modulo):
         measured = problem.forward(images)
         misfits = (torch.cdist(flat(part.y), measured) for part in problem.split(1024))
@@ -53,16 +99,16 @@ def _best(one: Problem, images: Tensor, directions: Tensor, count: int) -> Tenso
     return members[misfit.topk(count, largest=False).indices]
 
 
-def bank(problem: Problem) -> tuple[Tensor, Tensor]:
+def bank(problem: Problem, size: int = LARGEST_BANK) -> tuple[Tensor, Tensor]:
     """Draws of z, and G(z) for each."""
-    return _bank(problem.prior, problem.seed, problem.prior.device)
+    size = min(size, LARGEST_BANK, max(64, BANK_VALUES // math.prod(problem.prior.image_shape)))
+    return _bank(problem.prior, problem.seed, size, problem.prior.device)
 
 
 @lru_cache(maxsize=2)
-def _bank(prior: Prior, seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    size = min(LARGEST_BANK, max(64, BANK_VALUES // math.prod(prior.image_shape)))
+def _bank(prior: Prior, seed: int, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
     latents = BANK_DEVIATION * _draw(prior, seed, size)
-    return latents, in_passes(lambda rows: (quickly(prior, latents[rows]),), size, prior)[0]
+    return latents, in_passes(lambda rows: (prior(latents[rows]),), size, prior)[0]
 
 
 def _draw(prior: Prior, seed: int, count: int) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from ganprior.batching import images_per_search, in_passes
@@ -12,10 +13,12 @@ from ganprior.objectives.likelihoods import NOISES, Noise, find_noise
 from ganprior.objectives.objective import for_each_row
 from ganprior.objectives.penalties import Penalty, latent_norm_per_measurement
 from ganprior.operators import LinearParametric, Parametric
+from ganprior.precision import has_bfloat16
+from ganprior.priors.folding import folded
 from ganprior.problem import Problem
-from ganprior.search.hopping import hop
-from ganprior.search.minimise import Schedule, join, minimise
+from ganprior.search.minimise import Minimum, Schedule, join, minimise
 from ganprior.search.projected_gradient import ProjectedGradient
+from ganprior.search.second_searches import hop, polish
 from ganprior.search.starts import Starts
 from ganprior.solution import Solution
 from ganprior.solvers.requirements import NotApplicable
@@ -24,11 +27,16 @@ from ganprior.solvers.solver import conclude
 
 @dataclass(frozen=True)
 class Search:
-    """How an objective over z is minimised: from `count` starts an image, on a schedule."""
+    """How an objective over z is minimised: from `count` starts an image, on a schedule.
+
+    Args:
+        rough: Whether networks and matrices run in bfloat16, where that is fast and exact enough.
+    """
 
     starts: Starts
     count: int
     schedule: Schedule
+    rough: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,13 +94,20 @@ def _solve(
     objective: LatentObjective, search: Search, noise: Noise | None = None, hops: int = 0
 ) -> Solution:
     problem = objective.problem
-    size = images_per_search(problem.prior, search.count)
-    starts = pack(problem, search.starts(problem, search.count), noise.guess if noise else ())
-    parts = (replace(objective, problem=part) for part in problem.split(size))
-    minimum = join(
-        hop(part, minimise(part, points, search.schedule), hops)
-        for part, points in zip(parts, starts.split(size), strict=True)
-    )
+    rough = search.rough and has_bfloat16(problem.prior.device.type)
+    dtype = torch.bfloat16 if rough else torch.float32
+    prior, operator = folded(problem.prior, dtype), problem.operator.for_search(dtype)
+    quick = replace(problem, prior=prior, operator=operator)
+    latents = search.starts(replace(problem, prior=prior), search.count)
+    starts = pack(problem, latents, noise.guess if noise else ())
+    size = images_per_search(problem.prior, starts.shape[1])
+
+    def minimum_of(rows: Tensor) -> Minimum:
+        part = replace(objective, problem=quick.take(rows))
+        found = hop(part, minimise(part, starts[rows], search.schedule), hops)
+        return polish(objective.take(rows), found, search.schedule) if rough else found
+
+    minimum = join(map(minimum_of, torch.arange(len(problem), device=starts.device).split(size)))
 
     def read(rows: Tensor) -> tuple[Tensor, ...]:
         z, x, alpha, known = unpack(problem.take(rows), minimum.point[rows])

@@ -38,10 +38,12 @@ JUDGED = *SINGLE, need.discriminator
 
 def _searches(scale: Scale) -> dict[str, Preset]:
     def both(solver: Callable[[Search], Solver], paper: Search) -> tuple[Solver, Solver]:
-        return solver(scale.fast), solver(paper)
+        return solver(scale.several if paper.count > 1 else scale.single), solver(paper)
 
     restarted, once = scale.csgm, replace(scale.csgm, count=1)
-    from_zero = Search(starts.zero, 1, replace(restarted.schedule, optimiser=BFGS()))
+    from_zero = Search(
+        starts.zero, 1, replace(restarted.schedule, optimiser=BFGS(slack=0, informed=False))
+    )
     plain = partial(LatentSearch, data.squared_error, penalties.no_penalty)
     bora = partial(LatentSearch, data.squared_error, penalties.latent_norm)
     asim = partial(LatentSearch, data.squared_error, penalties.latent_surprise)
@@ -58,7 +60,7 @@ def _searches(scale: Scale) -> dict[str, Preset]:
         "asim": Preset(*both(asim, from_zero), 2 * scale.csgm_lam, KNOWN),
         "yeh": Preset(*both(lambda search: PoissonBlended(yeh(search)), once), 0.03 / 2, JUDGED),
         "siavelis": Preset(*both(siavelis, once), 0.1, JUDGED),
-        "sparse-gen": Preset(*both(dhar, once), 0.01, LINEAR, ("basis",)),
+        "sparse-gen": Preset(dhar(scale.fast), dhar(once), 0.01, LINEAR, ("basis",)),
     }
 
 
@@ -66,19 +68,24 @@ def _descents(scale: Scale) -> dict[str, Preset]:
     def fixed(descent: ProjectedGradient, steps: int) -> Search:
         return Search(starts.random, 1, Schedule(descent, steps, stop_early=False))
 
-    def adaptive(projector: Projector, count: int, steps: int) -> Search:
+    def patient(projector: Projector, count: int, steps: int) -> Search:
         descent = ProjectedGradient(projector, adaptive=True)
         return Search(starts.best_fitting, count, Schedule(descent, steps, {10: 1}, 1e-2))
+
+    def brisk(like: Search) -> Search:
+        descent = ProjectedGradient(BySearch(BFGS(), 8), adaptive=True)
+        schedule = Schedule(descent, 50, {4: 1}, 6 * like.schedule.tolerance, round=2)
+        return replace(like, count=2, schedule=schedule)
 
     penalised = partial(LatentSearch, data.matched_loss, penalties.latent_norm)
     plain = partial(LatentSearch, data.matched_loss, penalties.no_penalty)
     adam, bfgs = BySearch(Adam(0.1), 100), BySearch(BFGS(), 4)
     from_black = partial(ProjectedGradient, from_black=True)
-    shah = penalised(adaptive(bfgs, 2, 100)), penalised(fixed(from_black(adam), 10))
+    shah = penalised(brisk(scale.single)), penalised(fixed(from_black(adam), 10))
     # A black image has no phase, so this starts from G(z).
-    phased = penalised(adaptive(bfgs, 8, 100)), penalised(fixed(ProjectedGradient(adam), 10))
+    phased = penalised(patient(bfgs, 8, 100)), penalised(fixed(ProjectedGradient(adam), 10))
     raj = plain(fixed(from_black(by_encoder, rate=1.0), 30))
-    lei = plain(adaptive(layer_by_layer, 1, 10)), plain(fixed(from_black(layer_by_layer), 10))
+    lei = plain(patient(layer_by_layer, 1, 10)), plain(fixed(from_black(layer_by_layer), 10))
     descent = partial(Preset, options=("step_size",))
     return {
         "pgd": descent(*shah, scale.pgd_lam, (need.known, need.phases)),
@@ -114,10 +121,8 @@ def find_preset(name: str, prior: Prior, search: str = "fast", many_minima: bool
     if is_import_path(name):
         return custom_preset(name, imported("solver", name))
     scale = scale_of(prior)
-    if search == "thorough":
-        scale = scale._replace(fast=scale.thorough)
-    elif isinstance(prior, Product):
-        scale = scale._replace(fast=scale.pairs)
-    elif many_minima:
-        scale = scale._replace(fast=scale.wide)
+    if search == "thorough" or isinstance(prior, Product) or many_minima:
+        usual = scale.pairs if isinstance(prior, Product) else scale.wide
+        wider = scale.thorough if search == "thorough" else usual
+        scale = scale._replace(fast=wider, several=wider, single=wider)
     return look_up("solver", name, _presets(scale))

@@ -1,6 +1,7 @@
 """The searches and the authors' settings, for small images such as digits and large ones."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from ganprior.priors import Prior
@@ -15,7 +16,9 @@ class Scale(NamedTuple):
     """What differs between the two sizes.
 
     Attributes:
-        fast: The default search.
+        fast: The default search, for `map` and `auto`.
+        several: The same, for a paper whose own schedule has several starts.
+        single: The same, for a paper whose own schedule has one.
         wide: The same, for a problem with many local minima.
         pairs: The same, for a mixture.
         thorough: The best that we have, as for the projection of true images.
@@ -25,6 +28,8 @@ class Scale(NamedTuple):
     """
 
     fast: Search
+    several: Search
+    single: Search
     wide: Search
     pairs: Search
     thorough: Search
@@ -35,10 +40,15 @@ class Scale(NamedTuple):
     hops: int
 
 
-def _from_bank(
-    count: int, steps: int, survivors: dict[int, int], tolerance: float = 1e-3
+def _search(
+    count: int, steps: int, survivors: dict[int, int], tolerance: float = 1e-3, round: int = 10
 ) -> Search:
-    return Search(starts.best_fitting, count, Schedule(BFGS(), steps, survivors, tolerance))
+    schedule = Schedule(BFGS(), steps, survivors, tolerance, round=round)
+    return Search(starts.promising, count, schedule)
+
+
+def _encoded(stand_in: Search) -> Search:
+    return replace(stand_in, starts=starts.encoded, rough=True)
 
 
 def _restarted_adam(rate: float, steps: int) -> Search:
@@ -49,10 +59,12 @@ def _restarted_adam(rate: float, steps: int) -> Search:
 # A ~ N(0, 1/m). Their faces lie on [−1, 1], where ‖r‖² is four times larger than here.
 # pgd's 0.001‖z‖² acts in the projection, after a step of 0.5.
 DIGITS = Scale(
-    fast=_from_bank(8, 200, {10: 4, 20: 3, 30: 2, 40: 1}),
-    wide=_from_bank(32, 400, {20: 12, 40: 4, 80: 2}),
-    pairs=_from_bank(32, 400, {20: 12, 40: 4, 80: 2}),
-    thorough=_from_bank(64, 800, {30: 24, 80: 10, 160: 5}),
+    fast=_search(8, 200, {10: 4, 20: 3, 30: 2, 40: 1}),
+    several=_search(6, 200, {10: 4, 20: 2, 30: 1}, 1e-2, round=5),
+    single=_encoded(_search(8, 200, {10: 4, 20: 2, 30: 1}, 2e-2)),
+    wide=_search(32, 400, {20: 12, 40: 4, 80: 2}),
+    pairs=_search(32, 400, {20: 12, 40: 4, 80: 2}),
+    thorough=_search(64, 800, {30: 24, 80: 10, 160: 5}),
     csgm=_restarted_adam(0.01, 1000),
     csgm_lam=0.1,
     pgd_lam=0.001 / 0.5,
@@ -60,10 +72,12 @@ DIGITS = Scale(
     hops=24,
 )
 FACES = Scale(
-    fast=_from_bank(1, 300, {}, 6e-3),
-    wide=_from_bank(2, 500, {40: 1}),
-    pairs=_from_bank(8, 500, {10: 4, 20: 2, 40: 1}, 3e-3),
-    thorough=_from_bank(4, 600, {30: 2, 80: 1}, 1e-4),
+    fast=_encoded(_search(1, 300, {}, 2e-2)),
+    several=_encoded(_search(1, 300, {}, 2.5e-2)),
+    single=_encoded(_search(1, 300, {}, 3e-2)),
+    wide=_search(2, 500, {40: 1}),
+    pairs=_search(8, 500, {10: 4, 20: 2, 40: 1}, 3e-3),
+    thorough=_search(4, 600, {30: 2, 80: 1}, 1e-4),
     csgm=_restarted_adam(0.1, 500),
     csgm_lam=0.001 / 4,
     pgd_lam=0.001 / 0.5 / 4,

@@ -1,4 +1,4 @@
-"""The stage after the GAN: an encoder for `learned-pgd` (Raj 2019)."""
+"""The stage after the GAN: an encoder (Raj 2019), which also starts searches, and G's curvature."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ganprior import Prior
+from ganprior.search.curvature import measure_inverse_curvature
 from ganprior.seeds import derive_seed, seeded_weights
 from lightning_modules.reporting import keys
 
@@ -54,5 +55,6 @@ class EncoderModule(LightningModule):
 
     def finished_prior(self) -> Prior:
         self.prior.encoder = self.encoder.requires_grad_(False).eval()
+        self.prior.inverse_curvature = measure_inverse_curvature(self.prior)
         self.prior.info["encoder_steps"] = self.global_step
         return self.prior

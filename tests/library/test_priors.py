@@ -65,7 +65,7 @@ DAMAGE = {
     "damaged or not a prior": lambda path: path.write_bytes(path.read_bytes()[:-100]),
     "not a prior file": lambda path: torch.save({"weights": torch.ones(3)}, path),
     "checksum": lambda path: path.write_bytes(path.read_bytes()[:-9] + b"\x01" * 9),
-    "newer format version 3": lambda path: rewrite_header(path, format_version="3"),
+    "newer format version 4": lambda path: rewrite_header(path, format_version="4"),
     "not a ganprior prior": lambda path: save_file({"weights": torch.ones(3)}, path),
     "damaged": lambda path: rewrite_header(path, architecture='{"kind": "fc"}'),
     "does not exist": lambda path: path.unlink(),

@@ -1,4 +1,4 @@
-"""Further searches for rows that G fits almost exactly, where an exact fit is likely to exist."""
+"""Further searches for rows that G fits closely, where a still closer fit is likely to exist."""
 
 import torch
 from torch import Tensor
@@ -16,6 +16,23 @@ STARTS = 16
 SCHEDULE = Schedule(BFGS(), 400, {30: 8, 60: 4, 100: 2, 160: 1})
 KEPT, SCATTER = 0.35, 0.8
 SAME_MINIMUM = 0.02
+# A share of the value. Real faces stay below it.
+ROUNDING = 0.02
+
+
+def polish(objective: LatentObjective, rough: Minimum, schedule: Schedule) -> Minimum:
+    """After a search in low precision, go on exactly wherever its rounding shows in the value."""
+    (value,) = in_passes(
+        lambda rows: (objective.take(rows)(rough.point[rows]),),
+        len(rough.point),
+        objective.problem.prior,
+    )
+    rows = ((value - rough.value).abs() > ROUNDING * objective.scale(value)).nonzero()[:, 0]
+    if len(rows) == 0:
+        return rough
+    found = minimise(objective.take(rows), rough.point[rows, None], schedule)
+    found = found._replace(steps=found.steps + rough.steps[rows])
+    return _with_better(rough._replace(value=value), rows, found)
 
 
 def hop(objective: LatentObjective, minimum: Minimum, rounds: int) -> Minimum:
@@ -35,16 +52,16 @@ def hop(objective: LatentObjective, minimum: Minimum, rounds: int) -> Minimum:
         starts[..., :k] = KEPT * starts[..., :k] + SCATTER * draws.to(starts.device)
         found = minimise(objective.take(rows), starts, SCHEDULE)
         gain = minimum.value[rows] - found.value
-        better = gain > 0
-        minimum = Minimum(
-            *(
-                old.index_copy(0, rows[better], new[better])
-                for old, new in zip(minimum, found, strict=True)
-            )
-        )
+        minimum = _with_better(minimum, rows, found)
         # Well-posed problems end in one minimum from nearly every start.
         rows = rows[(gain.abs() > SAME_MINIMUM) | (turn > 0)]
     return minimum
+
+
+def _with_better(minimum: Minimum, rows: Tensor, found: Minimum) -> Minimum:
+    better = found.value < minimum.value[rows]
+    fields = zip(minimum, found, strict=True)
+    return Minimum(*(old.index_copy(0, rows[better], new[better]) for old, new in fields))
 
 
 def _misfit(objective: LatentObjective, point: Tensor) -> Tensor:

@@ -1,0 +1,34 @@
+"""How much an operator magnifies the differences between images."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from ganprior.batching import generate
+from ganprior.priors import Prior
+from ganprior.problem import Problem
+from ganprior.seeds import stream
+
+IMAGES = 16
+
+
+def gain(problem: Problem) -> Tensor:
+    """‖T(a) − T(b)‖² / ‖a − b‖² over pairs of generated images, for each row.
+
+    This sets step sizes. 1/‖A‖² would be far too cautious: no two images differ along A's
+    strongest direction.
+    """
+    images = _images(problem.prior, problem.prior.device)
+    if rows := problem.operator.images:
+        measured = torch.stack([problem.forward(x.expand(rows, *x.shape)) for x in images])
+    else:
+        measured = problem.forward(images)[:, None]
+    ratio = measured.var(0).sum(1) / images.var(0).sum()
+    return ratio.clamp(min=1e-20).expand(len(problem))
+
+
+@lru_cache(maxsize=4)
+def _images(prior: Prior, device: torch.device) -> Tensor:
+    z = torch.randn(IMAGES, prior.latent_dim, generator=stream("gain"))
+    return generate(prior, z.to(device))
