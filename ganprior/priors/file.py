@@ -93,8 +93,8 @@ def _assemble(header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
         stem = tensors.get("denoiser.network.stem.weight")
         denoiser = None if stem is None else Denoiser(architecture.image_shape, len(stem))
     gaussian = Gaussian(*(tensors[f"gaussian.{part}"] for part in ("mean", "factors", "spectrum")))
-    learned = encoder, denoiser, tensors.get("inverse_curvature")
-    prior = Prior(architecture, *networks, gaussian, json.loads(header["info"]), *learned)
+    info, curvature = json.loads(header["info"]), tensors.get("inverse_curvature")
+    prior = Prior(architecture, *networks, gaussian, info, encoder, denoiser, curvature)
     prior.load_state_dict(tensors)
     return prior
 

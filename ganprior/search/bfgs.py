@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from ganprior.objectives.latent import LatentObjective
+from ganprior.row_groups import rows_times
 from ganprior.search.curvature import inverse_curvature
 from ganprior.search.minimise import State, where_rows
 
@@ -42,9 +43,7 @@ class BFGS:
         if self.informed:
             prior = objective.problem.prior
             model[: prior.latent_dim, : prior.latent_dim] = inverse_curvature(prior, prior.device)
-        scale = self.first_step / _rms(_times(model.expand(len(point), -1, -1), gradient)).clamp(
-            min=1e-20
-        )
+        scale = self.first_step / _rms(rows_times(gradient, model)).clamp(min=1e-20)
         return {
             "point": point,
             "value": value,
@@ -63,9 +62,8 @@ class BFGS:
 
         slope, new_slope = vecdot(gradient, move), vecdot(new_gradient, move)
         rise = value - state["value"]
-        accepted = rise <= SUFFICIENT_DECREASE * slope + self.slack * objective.scale(
-            state["value"]
-        )
+        allowed = SUFFICIENT_DECREASE * slope + self.slack * objective.scale(state["value"])
+        accepted = rise <= allowed
         longer = torch.where(new_slope < STILL_STEEP * slope, 2 * length, 1).clamp(min=1)
         # To the lowest point of the parabola through what is known along the move.
         shorter = length * (slope / (2 * (slope - rise))).nan_to_num(0.1).clamp(0.1, 0.5)

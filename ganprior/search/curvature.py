@@ -19,9 +19,8 @@ RIDGE = 16
 @lru_cache(maxsize=4)
 def inverse_curvature(prior: Prior, device: torch.device) -> Tensor:
     if isinstance(prior, Product):
-        return torch.block_diag(
-            *(inverse_curvature(p, device) for p in (prior.first, prior.second))
-        )
+        parts = (inverse_curvature(part, device) for part in (prior.first, prior.second))
+        return torch.block_diag(*parts)
     if prior.inverse_curvature is None:
         return measure_inverse_curvature(prior, FEW_PROBES)
     return prior.inverse_curvature

@@ -54,10 +54,8 @@ def encoded(problem: Problem, count: int) -> Tensor:
 
 
 def _encodable(problem: Problem) -> bool:
-    prior = problem.prior
-    return prior.encoder is not None and is_linear(
-        problem.operator, prior.image_shape, prior.device
-    )
+    prior, operator = problem.prior, problem.operator
+    return prior.encoder is not None and is_linear(operator, prior.image_shape, prior.device)
 
 
 def _encoded(problem: Problem) -> Tensor:
@@ -66,14 +64,17 @@ def _encoded(problem: Problem) -> Tensor:
     encoder = prior.encoder
     assert encoder is not None
 
+    def improved(x: Tensor, rows: Tensor) -> Tensor:
+        part = problem.take(rows)
+        residual = part.residual(x)
+        noise = residual.norm(dim=1) / (gains * counts)[rows].sqrt()
+        pull = part.adjoint(residual) / by_row(gains[rows], x)
+        return encoder(x + prior.gaussian.wiener(pull, noise + 1e-6))
+
     def one_pass(rows: Tensor) -> tuple[Tensor]:
-        part, z = problem.take(rows), None
-        for _ in range(ENCODINGS):
-            x = prior.gaussian.mean.expand(len(rows), -1, -1, -1) if z is None else prior(z)
-            residual = part.residual(x)
-            noise = residual.norm(dim=1) / (gains * counts)[rows].sqrt()
-            pull = part.adjoint(residual) / by_row(gains[rows], x)
-            z = encoder(x + prior.gaussian.wiener(pull, noise + 1e-6))
+        z = improved(prior.gaussian.mean.expand(len(rows), -1, -1, -1), rows)
+        for _ in range(ENCODINGS - 1):
+            z = improved(prior(z), rows)
         return (z.nan_to_num().clamp(-FARTHEST, FARTHEST),)
 
     return in_passes(one_pass, len(problem), prior)[0]

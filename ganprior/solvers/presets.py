@@ -41,9 +41,8 @@ def _searches(scale: Scale) -> dict[str, Preset]:
         return solver(scale.several if paper.count > 1 else scale.single), solver(paper)
 
     restarted, once = scale.csgm, replace(scale.csgm, count=1)
-    from_zero = Search(
-        starts.zero, 1, replace(restarted.schedule, optimiser=BFGS(slack=0, informed=False))
-    )
+    textbook = BFGS(slack=0, informed=False)
+    from_zero = Search(starts.zero, 1, replace(restarted.schedule, optimiser=textbook))
     plain = partial(LatentSearch, data.squared_error, penalties.no_penalty)
     bora = partial(LatentSearch, data.squared_error, penalties.latent_norm)
     asim = partial(LatentSearch, data.squared_error, penalties.latent_surprise)

@@ -72,7 +72,7 @@ DIGITS = Scale(
     hops=24,
 )
 FACES = Scale(
-    fast=_encoded(_search(1, 300, {}, 2e-2)),
+    fast=_encoded(_search(1, 300, {}, 6e-3)),
     several=_encoded(_search(1, 300, {}, 2.5e-2)),
     single=_encoded(_search(1, 300, {}, 3e-2)),
     wide=_search(2, 500, {40: 1}),
