@@ -5,8 +5,6 @@ that rounding into another local minimum, and a sweep into another λ. So batche
 groups.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -32,12 +30,23 @@ def rows_times(rows: Tensor, matrix: Tensor) -> Tensor:
     return _ByOneDnn.apply(rows, matrix) if by_onednn else rows @ matrix
 
 
-def affine_map(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+class AffineMap:
     """rows ↦ rows @ weight.T + bias, for many calls. It may have only a first derivative."""
-    if onednn.serves(weight) and weight.numel() in LAID_OUT:
-        return partial(onednn.Through.apply, onednn.Affine(weight, bias))
-    times = partial(rows_times, matrix=weight.T)
-    return times if bias is None else lambda rows: times(rows) + bias
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.weight, self.bias = weight, bias
+        lay_out = onednn.serves(weight) and weight.numel() in LAID_OUT
+        self.kernel = onednn.Affine(weight, bias) if lay_out else None
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if self.kernel:
+            return onednn.Through.apply(self.kernel, rows)
+        product = rows_times(rows, self.weight.T)
+        return product if self.bias is None else product + self.bias
+
+    def transposed(self, rows: Tensor) -> Tensor:
+        """rows @ weight."""
+        return self.kernel.backward(rows) if self.kernel else rows_times(rows, self.weight)
 
 
 class _ByOneDnn(torch.autograd.Function):

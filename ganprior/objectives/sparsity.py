@@ -2,16 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ganprior.dct import dct, inverse_dct
 
 
 class Sparsity(Protocol):
+    """
+    Attributes:
+        threshold: The `bound` at which the primal-dual method is quickest, for images on [0, 1].
+        stillness: Once ten iterations move x by less than this, its error hardly changes.
+    """
+
+    threshold: ClassVar[float]
+    stillness: ClassVar[float]
+
     def __call__(self, x: Tensor) -> Tensor:
         """The penalty for each row, before λ."""
 
@@ -29,6 +37,9 @@ class L1:
     transform: Callable[[Tensor], Tensor]
     inverse: Callable[[Tensor], Tensor]
 
+    threshold: ClassVar = 0.25
+    stillness: ClassVar = 0.012
+
     def __call__(self, x: Tensor) -> Tensor:
         return self.transform(x).flatten(1).abs().sum(1)
 
@@ -44,7 +55,8 @@ class L1:
 class TotalVariation:
     """The sum of the gradient's length over pixels and channels (Rudin 1992)."""
 
-    dual_steps: int = 4
+    threshold: ClassVar = 0.04
+    stillness: ClassVar = 0.005
 
     def __call__(self, x: Tensor) -> Tensor:
         return _length(differences(x)).flatten(1).sum(1)
@@ -53,9 +65,9 @@ class TotalVariation:
         return differences(x)
 
     def shrink(self, x: Tensor, bound: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
-        for _ in range(self.dual_steps):
-            dual = dual + differences(x - differences_adjoint(dual)) / 4.5
-            dual = dual * (bound / _length(dual)).clamp(max=1)[:, None]
+        """One step towards it, which is enough for the primal-dual method."""
+        dual = dual.add(differences(x - differences_adjoint(dual)), alpha=1 / 8)
+        dual *= (bound / _length(dual)).clamp_(max=1)[:, None]
         return x - differences_adjoint(dual), dual
 
 
@@ -64,14 +76,21 @@ BASES = {"pixels": L1(torch.clone, torch.clone), "dct": L1(dct, inverse_dct)}
 
 def differences(x: Tensor) -> Tensor:
     """Forward differences down and across, (B, 2, C, H, W), zero at the far edges."""
-    return torch.stack([pad(x.diff(dim=2), (0, 0, 0, 1)), pad(x.diff(dim=3), (0, 1))], 1)
+    field = x.new_zeros(len(x), 2, *x.shape[1:])
+    field[:, 0, :, :-1], field[:, 1, :, :, :-1] = x.diff(dim=2), x.diff(dim=3)
+    return field
 
 
 def differences_adjoint(field: Tensor) -> Tensor:
+    """For a field that is zero at the far edges."""
     down, across = field.unbind(1)
-    return -pad(down, (0, 0, 1, 0)).diff(dim=2) - pad(across, (1, 0)).diff(dim=3)
+    x = -down - across
+    x[:, :, 1:].add_(down[:, :, :-1])
+    x[..., 1:].add_(across[..., :-1])
+    return x
 
 
 def _length(field: Tensor) -> Tensor:
     # The constant gives a flat patch a gradient of zero, not NaN.
-    return (field[:, 0].square() + field[:, 1].square() + 1e-20).sqrt()
+    down, across = field.unbind(1)
+    return (down.square().addcmul(across, across) + 1e-20).sqrt()

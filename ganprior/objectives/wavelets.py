@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -20,6 +21,9 @@ class WaveletGroups:
     """
 
     wavelet: str
+
+    threshold: ClassVar = 0.2
+    stillness: ClassVar = 0.01
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.sparse_form(x).sum(1)

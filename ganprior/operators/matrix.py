@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, require_positive
-from ganprior.operators.function import Function
 from ganprior.operators.operator import Operator, as_tensor
-from ganprior.row_groups import affine_map, rows_times
+from ganprior.row_groups import AffineMap, rows_times
 from ganprior.seeds import stream
 
 
@@ -52,5 +51,16 @@ class Matrix(Operator):
         return rows_times(y, self.matrix).view(-1, *image_shape)
 
     def for_search(self, dtype: torch.dtype) -> Operator:
-        multiply = affine_map(self.matrix.to(dtype))
-        return Function(lambda x: multiply(x.flatten(1).to(dtype)).float())
+        return _Prepared(AffineMap(self.matrix.to(dtype)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Prepared(Operator):
+    product: AffineMap
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.product(x.flatten(1).to(self.product.weight.dtype)).float()
+
+    def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
+        flat = self.product.transposed(y.to(self.product.weight.dtype))
+        return flat.float().view(-1, *image_shape)

@@ -12,7 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 from ganprior import onednn
 from ganprior.priors.prior import Prior
 from ganprior.priors.product import Product
-from ganprior.row_groups import affine_map
+from ganprior.row_groups import AffineMap
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -72,7 +72,7 @@ def _constant(layer: nn.Module, dtype: torch.dtype) -> Layer:
     if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d) and layer.bias is not None:
         weight, bias = layer.weight.to(dtype), layer.bias.to(dtype)
         if isinstance(layer, nn.Linear):
-            return affine_map(weight, bias)
+            return AffineMap(weight, bias)
         if isinstance(layer, nn.Conv2d):
             return lambda x: conv2d(x, weight, bias, layer.stride, layer.padding)
         if onednn.serves(weight):

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ganprior.objectives.objective import Objective
 
-# Tensors with a leading row axis. It always has a `point` and that point's `value`.
+# Tensors with a leading row axis. It always has a `point` and that point's `value`, and
+# may say which rows are `still`: only those can have converged.
 State = dict[str, Tensor]
 
 
@@ -68,6 +69,7 @@ def minimise(objective: Objective, starts: Tensor, schedule: Schedule) -> Minimu
             state = schedule.optimiser.step(objective, state)
             point, value = _better(state, point, value)
         settled = values[rows] - value <= schedule.tolerance * objective.scale(value)
+        settled &= state.get("still", True)
         points[rows], values[rows], converged[rows] = point, value, settled
         steps[rows] += count
 

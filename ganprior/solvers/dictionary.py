@@ -63,7 +63,7 @@ class Dictionary:
             )
         coded = _Coded(**vars(problem), atoms=atoms)
         shape = len(atoms), *(math.ceil(side / STRIDE) + 1 for side in sides)
-        minimum = sparsest(coded, BASES["pixels"], 1e-4, shape)
+        minimum = sparsest(coded, BASES["pixels"], 4, shape)
         return conclude(problem, coded.image(minimum.point), None, minimum)
 
 

@@ -19,6 +19,7 @@ class Preset:
         lam: The default λ, or None if it has none.
         needs: What it requires of a problem.
         options: The solver's fields that `solve` may set.
+        thorough: The solver under that search, where `fast` does not already follow it.
     """
 
     fast: Solver
@@ -26,14 +27,15 @@ class Preset:
     lam: float | None = None
     needs: tuple[Requirement, ...] = ()
     options: tuple[str, ...] = ()
+    thorough: Solver | None = None
 
     def require(self, problem: Problem) -> None:
         for requirement in self.needs:
             requirement(problem)
 
     def solver(self, search: str, **options: Any) -> Solver:
-        solvers = {"fast": self.fast, "thorough": self.fast, "paper": self.paper or self.fast}
-        solver: Any = look_up("search", search, solvers)
+        solvers = {"fast": self.fast, "thorough": self.thorough, "paper": self.paper}
+        solver: Any = look_up("search", search, solvers) or self.fast
         for name in options:
             if name not in self.options:
                 takes = ", ".join(self.options) or "none"

@@ -94,12 +94,17 @@ def _descents(scale: Scale) -> dict[str, Preset]:
     }
 
 
+def _convex(solver: Sparse | GroupSparse, *options: str) -> Preset:
+    exact = replace(solver, care=20)
+    return Preset(solver, exact, 0.01, LINEAR, options, thorough=exact)
+
+
 _RMSPROP = Schedule(Adam(0.001, betas=(0.0, 0.99)), 1000, stop_early=False)
 _BASELINES = {
     "dip": Preset(DeepImagePrior(_RMSPROP), lam=0.01, needs=(*SINGLE, need.square)),
-    "lasso-dct": Preset(Sparse(BASES["dct"]), lam=0.01, needs=LINEAR),
-    "tv": Preset(Sparse(TotalVariation()), lam=0.01, needs=LINEAR),
-    "group-sparse": Preset(GroupSparse(), lam=0.01, needs=LINEAR, options=("wavelet",)),
+    "lasso-dct": _convex(Sparse(BASES["dct"])),
+    "tv": _convex(Sparse(TotalVariation())),
+    "group-sparse": _convex(GroupSparse(), "wavelet"),
     "dictionary": Preset(Dictionary(), lam=0.01, needs=LINEAR, options=("atoms",)),
     "end-to-end": Preset(EndToEnd(), needs=LINEAR, options=("network",)),
     "zero-filled": Preset(zero_filled, needs=(need.fourier,)),

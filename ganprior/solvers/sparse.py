@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.linalg import vecdot
 
 from ganprior.batching import generate, images_per_search
 from ganprior.errors import look_up
@@ -12,22 +13,31 @@ from ganprior.objectives.objective import Objective
 from ganprior.objectives.penalties import no_penalty
 from ganprior.objectives.sparsity import BASES, Sparsity
 from ganprior.objectives.wavelets import WaveletGroups
+from ganprior.operators.operator import flat
 from ganprior.problem import Problem
-from ganprior.search.fista import Fista
-from ganprior.search.minimise import Minimum, Schedule, join, minimise
+from ganprior.search.minimise import Minimum, Schedule, by_row, join, minimise
+from ganprior.search.primal_dual import ITERATIONS, PrimalDual
 from ganprior.solution import Solution
 from ganprior.solvers.latent_search import LatentSearch, Search
 from ganprior.solvers.solver import conclude
 
+MOST_ITERATIONS = 2000
+TOLERANCE = 0.01
+
 
 @dataclass(frozen=True)
 class Sparse:
-    """x minimises ‖r‖² + λ·sparsity(x), and is then clipped to [0, 1]."""
+    """x minimises ‖r‖² + λ·sparsity(x), and is then clipped to [0, 1].
+
+    Args:
+        care: How many times closer to the minimum it goes than its error calls for.
+    """
 
     sparsity: Sparsity
+    care: float = 1
 
     def __call__(self, problem: Problem) -> Solution:
-        minimum = sparsest(problem, self.sparsity, tolerance=1e-5)
+        minimum = sparsest(problem, self.sparsity, self.care)
         return conclude(problem, minimum.point, None, minimum)
 
 
@@ -36,9 +46,10 @@ class GroupSparse:
     """`Sparse`, over the groups of a `wavelet` that PyWavelets knows."""
 
     wavelet: str = "haar"
+    care: float = 1
 
     def __call__(self, problem: Problem) -> Solution:
-        return Sparse(WaveletGroups(self.wavelet))(problem)
+        return Sparse(WaveletGroups(self.wavelet), self.care)(problem)
 
 
 @dataclass(frozen=True)
@@ -60,21 +71,33 @@ class SparseGen:
             z = LatentSearch(squared_error, no_penalty, search)(_without(problem, deviation)).z
             assert z is not None
             generated = generate(problem.prior, z)
-            minimum = sparsest(_without(problem, generated), sparsity, tolerance=1e-4)
+            minimum = sparsest(_without(problem, generated), sparsity, care=2)
             deviation, search = minimum.point, _going_on_from(z, search)
         return conclude(problem, generated + deviation, z, minimum)
 
 
 def sparsest(
-    problem: Problem, sparsity: Sparsity, tolerance: float, shape: tuple[int, ...] = ()
+    problem: Problem, sparsity: Sparsity, care: float, shape: tuple[int, ...] = ()
 ) -> Minimum:
     """`shape` is that of the unknown, if it is not an image."""
-    schedule = Schedule(Fista(sparsity), 2000, tolerance=tolerance)
-    black = torch.zeros(shape or problem.prior.image_shape, device=problem.prior.device)
-    return join(
-        minimise(Objective(part), black.expand(len(part), 1, *black.shape), schedule)
-        for part in problem.split(images_per_search(problem.prior, 4))
+    steps, tolerance = MOST_ITERATIONS // ITERATIONS, TOLERANCE / care**2
+    schedule = Schedule(PrimalDual(sparsity, care), steps, tolerance=tolerance, round=1)
+    problem = replace(problem, operator=problem.operator.for_search(torch.float32))
+    minimum = join(
+        minimise(Objective(part), _flat_start(part, shape)[:, None], schedule)
+        for part in problem.split(images_per_search(problem.prior, 16))
     )
+    return minimum._replace(steps=ITERATIONS * minimum.steps)
+
+
+def _flat_start(problem: Problem, shape: tuple[int, ...]) -> Tensor:
+    """Zero, or the uniform image that fits best."""
+    if shape:
+        return problem.lam.new_zeros(len(problem), *shape)
+    white = problem.lam.new_ones(len(problem), *problem.prior.image_shape)
+    response = problem.forward(white)
+    level = vecdot(response, flat(problem.y)) / vecdot(response, response)
+    return by_row(level.nan_to_num().clamp(0, 1), white) * white
 
 
 def _without(problem: Problem, x: Tensor) -> Problem:

@@ -18,9 +18,9 @@ from ganprior.problem import Problem
 from ganprior.search import starts
 from ganprior.search.adam import Adam
 from ganprior.search.bfgs import BFGS
-from ganprior.search.fista import Fista
 from ganprior.search.gain import gain
 from ganprior.search.minimise import Schedule, minimise
+from ganprior.search.primal_dual import PrimalDual
 from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.projectors import BySearch
 
@@ -152,8 +152,8 @@ def test_the_gain_is_what_the_operator_does_to_differences(prior, digits):
         BFGS(),
         Adam(0.1),
         ProjectedGradient(BySearch(BFGS(), 2), adaptive=True),
-        Fista(BASES["dct"]),
-        Fista(TotalVariation()),
+        PrimalDual(BASES["dct"]),
+        PrimalDual(TotalVariation()),
     ],
 )
 def test_a_step_stays_on_its_device_and_never_reads_a_value(optimiser, colour_prior):
@@ -162,7 +162,7 @@ def test_a_step_stays_on_its_device_and_never_reads_a_value(optimiser, colour_pr
     y = torch.zeros(3, *prior.image_shape, device="meta")
     known = torch.ones(3, 1, 12, 12, dtype=torch.bool, device="meta")
     problem = Problem(y, Mask(known), prior, torch.zeros(3, device="meta"))
-    if isinstance(optimiser, Fista):
+    if isinstance(optimiser, PrimalDual):
         objective, point = Objective(problem), y
     else:
         objective, point = (

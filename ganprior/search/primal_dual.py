@@ -1,0 +1,96 @@
+"""The relaxed primal-dual method (Chambolle 2011) on ‖r‖² + λ·sparsity(x), for a linear T.
+
+Its threshold does not shrink with λ, so a small λ does not slow it as it does proximal gradient.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from ganprior.objectives.objective import Objective
+from ganprior.objectives.sparsity import Sparsity
+from ganprior.problem import Problem
+from ganprior.search.minimise import State, by_row
+from ganprior.seeds import stream
+
+ITERATIONS = 10
+RELAXATION = 1.6
+BLOCK = 8
+POWER_STEPS = 6
+# For what power iteration has not yet found.
+MARGIN = 1.2
+
+
+@dataclass(frozen=True)
+class PrimalDual:
+    """A step is `ITERATIONS` of the method.
+
+    Args:
+        care: Divides the movement below which x is still. The objective is too flat to tell alone.
+    """
+
+    sparsity: Sparsity
+    care: float = 1
+
+    def start(self, objective: Objective, point: Tensor) -> State:
+        problem = objective.problem
+        residual = problem.residual(point)
+        return {
+            "point": point,
+            "value": self._value(problem, point, residual),
+            "x": point,
+            "residual": residual,
+            "multiplier": torch.zeros_like(residual),
+            "dual": torch.zeros_like(self.sparsity.sparse_form(point)),
+            "squared_norm": MARGIN * _squared_norm(problem, point.shape[1:]),
+        }
+
+    def step(self, objective: Objective, state: State) -> State:
+        problem, squared_norm = objective.problem, state["squared_norm"]
+        x, residual, multiplier, dual = (state[n] for n in ("x", "residual", "multiplier", "dual"))
+        rate = self.sparsity.threshold / problem.lam.maximum(1e-7 * squared_norm)
+        dual_rate = 1 / (rate * squared_norm)[:, None]
+        damping = 1 / (1 + dual_rate / 2)
+        rate, bound = by_row(rate, x), by_row(rate * problem.lam, x)
+        for _ in range(ITERATIONS):
+            descended = x.addcmul(rate, problem.adjoint(multiplier))
+            point, new_dual = self.sparsity.shrink(descended, bound, dual)
+            new_residual = problem.residual(point)
+            new_multiplier = multiplier.addcmul(dual_rate, residual.lerp(new_residual, 2)) * damping
+            x, residual = x.lerp(point, RELAXATION), residual.lerp(new_residual, RELAXATION)
+            multiplier = multiplier.lerp(new_multiplier, RELAXATION)
+            dual = dual if new_dual is dual else dual.lerp(new_dual, RELAXATION)
+
+        move = x - state["x"]
+        # By blocks, or a small hole that is still filling would go unseen.
+        fastest = avg_pool2d(move.square().mean(1), BLOCK, ceil_mode=True).amax((1, 2)).sqrt()
+        # A direction that T magnifies more than was thought would soon dominate the move.
+        magnified = _energy(residual - state["residual"]) / _energy(move).clamp(min=1e-6)
+        return {
+            "point": point,
+            "value": self._value(problem, point, new_residual),
+            "still": fastest < self.sparsity.stillness / self.care,
+            "x": x,
+            "residual": residual,
+            "multiplier": multiplier,
+            "dual": dual,
+            "squared_norm": squared_norm.fmax(MARGIN * magnified),
+        }
+
+    def _value(self, problem: Problem, x: Tensor, residual: Tensor) -> Tensor:
+        return _energy(residual) + problem.lam * self.sparsity(x)
+
+
+def _energy(rows: Tensor) -> Tensor:
+    return rows.flatten(1).square().sum(1)
+
+
+def _squared_norm(problem: Problem, shape: torch.Size) -> Tensor:
+    """Nearly ‖T‖² for each row, by power iteration."""
+    x = torch.randn(shape, generator=stream("power")).to(problem.prior.device)
+    x = x.expand(problem.operator.images or 1, *x.shape)
+    for _ in range(POWER_STEPS):
+        x = problem.adjoint(problem.forward(x / by_row(x.flatten(1).norm(dim=1), x)))
+    return x.flatten(1).norm(dim=1).expand(len(problem))
