@@ -73,7 +73,7 @@ class Operator(ABC):
         """Tᵀy, for a linear T."""
         with torch.enable_grad():
             x = torch.zeros(len(y), *image_shape, device=y.device, requires_grad=True)
-            return torch.autograd.grad(self.smooth(x), x, y)[0]
+            return pull_back(flat(self.smooth(x)), x, flat(y))
 
     def observed(self, y: Tensor) -> Tensor:
         """Which entries of y are measurements: booleans that broadcast to y."""
@@ -95,6 +95,13 @@ def flat(measurements: Tensor) -> Tensor:
     if measurements.is_complex():
         measurements = torch.view_as_real(measurements.resolve_conj())
     return measurements.reshape(len(measurements), -1).float()
+
+
+def pull_back(output: Tensor, point: Tensor, vector: Tensor, create_graph: bool = False) -> Tensor:
+    """Jᵀ·vector. Given the vector itself, autograd would import SymPy, which takes 0.4 s."""
+    with torch.enable_grad():
+        product = (output * vector).sum()
+    return torch.autograd.grad(product, point, retain_graph=True, create_graph=create_graph)[0]
 
 
 def as_tensor(values: object) -> Tensor:

@@ -13,6 +13,8 @@ from ganprior.operators.operator import Operator, flat
 RIDGE = 1e-9
 CONSTRAINT_WEIGHT = 1e4
 ACTIVE_SET_STEPS = 8
+# Of the columns at a time. More would leave the cache.
+CACHED_VALUES = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,13 +90,20 @@ class LinearParametric(Parametric):
 
     def refine(self, x: Tensor, y: Tensor, alpha: Tensor, shrinkage: float) -> Tensor:
         """The least-squares α, pulled towards `alpha`, (B, ...), by `shrinkage` times ‖r‖²."""
-        columns, target, centre = self.columns(x).double(), flat(y).double(), flat(alpha).double()
-        gram, moments = columns @ columns.mT, (columns @ target[..., None]).squeeze(2)
-        best = self._fit(gram, moments, centre, ridge=torch.zeros_like(target[:, :1]))
+        rows = max(1, CACHED_VALUES // (self.guess.numel() * y[0].numel())) if x.is_cpu else len(x)
+        parts = (tensor.split(rows) for tensor in (x, flat(y)))
+        gram, moments = map(torch.cat, zip(*map(self._normal_equations, *parts), strict=True))
+        centre = flat(alpha).double()
+        best = self._fit(gram, moments, centre, ridge=torch.zeros_like(centre[:, :1]))
         if shrinkage:
-            misfit = (target - (best[:, None] @ columns)[:, 0]).square().sum(1, keepdim=True)
-            best = self._fit(gram, moments, centre, ridge=shrinkage * misfit)
+            explained = best * (2 * moments - (best[:, None] @ gram)[:, 0])
+            misfit = flat(y).double().square().sum(1) - explained.sum(1)
+            best = self._fit(gram, moments, centre, ridge=shrinkage * misfit.relu()[:, None])
         return best.float().view_as(alpha)
+
+    def _normal_equations(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        columns = self.columns(x).double()
+        return columns @ columns.mT, (y.double()[:, None] @ columns.mT)[:, 0]
 
     def _fit(self, gram: Tensor, moments: Tensor, centre: Tensor, ridge: Tensor) -> Tensor:
         """From the normal equations, with ridge·‖α − centre‖² added, under the constraints."""
@@ -113,7 +122,12 @@ class LinearParametric(Parametric):
         if not self.nonnegative:
             return alpha
         # Newton's method on a steep penalty for negative entries.
+        held = torch.zeros_like(alpha, dtype=torch.bool)
         for _ in range(min(ACTIVE_SET_STEPS, len(guess))):
-            held = torch.diag_embed(CONSTRAINT_WEIGHT * (alpha < 0))
-            alpha = torch.linalg.solve_ex(gram + held, moments).result
+            rows = ((alpha < 0) != held).any(1).nonzero()[:, 0]
+            if len(rows) == 0:
+                break
+            held, stiffer = alpha < 0, gram[rows]
+            stiffer.diagonal(dim1=1, dim2=2).add_(CONSTRAINT_WEIGHT * held[rows])
+            alpha = alpha.index_copy(0, rows, torch.linalg.solve_ex(stiffer, moments[rows]).result)
         return alpha.clamp(min=0)

@@ -23,7 +23,6 @@ class Annealing:
     Args:
         memory: Whether a step keeps as much of the last one's noise as a true diffusion does.
             Fresh noise mixes faster, but the draws spread less.
-        held: Further steps at the last σ, whose estimates are averaged.
         temperature: Scales the noise.
         slack: The data step's.
         lead: Extrapolates the estimates by this share of a step. Without it, draws spread less.

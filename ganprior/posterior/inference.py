@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ganprior.operators.operator import flat
+from ganprior.operators.operator import flat, pull_back
 from ganprior.posterior.model import Covariance, ImageModel
 from ganprior.problem import Problem
 from ganprior.search.conjugate_gradient import TINY, roughly_solve
@@ -63,7 +63,7 @@ class Linearisation:
         if self.inference.linear:
             return self.inference.measure(v)
         if self._pullback is not None:
-            return torch.autograd.grad(*self._pullback, v, retain_graph=True)[0]
+            return pull_back(*self._pullback, v)
         length = DIFFERENCE / (v.abs().amax(1, keepdim=True) + 1e-20)
         return (self.inference.measure(self.point + length * v) - self.measured) / length
 
@@ -72,13 +72,13 @@ class Linearisation:
         """Jᵀu and u. Its derivative in u is J, exactly, unless a user's function has none."""
         with torch.enable_grad(), suppress(RuntimeError):
             u = torch.zeros_like(self.measured, requires_grad=True)
-            (pulled,) = torch.autograd.grad(self.measured, self.point, u, create_graph=True)
-            torch.autograd.grad(pulled, u, pulled, retain_graph=True)
+            pulled = pull_back(self.measured, self.point, u, create_graph=True)
+            pull_back(pulled, u, pulled.detach())
             return pulled, u
         return None
 
     def transposed(self, u: Tensor) -> Tensor:
-        return torch.autograd.grad(self.measured, self.point, u, retain_graph=True)[0]
+        return pull_back(self.measured, self.point, u)
 
     def residual(self, x: Tensor | None = None) -> Tensor:
         """y − T(x), for an x near the point, or at it."""

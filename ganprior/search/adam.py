@@ -27,9 +27,10 @@ class Adam:
     def step(self, objective: Differentiable, state: State) -> State:
         count = state["count"] + 1
         mean = state["mean"].lerp(state["gradient"], 1 - self.betas[0])
-        square = state["square"].lerp(state["gradient"].square(), 1 - self.betas[1])
-        deviation = (square / (1 - self.betas[1] ** count)).sqrt() + EPSILON
-        point = state["point"] - self.rate * mean / (1 - self.betas[0] ** count) / deviation
+        square = state["gradient"].square().lerp_(state["square"], self.betas[1])
+        deviation = (square / (1 - self.betas[1] ** count)).sqrt_().add_(EPSILON)
+        deviation *= 1 - self.betas[0] ** count
+        point = state["point"].addcdiv(mean, deviation, value=-self.rate)
         value, gradient = objective.value_and_gradient(point)
         moments = {"mean": mean, "square": square, "count": count}
         return {"point": point, "value": value, "gradient": gradient, **moments}

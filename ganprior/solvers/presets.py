@@ -100,8 +100,9 @@ def _convex(solver: Sparse | GroupSparse, *options: str) -> Preset:
 
 
 _RMSPROP = Schedule(Adam(0.001, betas=(0.0, 0.99)), 1000, stop_early=False)
+_ADAM = Schedule(Adam(0.02, betas=(0.9, 0.99)), 300, stop_early=False)
 _BASELINES = {
-    "dip": Preset(DeepImagePrior(_RMSPROP), lam=0.01, needs=(*SINGLE, need.square)),
+    "dip": Preset(DeepImagePrior(_ADAM), DeepImagePrior(_RMSPROP), 0.01, (*SINGLE, need.square)),
     "lasso-dct": _convex(Sparse(BASES["dct"])),
     "tv": _convex(Sparse(TotalVariation())),
     "group-sparse": _convex(GroupSparse(), "wavelet"),
