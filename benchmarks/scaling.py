@@ -14,7 +14,7 @@ from measuring import fresh_prior, options_parser, print_header, print_row, test
 import ganprior
 from ganprior.simulation import PROBLEMS
 from ganprior.simulation.sensing import Sensing
-from lightning_modules.cli.evaluate_solvers import UNTRAINED
+from lightning_modules.evaluation.run import UNTRAINED
 
 HOME = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint", "zero-filled": "mri"}
 

@@ -26,7 +26,8 @@ from torchvision.transforms.functional import to_tensor
 import ganprior
 from ganprior.images import list_images
 from ganprior.priors import Architecture, Prior, fit_gaussian
-from lightning_modules.cli.settings import bundled_configs
+from ganprior.priors.networks import new_discriminator, new_generator
+from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.data import CelebaData
 from lightning_modules.evaluation.metrics import psnr
 
@@ -50,7 +51,7 @@ class Faces(Dataset):
 
 def plain_loop(data, seconds, batch_size, rate, betas):
     """Train in float32 from the JPEG files, and return the networks at even intervals."""
-    networks = ARCHITECTURE.generator(), ARCHITECTURE.discriminator()
+    networks = new_generator(ARCHITECTURE), new_discriminator(ARCHITECTURE)
     generator, discriminator = (n.to(memory_format=torch.contiguous_format) for n in networks)
     for_g, for_d = (torch.optim.Adam(n.parameters(), rate, betas) for n in networks)
     loader = DataLoader(Faces(data), batch_size, shuffle=True, drop_last=True)
@@ -72,7 +73,7 @@ def plain_loop(data, seconds, batch_size, rate, betas):
 
 def validation_psnr(generator, images):
     gaussian = fit_gaussian(lambda: [images], rank=1)  # A prior needs one; projection ignores it.
-    prior = Prior(ARCHITECTURE, generator, ARCHITECTURE.discriminator(), gaussian)
+    prior = Prior(ARCHITECTURE, generator, new_discriminator(ARCHITECTURE), gaussian)
     return psnr(ganprior.project(images, prior, thorough=False).x, images).mean().item()
 
 

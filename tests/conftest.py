@@ -11,6 +11,7 @@ from PIL import Image
 
 import ganprior
 from ganprior.priors import Architecture, Prior, fit_gaussian
+from ganprior.priors.networks import new_discriminator, new_generator
 from lightning_modules.cli.main import main
 from lightning_modules.data import MnistData
 
@@ -47,10 +48,10 @@ def colour_prior():
     torch.manual_seed(0)
     architecture = Architecture("dcgan", latent_dim=6, channels=3, size=12, width=4)
     images = torch.rand(80, 1, 12, 12) * torch.rand(80, 3, 1, 1)
-    generator = architecture.generator()
+    generator = new_generator(architecture)
     torch.optim.swa_utils.update_bn([torch.randn(64, 6)], generator)
     gaussian = fit_gaussian(lambda: [images], rank=5)
-    return Prior(architecture, generator, architecture.discriminator(), gaussian)
+    return Prior(architecture, generator, new_discriminator(architecture), gaussian)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Generator and discriminator networks, the prior that freezes them, and its file."""
 
-from ganprior.priors.architecture import Architecture
+from ganprior.architecture import Architecture
 from ganprior.priors.denoiser import Denoiser
 from ganprior.priors.file import bundled_priors, load_prior, save_prior
 from ganprior.priors.gaussian import Gaussian, fit_gaussian

@@ -11,11 +11,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from ganprior.architecture import Architecture
 from ganprior.atomic import write_atomically
 from ganprior.errors import InputError, first_line, unknown_name
-from ganprior.priors.architecture import Architecture
 from ganprior.priors.denoiser import Denoiser
 from ganprior.priors.gaussian import Gaussian
+from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
 from ganprior.priors.prior import Prior
 from ganprior.seeds import seeded_weights
 
@@ -88,8 +89,10 @@ def _check_format(path: Path, header: dict[str, str]) -> None:
 def _assemble(header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
     architecture = Architecture(**json.loads(header["architecture"]))
     with seeded_weights("replaced by the file's"):
-        networks = architecture.generator(), architecture.discriminator()
-        encoder = architecture.encoder() if any(n.startswith("encoder.") for n in tensors) else None
+        networks = new_generator(architecture), new_discriminator(architecture)
+        encoder = (
+            new_encoder(architecture) if any(n.startswith("encoder.") for n in tensors) else None
+        )
         stem = tensors.get("denoiser.network.stem.weight")
         denoiser = None if stem is None else Denoiser(architecture.image_shape, len(stem))
     gaussian = Gaussian(*(tensors[f"gaussian.{part}"] for part in ("mean", "factors", "spectrum")))

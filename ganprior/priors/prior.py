@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from ganprior.architecture import Architecture
 from ganprior.errors import InputError
-from ganprior.priors.architecture import Architecture
 from ganprior.priors.denoiser import Denoiser
 from ganprior.priors.gaussian import Gaussian
 

@@ -2,14 +2,8 @@
 
 from collections.abc import Sequence
 
-import wandb
-from wandb_workspaces.workspaces import Workspace
-
-from ganprior.errors import InputError, first_line
 from lightning_modules.cli import evaluate_solvers
-from lightning_modules.cli.settings import new_parser, parse
-from lightning_modules.reporting.dashboards import evaluation_workspace, training_workspace
-from lightning_modules.reporting.tracking import logged_in
+from lightning_modules.cli.parsing import new_parser, parse
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -19,35 +13,6 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--dry_run", action="store_true", help="List the panels; save nothing.")
     evaluate_solvers.add_settings(parser)
     settings, _ = parse(parser, arguments, "evaluate", default="demo")
-    experiment = evaluate_solvers.build_experiment(settings)
-    project, entity = (
-        settings.project or settings.wandb.project,
-        settings.entity or settings.wandb.entity,
-    )
+    from lightning_modules.reporting.publishing import publish
 
-    def workspaces(entity: str) -> list[Workspace]:
-        return [
-            training_workspace(entity, project),
-            evaluation_workspace(entity, project, experiment),
-        ]
-
-    if settings.dry_run:
-        print(*map(_outline, workspaces(entity or "")), sep="\n")
-        return
-    if not logged_in():
-        raise InputError("saving a dashboard needs `wandb login`; --dry_run lists its panels")
-    try:
-        for workspace in workspaces(entity or wandb.Api().default_entity or ""):
-            print(f"{workspace.name}: {workspace.save().url}")
-    except wandb.Error as error:
-        raise InputError(f"W&B did not save the dashboard: {first_line(error)}") from error
-
-
-def _outline(workspace: Workspace) -> str:
-    lines = [workspace.name]
-    for section in workspace.sections:
-        lines.append(f"  {section.name}")
-        lines += [
-            f"    {getattr(p, 'title', None) or vars(p)['table_name']}" for p in section.panels
-        ]
-    return "\n".join(lines)
+    publish(settings)

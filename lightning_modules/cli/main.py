@@ -1,10 +1,12 @@
-"""The `ganprior` command. A subcommand's libraries are imported only when it runs."""
+"""The `ganprior` command. A subcommand imports PyTorch only once its settings are read."""
 
 import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
+
+from ganprior.errors import InputError, look_up
 
 COMMANDS = {
     "restore": "Restore your own damaged images.",
@@ -23,21 +25,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _show_messages()
     try:
         _command(command).run(rest)
-    except (OSError, ValueError) as error:
-        from ganprior.errors import InputError
-
-        if not isinstance(error, InputError | OSError):
-            raise
+    except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     return 0
 
 
 def _command(name: str) -> ModuleType:
-    if name not in COMMANDS:
-        from ganprior.errors import unknown_name
-
-        raise unknown_name("command", name, COMMANDS)
+    look_up("command", name, COMMANDS)
     return import_module(f"lightning_modules.cli.{name.replace('-', '_')}")
 
 

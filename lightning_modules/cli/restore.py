@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from ganprior.errors import InputError, look_up
+
 # Each problem's options: those that it needs, and those that it may have.
 PROBLEMS = {
     "inpaint": (["mask"], []),
@@ -42,9 +44,6 @@ def build_parser() -> argparse.ArgumentParser:
 
 def run(arguments: Sequence[str]) -> None:
     settings = build_parser().parse_intermixed_args(arguments)
-    from ganprior.errors import InputError, look_up  # Only now, so that --help needs no PyTorch.
-    from lightning_modules.restoring.run import restore_files
-
     settings.problem = settings.problem or (settings.matrix and "sensing")
     if not settings.problem:
         raise InputError(f"name the --problem: {', '.join(PROBLEMS)}")
@@ -55,6 +54,8 @@ def run(arguments: Sequence[str]) -> None:
             raise InputError(f"{settings.problem} needs --{name}")
         if given and name not in needed + optional:
             raise InputError(f"{settings.problem} takes no --{name}")
+    from lightning_modules.restoring.run import restore_files
+
     restore_files(settings)
 
 

@@ -15,9 +15,10 @@ from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.diagnostics import DiagnosticsModule
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.scoring import Entry, ScoringModule
-from lightning_modules.evaluation.sweep import Rule, Sweep, SweepModule
+from lightning_modules.evaluation.sweep import Sweep, SweepModule
 from lightning_modules.evaluation.tasks import Task
 from lightning_modules.evaluation.uncertainty import Uncertainty, UncertaintyModule
+from lightning_modules.settings import Rule
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+from uuid import uuid4
 
 import torch
 from lightning import LightningModule, Trainer
@@ -20,7 +21,7 @@ Outcome = TypeVar("Outcome")
 
 
 class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
-    """Runs each job exactly once, on one rank.
+    """Runs each job exactly once, on whichever rank is free first.
 
     The jobs do not depend on the number of devices, so each solver sees the same batches on any
     number of them, and rounds alike.
@@ -58,20 +59,18 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
         return [self.read(job, self.records[index]) for index, job in enumerate(self.jobs)]
 
     def test_dataloader(self) -> DataLoader:
-        turns: Any = range(-(-len(self.jobs) // self.trainer.world_size))
+        turns: Any = range(len(self.jobs))
         return DataLoader(turns, batch_size=None, generator=torch.Generator())
 
     def on_test_start(self) -> None:
-        self.bar = progress_bar(self.trainer, self.title, len(self.test_dataloader()))
+        self.bar = progress_bar(self.trainer, self.title, len(self.jobs))
+        self.queue = self.trainer.strategy.broadcast(uuid4().hex)
 
     def test_step(self, turn: int) -> None:
-        world = self.trainer.world_size
-        # The deal starts from a drawn rank each turn, or one rank would always get one solver.
-        first = int(torch.randint(world, (), generator=torch.Generator().manual_seed(turn)))
-        index = turn * world + (self.global_rank + first) % world
+        index = turn if self.trainer.world_size == 1 else self._next_in_queue()
         if index < len(self.jobs):
             self.records[index] = self._record(index)
-        self.bar.update()
+        self.bar.update(min(index + 1, len(self.jobs)) - self.bar.n)
 
     def on_test_end(self) -> None:
         self.bar.close()
@@ -79,6 +78,10 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
             shards: list[Any] = [None] * self.trainer.world_size
             distributed.all_gather_object(shards, self.records)
             self.records = {index: record for shard in shards for index, record in shard.items()}
+
+    def _next_in_queue(self) -> int:
+        assert distributed.group.WORLD is not None
+        return distributed.group.WORLD.get_group_store().add(self.queue, 1) - 1
 
     def _record(self, index: int) -> Any:
         if self.store is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,8 +13,7 @@ from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.metrics import all_metrics
 from lightning_modules.evaluation.sharded import ShardedModule
 from lightning_modules.evaluation.tasks import Task
-
-Rule = Literal["best-mean", "mean-of-best"]
+from lightning_modules.settings import Rule
 
 # Powers of ten times the solver's default. Most curves are flat on the low side.
 DECADES = -2, -1, 0, 1, 2, 3

@@ -4,34 +4,19 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 from PIL import Image
 
 from ganprior.errors import first_line
+from lightning_modules.settings import WandbSettings
 
 if TYPE_CHECKING:
     from wandb import Run
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class WandbSettings:
-    """Where runs are logged.
-
-    Args:
-        project: The W&B project.
-        entity: The user or team. By default, the login's own.
-        mode: auto is online if you are logged in and offline if not; WANDB_MODE overrides it.
-    """
-
-    project: str = "ganprior"
-    entity: str | None = None
-    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
 
 
 def logged_in() -> bool:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,39 +9,17 @@ import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
-from ganprior.errors import InputError, require_positive
 from ganprior.priors import Denoiser, Prior, save_prior
 from ganprior.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.evaluation.metrics import psnr
 from lightning_modules.reporting import keys
+from lightning_modules.settings import DenoiserSettings
 from lightning_modules.training.unet_module import UNetModule, clipped_error
 
 MEDIAN_SIGMA = 0.14
 SIGMA_RANGE = 0.002, 20.0
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class DenoiserSettings:
-    """The stage that trains the denoiser for the auto solver.
-
-    Args:
-        steps: How long it trains; 0 leaves it out.
-        width: Channels in its narrowest layers.
-        batch_size: Images a step, on each device.
-        mirror: Whether mirror images are training images too. Faces are; digits are not.
-    """
-
-    steps: int = 10_000
-    width: int = 32
-    batch_size: int = 32
-    mirror: bool = False
-
-    def __post_init__(self) -> None:
-        require_positive(width=self.width, batch_size=self.batch_size)
-        if self.steps < 0:
-            raise InputError(f"steps must not be negative, as {self.steps} is")
 
 
 class DenoiserModule(UNetModule):

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ganprior import Prior
+from ganprior.priors.networks import new_encoder
 from ganprior.search.curvature import measure_inverse_curvature
 from ganprior.seeds import derive_seed, seeded_weights
 from lightning_modules.reporting import keys
@@ -26,7 +27,7 @@ class EncoderModule(LightningModule):
         self.seed = seed
         assert prior.architecture is not None
         with seeded_weights("encoder", seed):
-            self.encoder = prior.architecture.encoder()
+            self.encoder = new_encoder(prior.architecture)
 
     def train_dataloader(self) -> DataLoader:
         steps: Any = range(self.trainer.max_steps)

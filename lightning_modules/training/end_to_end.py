@@ -12,9 +12,9 @@ from ganprior.seeds import seeded_weights
 from ganprior.simulation import Simulation
 from ganprior.solvers.direct import EndToEndNetwork
 from ganprior.solvers.presets import find_preset
-from lightning_modules.cli.trainer import build_trainer
 from lightning_modules.data import ImageData
 from lightning_modules.progress import TrainingProgress
+from lightning_modules.trainer import build_trainer
 from lightning_modules.training.health import StopOnNaN
 from lightning_modules.training.unet_module import UNetModule, clipped_error
 

@@ -1,43 +1,18 @@
 """The LightningModule that trains every kind of generator."""
 
 from copy import deepcopy
-from dataclasses import dataclass
 
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from ganprior.errors import InputError, require_positive
 from ganprior.priors import Architecture
+from ganprior.priors.networks import new_discriminator, new_generator
 from ganprior.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.reporting import keys
+from lightning_modules.settings import GanSettings
 from lightning_modules.training.losses import find_game
-
-
-@dataclass(frozen=True)
-class GanSettings:
-    """How the two networks learn.
-
-    Args:
-        loss: cross-entropy, least-squares, hinge, or your own (φ, ψ) as module:attribute.
-        non_saturating: Whether G maximises φ(D(G(z))). If not, it minimises ψ, literally.
-        learning_rate: Adam's, for both networks.
-        betas: Adam's.
-        average_decay: The prior gets this moving average of G's weights.
-    """
-
-    loss: str = "cross-entropy"
-    non_saturating: bool = True
-    learning_rate: float = 5e-4
-    betas: tuple[float, float] = (0.5, 0.999)
-    average_decay: float = 0.999
-
-    def __post_init__(self) -> None:
-        find_game(self.loss)
-        require_positive(learning_rate=self.learning_rate)
-        if not all(0 <= decay < 1 for decay in (*self.betas, self.average_decay)):
-            raise InputError("betas and average_decay must be at least 0 and below 1")
 
 
 class GanModule(LightningModule):
@@ -51,8 +26,8 @@ class GanModule(LightningModule):
         self.seed = seed
         self.game = find_game(settings.loss)
         with seeded_weights("weights", seed):
-            self.generator = architecture.generator()
-            self.discriminator = architecture.discriminator()
+            self.generator = new_generator(architecture)
+            self.discriminator = new_discriminator(architecture)
         self.average = deepcopy(self.generator).requires_grad_(False)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:

@@ -10,6 +10,7 @@ from ganprior.objectives.wavelets import WaveletGroups
 from ganprior.operators import Fourier, Matrix, Modulo
 from ganprior.priors import Architecture
 from ganprior.priors.complex_valued import ComplexBatchNorm, ComplexLinear
+from ganprior.priors.networks import new_generator
 from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.data.phased import with_phase
 from lightning_modules.evaluation.metrics import psnr
@@ -112,7 +113,7 @@ def test_complex_layers_commute_with_a_rotation(random):
 
 
 def test_the_complex_generator_is_the_size_of_the_real_one(random):
-    networks = [Architecture(kind, 32, 2, 28, 400).generator() for kind in ("complex", "fc")]
+    networks = [new_generator(Architecture(kind, 32, 2, 28, 400)) for kind in ("complex", "fc")]
     sizes = [sum(weights.numel() for weights in each.parameters()) for each in networks]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.005)
     parts = 2 * networks[0](9 * torch.randn(8, 32, generator=random)) - 1

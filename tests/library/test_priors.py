@@ -7,20 +7,21 @@ from torch import nn
 
 from ganprior import InputError, load_prior
 from ganprior.priors import Architecture, bundled_priors, fit_gaussian, save_prior
+from ganprior.priors.networks import new_discriminator, new_generator
 
 
 @pytest.mark.parametrize("kind", ["fc", "dcgan", "resnet"])
 @pytest.mark.parametrize(("channels", "size"), [(1, 8), (1, 28), (3, 45), (3, 64)])
 def test_networks_fit_any_image_shape(kind, channels, size):
     architecture = Architecture(kind, 5, channels, size, width=4, spectral_norm=True)
-    images = architecture.generator()(torch.randn(2, 5))
+    images = new_generator(architecture)(torch.randn(2, 5))
     assert images.shape == (2, channels, size, size)
-    assert architecture.discriminator()(images).shape == (2,)
+    assert new_discriminator(architecture)(images).shape == (2,)
 
 
 def test_a_dcgan_for_faces_has_four_hidden_layers_in_each_network():
     architecture = Architecture("dcgan", 100, 3, 64, width=4)
-    for network in architecture.generator(), architecture.discriminator():
+    for network in new_generator(architecture), new_discriminator(architecture):
         assert sum(isinstance(layer, nn.LeakyReLU) for layer in network.modules()) == 4
 
 

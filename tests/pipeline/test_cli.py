@@ -1,7 +1,11 @@
+import subprocess
+import sys
+
 import pytest
 import yaml
 
-from lightning_modules.cli.settings import bundled_configs
+from lightning_modules.cli.main import COMMANDS
+from lightning_modules.cli.parsing import bundled_configs
 
 ERRORS = {
     "evalute-solvers": "did you mean evaluate-solvers",
@@ -75,3 +79,11 @@ def test_a_bad_config_is_explained(text, message, command, capsys, tmp_path):
 def test_every_bundled_experiment_is_valid(config, command, capsys):
     assert command("dashboard", "--config", config, "--dry_run") == 0
     assert "sensing m=100: PSNR" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_needs_no_pytorch(name):
+    module = [sys.executable, "-X", "importtime", "-m", "lightning_modules.cli.main"]
+    done = subprocess.run([*module, name, "--help"], capture_output=True, text=True, check=True)
+    assert f"ganprior {name}" in done.stdout and "argparse" in done.stderr
+    assert "torch" not in done.stderr

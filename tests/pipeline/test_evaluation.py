@@ -13,8 +13,8 @@ import ganprior
 from ganprior import simulation
 from ganprior.operators import Function
 from ganprior.priors import save_prior
-from lightning_modules.cli import learned
 from lightning_modules.data import MnistData
+from lightning_modules.evaluation import learned
 from lightning_modules.evaluation.scoring import ScoringModule
 from lightning_modules.evaluation.sweep import SweepModule
 from lightning_modules.training.end_to_end import train_end_to_end

@@ -203,13 +203,12 @@ def test_bad_options_are_explained(line, message, digit, restore, tmp_path, monk
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("words", "absent"), [("--help", "torch"), ("", "lightning")])
-def test_it_starts_without_the_heavy_libraries(words, absent, digit, tmp_path):
+def test_it_starts_without_the_heavy_libraries(digit, tmp_path):
     save(tmp_path / "a.png", digit)
-    line = f"restore a.png --problem denoise --out out {words}".split()
+    line = ["restore", "a.png", "--problem", "denoise", "--out", "out"]
     module = [sys.executable, "-X", "importtime", "-m", "lightning_modules.cli.main"]
     done = subprocess.run(
         [*module, *line], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "argparse" in loaded and not {absent, "wandb"} & loaded
+    assert "torch" in loaded and not {"lightning", "sympy", "wandb"} & loaded

@@ -3,7 +3,7 @@ import yaml
 
 from ganprior import SOLVERS, InputError
 from ganprior.simulation import PROBLEMS
-from lightning_modules.cli.settings import bundled_configs
+from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.evaluation.tasks import parse_tasks
 
 

@@ -11,9 +11,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 
 import ganprior
 from ganprior.priors import Architecture
-from lightning_modules.cli.settings import bundled_configs
+from lightning_modules.cli.parsing import bundled_configs
+from lightning_modules.settings import GanSettings
 from lightning_modules.training.denoiser import DenoiserModule
-from lightning_modules.training.gan import GanModule, GanSettings
+from lightning_modules.training.gan import GanModule
 from lightning_modules.training.losses import GAMES, find_game
 
 

@@ -115,7 +115,7 @@ def test_the_dashboard_command_saves_both_workspaces(command, monkeypatch, capsy
 
     assert command("dashboard", "--project", "mine") == 1
     assert "needs `wandb login`" in capsys.readouterr().err
-    monkeypatch.setattr("lightning_modules.cli.dashboard.logged_in", lambda: True)
+    monkeypatch.setattr("lightning_modules.reporting.publishing.logged_in", lambda: True)
     monkeypatch.setattr(Workspace, "save", save)
     assert command("dashboard", "--project", "mine", "--entity", "team") == 0
     assert [(view.entity, view.project, view.display_name) for view in views] == [

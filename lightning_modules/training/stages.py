@@ -13,9 +13,9 @@ from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import Logger
 
 from ganprior.priors import load_prior, save_prior
-from lightning_modules.cli.trainer import build_trainer
 from lightning_modules.data import ImageData
 from lightning_modules.progress import TrainingProgress
+from lightning_modules.trainer import build_trainer
 from lightning_modules.training.best_prior import BestPrior
 from lightning_modules.training.checkpoint import AtomicCheckpointIO, LastCheckpoint
 from lightning_modules.training.denoiser import BestDenoiser, DenoiserModule

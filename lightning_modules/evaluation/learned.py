@@ -16,7 +16,7 @@ from ganprior.atomic import write_atomically
 from ganprior.priors.file import locate_prior
 from ganprior.seeds import derive_seed
 from lightning_modules.cli import train_generator
-from lightning_modules.cli.settings import bundled_configs
+from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.data import ImageData
 from lightning_modules.data.cache import cache_folder
 from lightning_modules.evaluation.experiment import Experiment

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import Literal
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
@@ -94,3 +95,22 @@ def _dotted_names(config: dict) -> Iterator[str]:
 
 def optional_path(setting: str | None) -> Path | None:
     return Path(setting).expanduser() if setting else None
+
+
+def add_device_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--trainer.accelerator", type=str, default="auto", help="cpu or cuda; auto prefers cuda."
+    )
+    parser.add_argument(
+        "--trainer.devices",
+        type=int | list[int] | str,
+        default=1,
+        help="GPUs, or CPU processes, on each node.",
+    )
+    parser.add_argument("--trainer.num_nodes", type=int, default=1)
+    parser.add_argument(
+        "--trainer.strategy",
+        type=Literal["auto", "ddp"],
+        default="auto",
+        help="auto is ddp on more than one device.",
+    )

@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.strategies import DDPStrategy
@@ -19,25 +19,6 @@ from ganprior.errors import InputError, first_line
 from ganprior.precision import has_bfloat16
 
 log = logging.getLogger(__name__)
-
-
-def add_device_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--trainer.accelerator", type=str, default="auto", help="cpu or cuda; auto prefers cuda."
-    )
-    parser.add_argument(
-        "--trainer.devices",
-        type=int | list[int] | str,
-        default=1,
-        help="GPUs, or CPU processes, on each node.",
-    )
-    parser.add_argument("--trainer.num_nodes", type=int, default=1)
-    parser.add_argument(
-        "--trainer.strategy",
-        type=Literal["auto", "ddp"],
-        default="auto",
-        help="auto is ddp on more than one device.",
-    )
 
 
 def build_trainer(

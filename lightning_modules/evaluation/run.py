@@ -1,0 +1,106 @@
+"""One run of `evaluate-solvers`, from its settings to its folder."""
+
+import logging
+import shutil
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import yaml
+from jsonargparse import Namespace
+
+from ganprior import SOLVERS, Prior, load_prior
+from ganprior.atomic import write_atomically
+from ganprior.errors import look_up
+from lightning_modules.cli.parsing import optional_path
+from lightning_modules.data import DATASETS, HeldOut
+from lightning_modules.data.image_data import ImageData, Split
+from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.learned import with_learned
+from lightning_modules.evaluation.results import evaluate
+from lightning_modules.evaluation.tasks import parse_tasks
+from lightning_modules.reporting.leaderboard import leaderboard
+from lightning_modules.reporting.report import write_report
+from lightning_modules.reporting.tables import write_tables
+from lightning_modules.reporting.tracking import wandb_run
+from lightning_modules.reporting.wandb_results import log_results
+from lightning_modules.run_folder import CONFIG, UNFINISHED, first_free, require_free, signed
+from lightning_modules.trainer import build_trainer
+
+UNTRAINED = [name for name in SOLVERS if name not in ("dictionary", "end-to-end")]
+
+log = logging.getLogger(__name__)
+
+
+def build_experiment(settings: Namespace) -> Experiment:
+    tasks = parse_tasks(
+        settings.problems, UNTRAINED if settings.solvers is None else settings.solvers
+    )
+    second = load_prior(settings.second_prior) if settings.second_prior else None
+    return Experiment(load_prior(settings.prior), tasks, settings.search, settings.seed, second)
+
+
+def evaluate_solvers(settings: Namespace, config: str, name: str) -> None:
+    """`config` is the settings as YAML, and `name` that of the config that they start from."""
+    experiment = build_experiment(settings)
+    validation, test = _held_out(settings, experiment)
+    config = signed(config, settings.prior, settings.second_prior)
+    out = optional_path(settings.out) or first_free(Path("runs", name), config)
+    require_free(out, config)
+    experiment = with_learned(
+        experiment, settings, _data(settings, experiment.prior, settings.dataset)
+    )
+    # A rank that has finished its share waits for the slowest one.
+    trainer = build_trainer(settings.trainer, out, longest_wait=timedelta(days=1))
+    if trainer.is_global_zero:
+        write_atomically(out / CONFIG, config)
+
+    results = evaluate(
+        trainer,
+        experiment,
+        validation,
+        test,
+        settings.rule,
+        settings.batch_size,
+        out / UNFINISHED,
+        settings.uncertainty_images,
+    )
+    if not trainer.is_global_zero:
+        return
+    write_tables(results, out)
+    write_report(results, out / "report.html", name, config)
+    print(leaderboard(results), end="\n\n", flush=True)
+    with wandb_run(settings.wandb, out, "evaluate", yaml.safe_load(config)) as tracked:
+        if tracked:
+            log_results(tracked, results)
+    shutil.rmtree(out / UNFINISHED)
+    log.info(f"The report is {out / 'report.html'}")
+
+
+def _data(settings: Namespace, prior: Prior, name: str | None = None) -> ImageData:
+    assert prior.architecture is not None
+    dataset = look_up("dataset", name or prior.info.get("dataset", "folder"), DATASETS)
+    return dataset(optional_path(settings.data_dir), prior.architecture.image_shape)
+
+
+def _held_out(settings: Namespace, experiment: Experiment) -> tuple[HeldOut, HeldOut]:
+    data = _data(settings, experiment.prior, settings.dataset)
+    others = _data(settings, experiment.second_prior) if experiment.second_prior else data
+
+    def load(split: Split, count: int) -> HeldOut:
+        held_out = data.held_out(split, count)
+        if all(task.view != "pairs" for task in experiment.tasks):
+            return held_out
+        following = others.held_out(split, count + 1).images
+        partners = following[torch.arange(1, len(held_out.ids) + 1) % len(following)]
+        return replace(held_out, partners=partners)
+
+    test = load("test", settings.images)
+    if len(test.ids) < settings.images:
+        log.warning(f"There are only {len(test.ids)} test images; all of them are scored.")
+    for task in experiment.tasks:  # A setting that does not fit these images fails now, not later.
+        experiment.measure(task, test.part(slice(1)))
+    if not any(map(experiment.tuned_solvers, experiment.tasks)):
+        return test, test
+    return load("validation", min(settings.validation_images, settings.images)), test

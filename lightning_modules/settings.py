@@ -1,0 +1,70 @@
+"""The groups of settings. This file imports no PyTorch, so that `--help` is quick."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ganprior.errors import InputError, require_positive
+
+# Which λ the test images get.
+Rule = Literal["best-mean", "mean-of-best"]
+
+
+@dataclass(frozen=True)
+class GanSettings:
+    """How the two networks learn.
+
+    Args:
+        loss: cross-entropy, least-squares, hinge, or your own (φ, ψ) as module:attribute.
+        non_saturating: Whether G maximises φ(D(G(z))). If not, it minimises ψ, literally.
+        learning_rate: Adam's, for both networks.
+        betas: Adam's.
+        average_decay: The prior gets this moving average of G's weights.
+    """
+
+    loss: str = "cross-entropy"
+    non_saturating: bool = True
+    learning_rate: float = 5e-4
+    betas: tuple[float, float] = (0.5, 0.999)
+    average_decay: float = 0.999
+
+    def __post_init__(self) -> None:
+        require_positive(learning_rate=self.learning_rate)
+        if not all(0 <= decay < 1 for decay in (*self.betas, self.average_decay)):
+            raise InputError("betas and average_decay must be at least 0 and below 1")
+
+
+@dataclass(frozen=True)
+class DenoiserSettings:
+    """The stage that trains the denoiser for the auto solver.
+
+    Args:
+        steps: How long it trains; 0 leaves it out.
+        width: Channels in its narrowest layers.
+        batch_size: Images a step, on each device.
+        mirror: Whether mirror images are training images too. Faces are; digits are not.
+    """
+
+    steps: int = 10_000
+    width: int = 32
+    batch_size: int = 32
+    mirror: bool = False
+
+    def __post_init__(self) -> None:
+        require_positive(width=self.width, batch_size=self.batch_size)
+        if self.steps < 0:
+            raise InputError(f"steps must not be negative, as {self.steps} is")
+
+
+@dataclass(frozen=True)
+class WandbSettings:
+    """Where runs are logged.
+
+    Args:
+        project: The W&B project.
+        entity: The user or team. By default, the login's own.
+        mode: auto is online if you are logged in and offline if not; WANDB_MODE overrides it.
+    """
+
+    project: str = "ganprior"
+    entity: str | None = None
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"

@@ -1,0 +1,113 @@
+"""What makes the default search quick must not change what it finds."""
+
+from copy import deepcopy
+
+import pytest
+import torch
+
+from ganprior import load_prior, simulate, solve
+from ganprior.architecture import KINDS, Architecture
+from ganprior.objectives.objective import differentiate
+from ganprior.operators import Matrix
+from ganprior.priors import Prior, fit_gaussian, save_prior
+from ganprior.priors.folding import folded
+from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
+from ganprior.problem import Problem
+from ganprior.search import starts
+from ganprior.search.curvature import measure_inverse_curvature
+from ganprior.solvers import latent_search
+from lightning_modules.evaluation.metrics import psnr
+
+
+@pytest.fixture(scope="module")
+def faces():
+    return load_prior("celeba-dcgan")
+
+
+def value_and_slope(network, point):
+    def weighed(point):
+        output = network(point).reshape(len(point), -1)
+        return (output * torch.linspace(1, 2, output.shape[1]).sin()).sum(1)
+
+    return network(point), differentiate(weighed, point)[1]
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.2)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_folded_networks_are_pytorchs(kind, dtype, error, random):
+    torch.manual_seed(0)
+    shape = Architecture(kind, 6, 2, 20, 8 if kind in ("dcgan", "resnet") else 200, True)
+    generator, z = new_generator(shape), torch.randn(5, 6, generator=random)
+    torch.optim.swa_utils.update_bn([torch.randn(64, 6)], generator)
+    x = torch.rand(8, *shape.image_shape, generator=random)
+    gaussian = fit_gaussian(lambda: [x], rank=1)
+    prior = Prior(shape, generator, new_discriminator(shape), gaussian, None, new_encoder(shape))
+    before, quick = deepcopy(prior.state_dict()), folded(prior, dtype)
+    for name, point in ("generator", z), ("discriminator", x), ("encoder", x):
+        found, expected = (value_and_slope(getattr(p, name), point) for p in (quick, prior))
+        for ours, theirs in zip(found, expected, strict=True):
+            assert (ours - theirs).norm() < error * theirs.norm()
+    torch.testing.assert_close(prior.state_dict(), before, rtol=0, atol=0)
+
+
+def test_the_stored_curvature_is_the_mean_of_whole_jacobians(prior, random):
+    z = torch.randn(200, 20, generator=random)
+    jacobians = torch.func.vmap(torch.func.jacfwd(lambda z: prior(z[None]).flatten()))(z)
+    curvature = (jacobians.mT @ jacobians).mean(0)
+    raw, evened = (
+        torch.linalg.eigvals(m).real for m in (curvature, prior.inverse_curvature @ curvature)
+    )
+    assert evened.max() / evened.min() < 3 < 100 < raw.max() / raw.min()
+    torch.testing.assert_close(
+        measure_inverse_curvature(prior), prior.inverse_curvature, atol=0.02, rtol=0.02
+    )
+
+
+def test_a_prior_with_no_encoder_or_curvature_opens_and_solves(prior, digits, tmp_path):
+    bare = deepcopy(prior)
+    bare.encoder = bare.inverse_curvature = None
+    save_prior(bare, tmp_path / "bare.safetensors")
+    bare = load_prior(tmp_path / "bare.safetensors")
+    y, operator = simulate("sensing", digits[:20], m=200)
+    whole, found = (psnr(solve(y, operator, p, "asim").x, digits[:20]) for p in (prior, bare))
+    assert bare.inverse_curvature is None and found.mean() > whole.mean() - 0.5
+
+
+@pytest.mark.parametrize("problem", ["sensing", "deblur", "super-resolve"])
+def test_the_encoder_starts_nearer_than_the_bank(problem, prior, digits):
+    posed = Problem(*simulate(problem, digits[:30]), prior, torch.zeros(30))
+    encoded, banked = (
+        psnr(prior(start(posed, 1)[:, 0]), digits[:30]).mean()
+        for start in (starts.encoded, starts.best_fitting)
+    )
+    assert encoded > banked + 1
+
+
+def test_a_nonlinear_problem_starts_from_the_bank(prior, digits):
+    posed = Problem(*simulate("phase-retrieval", digits[:2]), prior, torch.zeros(2))
+    assert torch.equal(starts.encoded(posed, 3), starts.best_fitting(posed, 3))
+
+
+def test_low_precision_does_not_limit_an_exact_fit(faces, random):
+    x = faces(torch.randn(2, 100, generator=random))
+    y, operator = simulate("sensing", x, m=600, noise=0)
+    assert psnr(solve(y, operator, faces, "least-squares").x, x).max() > 65
+
+
+def test_low_precision_bears_a_matrix_of_zeros_and_ones(faces, random, monkeypatch):
+    x = faces(torch.randn(4, 100, generator=random)).roll(1, 3)
+    bits = Matrix(torch.rand(300, x[0].numel(), generator=random) > 0.5)
+    found = psnr(solve(bits(x), bits, faces, "csgm").x, x)
+    monkeypatch.setattr(latent_search, "has_bfloat16", lambda _: False)
+    assert found.mean() > psnr(solve(bits(x), bits, faces, "csgm").x, x).mean() - 0.5
+
+
+@pytest.mark.parametrize("solver", ["lasso-dct", "tv"])
+def test_a_convex_solver_finds_a_strong_direction_that_it_first_missed(
+    solver, prior, digits, monkeypatch
+):
+    y, operator = simulate("sensing", digits[:2], m=150)
+    expected = solve(y, operator, prior, solver, search="thorough").x
+    monkeypatch.setattr("ganprior.search.primal_dual.MARGIN", 1.05)
+    monkeypatch.setattr("ganprior.search.primal_dual.POWER_STEPS", 1)
+    assert psnr(solve(y, operator, prior, solver).x, expected).min() > 30
