@@ -28,6 +28,8 @@ def _folded(prior: Prior, dtype: torch.dtype, device: torch.device) -> Prior:
         return Product(folded(prior.first, dtype), folded(prior.second, dtype))
     if prior.architecture is None:  # A user's module may do anything in its forward pass.
         return prior
+    if prior.architecture.kind == "complex":  # There is no complex bfloat16.
+        dtype = torch.float32
     assert prior.discriminator is not None
     return Prior(
         prior.architecture,

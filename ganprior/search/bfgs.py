@@ -78,6 +78,9 @@ class BFGS:
         }
 
 
+TEXTBOOK = BFGS(slack=0, informed=False)
+
+
 def _updated(inverse_hessian: Tensor, move: Tensor, change: Tensor, rows: Tensor) -> Tensor:
     """The self-scaling BFGS update from a move and its change of gradient, on the chosen rows.
 

@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d
 from ganprior.objectives.objective import Objective
 from ganprior.objectives.sparsity import Sparsity
 from ganprior.problem import Problem
-from ganprior.search.minimise import State, by_row
+from ganprior.search.minimise import State, by_row, where_rows
 from ganprior.seeds import stream
 
 ITERATIONS = 10
@@ -66,17 +66,17 @@ class PrimalDual:
         move = x - state["x"]
         # By blocks, or a small hole that is still filling would go unseen.
         fastest = avg_pool2d(move.square().mean(1), BLOCK, ceil_mode=True).amax((1, 2)).sqrt()
-        # A direction that T magnifies more than was thought would soon dominate the move.
+        # A direction that T magnifies more than was thought soon dominates, and undoes the step.
         magnified = _energy(residual - state["residual"]) / _energy(move).clamp(min=1e-6)
-        return {
+        stable = magnified < squared_norm
+        moved = {"x": x, "residual": residual, "multiplier": multiplier, "dual": dual}
+        if not stable.all():
+            moved = {name: where_rows(stable, moved[name], state[name]) for name in moved}
+        return moved | {
             "point": point,
             "value": self._value(problem, point, new_residual),
-            "still": fastest < self.sparsity.stillness / self.care,
-            "x": x,
-            "residual": residual,
-            "multiplier": multiplier,
-            "dual": dual,
-            "squared_norm": squared_norm.fmax(MARGIN * magnified),
+            "still": stable & (fastest < self.sparsity.stillness / self.care),
+            "squared_norm": squared_norm.where(stable, MARGIN * magnified),
         }
 
     def _value(self, problem: Problem, x: Tensor, residual: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ganprior.batching import in_passes
 from ganprior.objectives.latent import LatentObjective, unpack
-from ganprior.search.bfgs import BFGS
+from ganprior.search.bfgs import TEXTBOOK
 from ganprior.search.minimise import Minimum, Schedule, minimise
 from ganprior.seeds import stream
 
@@ -13,7 +13,7 @@ from ganprior.seeds import stream
 EXACT, NEAR, FAR = 1e-4, 0.025, 0.055
 FAR_ROUNDS = 2
 STARTS = 16
-SCHEDULE = Schedule(BFGS(), 400, {30: 8, 60: 4, 100: 2, 160: 1})
+SCHEDULE = Schedule(TEXTBOOK, 400, {30: 8, 60: 4, 100: 2, 160: 1})
 KEPT, SCATTER = 0.35, 0.8
 SAME_MINIMUM = 0.02
 # A share of the value. Real faces stay below it.

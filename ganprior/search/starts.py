@@ -22,12 +22,12 @@ Starts = Callable[[Problem, int], Tensor]
 
 LARGEST_BANK = 4096
 BANK_VALUES = 2**22
-# For each start that it gives beside the encoder's.
-SMALL_BANK = 128
+# Times the square of the number of starts, where the encoder gives the first.
+SMALL_BANK = 32
 SHORTLIST = 384
 # Draws from the centre of N(0, I) lie in wider basins than those from its shell.
 BANK_DEVIATION = 0.8
-ENCODINGS = 3
+ENCODINGS = 2
 # In deviations of z. Measurements on a wild scale would send the encoder anywhere.
 FARTHEST = 4
 
@@ -44,8 +44,8 @@ def promising(problem: Problem, count: int) -> Tensor:
     """The encoder's estimate where there can be one, and then the best of the bank."""
     if not _encodable(problem):
         return best_fitting(problem, count)
-    first, size = _encoded(problem)[:, None], SMALL_BANK * (count - 1)
-    return torch.cat([first, best_fitting(problem, count - 1, size)], 1) if size else first
+    others = best_fitting(problem, count - 1, SMALL_BANK * count**2)
+    return torch.cat([_encoded(problem)[:, None], others], 1)
 
 
 def encoded(problem: Problem, count: int) -> Tensor:

@@ -9,13 +9,14 @@ from torch import Tensor
 from ganprior.batching import images_per_search, in_passes
 from ganprior.objectives.data_terms import DataTerm
 from ganprior.objectives.latent import LatentObjective, pack, unpack
-from ganprior.objectives.likelihoods import NOISES, Noise, find_noise
+from ganprior.objectives.likelihoods import BINS, NOISES, Noise, find_noise
 from ganprior.objectives.objective import for_each_row
 from ganprior.objectives.penalties import Penalty, latent_norm_per_measurement
 from ganprior.operators import LinearParametric, Parametric
 from ganprior.precision import has_bfloat16
 from ganprior.priors.folding import folded
 from ganprior.problem import Problem
+from ganprior.search.bfgs import BFGS, TEXTBOOK
 from ganprior.search.minimise import Minimum, Schedule, join, minimise
 from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.second_searches import hop, polish
@@ -81,7 +82,12 @@ class Map:
         if isinstance(problem.operator, LinearParametric) and noise is not NOISES["gaussian"]:
             raise NotApplicable("α has a closed form only in Gaussian noise; use Parametric")
         objective = LatentObjective(problem, noise.data, self.penalty, logarithmic=True)
-        return _solve(objective, self.search, noise, self.hops)
+        search = self.search
+        if noise is BINS and isinstance(search.schedule.optimiser, BFGS):
+            # Inside the bins the objective is flat, so the shortcuts would stop anywhere.
+            schedule = replace(search.schedule, optimiser=TEXTBOOK)
+            search = replace(search, schedule=schedule, rough=False)
+        return _solve(objective, search, noise, self.hops)
 
     def penalty(self, z: Tensor, x: Tensor, problem: Problem) -> Tensor:
         if self.latent_density is None:

@@ -12,7 +12,7 @@ from ganprior.objectives.sparsity import BASES, TotalVariation
 from ganprior.priors import Prior, Product
 from ganprior.search import starts
 from ganprior.search.adam import Adam
-from ganprior.search.bfgs import BFGS
+from ganprior.search.bfgs import BFGS, TEXTBOOK
 from ganprior.search.minimise import Schedule
 from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.projectors import BySearch, Projector, by_encoder, layer_by_layer
@@ -41,8 +41,7 @@ def _searches(scale: Scale) -> dict[str, Preset]:
         return solver(scale.several if paper.count > 1 else scale.single), solver(paper)
 
     restarted, once = scale.csgm, replace(scale.csgm, count=1)
-    textbook = BFGS(slack=0, informed=False)
-    from_zero = Search(starts.zero, 1, replace(restarted.schedule, optimiser=textbook))
+    from_zero = Search(starts.zero, 1, replace(restarted.schedule, optimiser=TEXTBOOK))
     plain = partial(LatentSearch, data.squared_error, penalties.no_penalty)
     bora = partial(LatentSearch, data.squared_error, penalties.latent_norm)
     asim = partial(LatentSearch, data.squared_error, penalties.latent_surprise)
@@ -72,8 +71,8 @@ def _descents(scale: Scale) -> dict[str, Preset]:
         return Search(starts.best_fitting, count, Schedule(descent, steps, {10: 1}, 1e-2))
 
     def brisk(like: Search) -> Search:
-        descent = ProjectedGradient(BySearch(BFGS(), 8), adaptive=True)
-        schedule = Schedule(descent, 50, {4: 1}, 6 * like.schedule.tolerance, round=2)
+        descent = ProjectedGradient(BySearch(BFGS(), 6), adaptive=True)
+        schedule = Schedule(descent, 50, {4: 1}, 10 * like.schedule.tolerance, round=2)
         return replace(like, count=2, schedule=schedule)
 
     penalised = partial(LatentSearch, data.matched_loss, penalties.latent_norm)

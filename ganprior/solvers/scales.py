@@ -59,9 +59,9 @@ def _restarted_adam(rate: float, steps: int) -> Search:
 # A ~ N(0, 1/m). Their faces lie on [−1, 1], where ‖r‖² is four times larger than here.
 # pgd's 0.001‖z‖² acts in the projection, after a step of 0.5.
 DIGITS = Scale(
-    fast=_search(8, 200, {10: 4, 20: 3, 30: 2, 40: 1}),
-    several=_search(6, 200, {10: 4, 20: 2, 30: 1}, 1e-2, round=5),
-    single=_encoded(_search(8, 200, {10: 4, 20: 2, 30: 1}, 2e-2)),
+    fast=_search(8, 200, {20: 4, 40: 2, 60: 1}),
+    several=_search(4, 200, {20: 2, 30: 1}, 1e-2, round=5),
+    single=_encoded(_search(8, 200, {10: 4, 20: 2, 30: 1}, 2e-2, round=5)),
     wide=_search(32, 400, {20: 12, 40: 4, 80: 2}),
     pairs=_search(32, 400, {20: 12, 40: 4, 80: 2}),
     thorough=_search(64, 800, {30: 24, 80: 10, 160: 5}),
@@ -73,8 +73,8 @@ DIGITS = Scale(
 )
 FACES = Scale(
     fast=_encoded(_search(1, 300, {}, 6e-3)),
-    several=_encoded(_search(1, 300, {}, 2.5e-2)),
-    single=_encoded(_search(1, 300, {}, 3e-2)),
+    several=_encoded(_search(1, 300, {}, 1e-2, round=5)),
+    single=_encoded(_search(1, 300, {}, 1.2e-2, round=5)),
     wide=_search(2, 500, {40: 1}),
     pairs=_search(8, 500, {10: 4, 20: 2, 40: 1}, 3e-3),
     thorough=_search(4, 600, {30: 2, 80: 1}, 1e-4),

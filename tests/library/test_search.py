@@ -17,7 +17,7 @@ from ganprior.operators import Identity, Mask
 from ganprior.problem import Problem
 from ganprior.search import starts
 from ganprior.search.adam import Adam
-from ganprior.search.bfgs import BFGS
+from ganprior.search.bfgs import BFGS, TEXTBOOK
 from ganprior.search.gain import gain
 from ganprior.search.minimise import Schedule, minimise
 from ganprior.search.primal_dual import PrimalDual
@@ -44,9 +44,6 @@ class Toy:
         return value.abs()
 
 
-PLAIN_BFGS = BFGS(informed=False)
-
-
 def rosenbrock(x, shift):
     x = x - shift
     return (100 * (x[:, 1:] - x[:, :-1] ** 2) ** 2 + (1 - x[:, :-1]) ** 2).sum(1)
@@ -58,7 +55,7 @@ def bowl(x, centre):
 
 def test_bfgs_finds_what_scipy_finds_on_each_row(random):
     shifts = torch.randn(6, 3, generator=random) / 2
-    found = minimise(Toy(rosenbrock, shifts, []), torch.zeros(6, 1, 3), Schedule(PLAIN_BFGS, 300))
+    found = minimise(Toy(rosenbrock, shifts, []), torch.zeros(6, 1, 3), Schedule(TEXTBOOK, 300))
     for point, shift in zip(found.point, shifts.double().numpy(), strict=True):
         expected = scipy.optimize.minimize(scipy.optimize.rosen, -shift).x + shift
         np.testing.assert_allclose(point, expected, atol=1e-3)
@@ -97,14 +94,14 @@ def test_starts_compete_only_within_their_image():
 
     objective = Toy(two_wells, torch.tensor([[0.3, 0.0], [-0.3, 5.0]]), [])
     both_wells = torch.tensor([[-1.2], [1.2]]).expand(2, 2, 1)
-    found = minimise(objective, both_wells, Schedule(PLAIN_BFGS, 50, survivors={10: 1}))
+    found = minimise(objective, both_wells, Schedule(TEXTBOOK, 50, survivors={10: 1}))
     assert found.point.sign().flatten().tolist() == [-1, 1]
     assert objective.batch_sizes[-1] <= 2
 
 
 def test_a_nan_row_spoils_no_other():
     centres = torch.tensor([[1.0], [torch.nan], [2.0]])
-    found = minimise(Toy(bowl, centres, []), torch.zeros(3, 1, 1), Schedule(PLAIN_BFGS, 50))
+    found = minimise(Toy(bowl, centres, []), torch.zeros(3, 1, 1), Schedule(TEXTBOOK, 50))
     assert found.value.isfinite().tolist() == [True, False, True]
     assert found.point.flatten().tolist() == pytest.approx([1, 0, 2], abs=1e-3)
 
@@ -114,7 +111,7 @@ def test_a_row_with_no_finite_gradient_has_diverged():
         return 1 + (x - shift).square().sum(1).sqrt()
 
     shifts = torch.tensor([[0.0], [1.0]])
-    found = minimise(Toy(cusp, shifts, []), torch.zeros(2, 1, 1), Schedule(PLAIN_BFGS, 20))
+    found = minimise(Toy(cusp, shifts, []), torch.zeros(2, 1, 1), Schedule(TEXTBOOK, 20))
     assert found.value.isfinite().tolist() == [False, True]
 
 

@@ -1,0 +1,98 @@
+"""Other people's solvers: (y, operator, prior, settings) → images."""
+
+import warnings
+
+import deepinv
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Lasso
+
+from ganprior.dct import dct, inverse_dct
+from ganprior.solvers.scales import scale_of
+
+LAMBDA = 0.01
+
+warnings.simplefilter("ignore", ConvergenceWarning)
+
+
+def plain_loop(y, operator, prior):
+    """Bora et al.'s search, with every image and every restart in one batch."""
+    scale = scale_of(prior)
+    restarts, schedule = scale.csgm.count, scale.csgm.schedule
+    targets = y.repeat_interleave(restarts, 0)
+    z = torch.randn(len(targets), prior.latent_dim, device=y.device, requires_grad=True)
+    optimiser = torch.optim.Adam([z], schedule.optimiser.rate)
+
+    def losses():
+        residual = prior(z).flatten(1) @ operator.matrix.T - targets
+        return residual.square().sum(1) + scale.csgm_lam * z.square().sum(1)
+
+    for _ in range(schedule.steps):
+        optimiser.zero_grad()
+        losses().sum().backward()
+        optimiser.step()
+    with torch.no_grad():
+        winners = losses().view(-1, restarts).argmin(1)
+        return prior(z.view(len(y), restarts, -1)[range(len(y)), winners])
+
+
+def deepinv_csgm(y, operator, prior, restarts):
+    """On the authors' schedule and with its own early stop. It takes one image at a time."""
+    backbone = torch.nn.Sequential(torch.nn.Flatten(), prior)
+    backbone.nz, schedule = prior.latent_dim, scale_of(prior).csgm.schedule
+    model = deepinv.models.CSGMGenerator(backbone, schedule.steps, inf_lr=schedule.optimiser.rate)
+    physics = _physics(operator.matrix, prior.image_shape)
+
+    def best(row):
+        tries = [model.eval()(row, physics).detach() for _ in range(restarts)]
+        return min(tries, key=lambda x: (physics.A(x) - row).norm())
+
+    return torch.cat([best(row) for row in y.split(1)])
+
+
+def deepinv_lasso(y, operator, prior, steps, hottest):
+    design, penalty = _design(operator, prior), deepinv.optim.L1Prior()
+    return inverse_dct(_fista(y, design, prior.image_shape, penalty, steps, hottest))
+
+
+def deepinv_tv(y, operator, prior, steps, hottest, inner):
+    penalty = deepinv.optim.TVPrior(n_it_max=inner)
+    return _fista(y, operator.matrix, prior.image_shape, penalty, steps, hottest)
+
+
+def deepinv_wavelet(y, operator, prior, steps, hottest):
+    penalty = deepinv.optim.WaveletPrior(level=2, wv="haar", device=y.device)
+    return _fista(y, operator.matrix, prior.image_shape, penalty, steps, hottest)
+
+
+def scikit_lasso(y, operator, prior, steps):
+    lasso = Lasso(LAMBDA / (2 * y.shape[1]), fit_intercept=False, max_iter=steps)
+    codes = lasso.fit(_design(operator, prior).cpu().numpy(), y.T.cpu().numpy()).coef_
+    return inverse_dct(torch.tensor(codes).view(-1, *prior.image_shape))
+
+
+def deepinv_dip(y, operator, prior, steps, layers, channels):
+    def fit(row):
+        network = deepinv.models.ConvDecoder(prior.image_shape, (4, 4), layers, channels)
+        model = deepinv.models.DeepImagePrior(network, (channels, 4, 4), steps).to(y.device)
+        return model(row, _physics(operator.matrix, prior.image_shape)).detach()
+
+    return torch.cat([fit(row) for row in y.split(1)])
+
+
+def _fista(y, matrix, shape, penalty, steps, hottest):
+    """λ falls to ours from `hottest` times it. Its data term is ½‖r‖², so its λ is half of ours."""
+    step = 1 / (1 + (matrix.shape[1] / len(matrix)) ** 0.5) ** 2  # Known for a Gaussian matrix.
+    lambdas = [LAMBDA / 2 * hottest ** (1 - n / (steps - 1)) for n in range(steps)]
+    model = deepinv.optim.FISTA(deepinv.optim.L2(), penalty, lambdas, step, max_iter=steps)
+    return model(y, _physics(matrix, shape))
+
+
+def _design(operator, prior):
+    return dct(operator.matrix.view(-1, *prior.image_shape)).flatten(1)
+
+
+def _physics(matrix, shape):
+    return deepinv.physics.LinearPhysics(
+        lambda x, **_: x.flatten(1) @ matrix.T, lambda y, **_: (y @ matrix).view(-1, *shape)
+    )
