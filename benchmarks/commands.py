@@ -1,5 +1,6 @@
-"""What a user of the commands waits for: start-up, overhead, and a second rank."""
+"""What a user of the commands waits for, from a cold start, and their peak memory by GNU time."""
 
+import argparse
 import csv
 import os
 import subprocess
@@ -8,66 +9,112 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 from measuring import print_header, print_row
 
 import ganprior
+from lightning_modules.cli.main import COMMANDS
+from lightning_modules.cli.restore import PROBLEMS
 from lightning_modules.reporting.pictures import to_picture
 
 GANPRIOR = "-m", "lightning_modules.cli.main"
 UNTUNED = "--solvers", "[auto, map]", "--problems", "[{name: sensing, m: [70, 150]}, mri, inpaint]"
+OFFLINE = "--wandb.mode", "offline"
 
 
-def seconds(*arguments, **environment):
+def run(*arguments, **environment):
+    """Seconds and megabytes."""
+    command = ["/usr/bin/time", "--format=%M", sys.executable, *map(str, arguments)]
     started = time.perf_counter()
-    command = [sys.executable, *map(str, arguments)]
-    subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
-    return time.perf_counter() - started
+    done = subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
+    return time.perf_counter() - started, int(done.stderr.split()[-1]) // 1024
+
+
+def restore(folder):
+    faces = ganprior.load_prior("celeba-dcgan")(torch.randn(100, 100))
+    faces = (faces + 0.03 * torch.randn_like(faces)).clamp(0, 1)  # Out of the generator's range.
+    damaged = {
+        "super-resolve": torch.nn.functional.avg_pool2d(faces, 4),
+        "deblur": (blurred := ganprior.operators.blur(torch.eye(5) / 5)(faces)),
+        "blind-deblur": blurred,
+        "separate": faces.lerp(faces.roll(1, 0), 0.4),
+        "dequantize": (2 * faces).round() / 2,
+    }
+    matrix = ganprior.operators.Matrix.gaussian(700, faces[0].numel())
+    for name, array in ("matrix", matrix.matrix), ("kernel", torch.eye(5)), ("y", matrix(faces)[0]):
+        np.save(folder / f"{name}.npy", array)
+    to_picture(torch.nn.functional.pad(torch.ones(1, 20, 20), [22] * 4)).save(folder / "mask.png")
+    torch_alone = min(run("-c", "import torch")[0] for _ in range(3))
+    for problem, count in [
+        *((problem, 1) for problem in PROBLEMS),
+        ("denoise", 10),
+        ("denoise", 100),
+    ]:
+        files = [folder / f"{number}.png" for number in range(count)]
+        for file, face in zip(files, damaged.get(problem, faces), strict=False):
+            to_picture(face).save(file)
+        words = [folder / "y.npy"] if problem == "sensing" else files
+        for option in PROBLEMS[problem][0]:
+            words += [f"--{option}", next(folder.glob(f"{option}.*"))]
+        seconds, peak = run(
+            *GANPRIOR, "restore", *words, "--problem", problem, "--out", folder / "o"
+        )
+        beyond = f"{seconds - torch_alone:.1f} s beyond `import torch`"
+        print_row(f"`restore`, {problem}, {count}", seconds, peak, beyond)
 
 
 def evaluation(out, images, *more, **environment):
-    """Its wall time, and the time within `solve` and `project`."""
-    settings = *UNTUNED, "--images", images, "--batch_size", 50, "--wandb.mode", "offline", *more
-    settings += "--uncertainty_images", 0
-    total = seconds(*GANPRIOR, "evaluate-solvers", *settings, "--out", out, **environment)
+    """Seconds, megabytes, and the seconds within `solve` and `project`."""
+    settings = *UNTUNED, *OFFLINE, "--images", images, "--uncertainty_images", 0, *more
+    seconds, peak = run(*GANPRIOR, "evaluate-solvers", *settings, "--out", out, **environment)
     with (out / "results.csv").open() as file:
         rows = list(csv.DictReader(file))
     # One projection serves every problem.
-    once = [r for r in rows if r["solver"] != "projection" or r["problem"] == "mri"]
-    return total, sum(float(row["seconds"]) for row in once)
+    once = [row for row in rows if row["solver"] != "projection" or row["problem"] == "mri"]
+    return seconds, peak, sum(float(row["seconds"]) for row in once)
+
+
+def evaluate(folder, data):
+    start_up = min(run("-c", "import lightning_modules.evaluation.run")[0] for _ in range(2))
+    counts = (1, 10, 100, 1000) if data else (1, 10, 100)
+    for count in counts:
+        seconds, peak, solving = evaluation(folder / f"e{count}", count, *data)
+        extra = (seconds - start_up) / solving - 1
+        beyond = f"{extra:.0%} over {solving:.1f} s of solving, beyond {start_up:.1f} s of imports"
+        print_row(f"`evaluate-solvers`, {count:,}", seconds, peak, beyond)
+    one, two = (
+        evaluation(folder / f"r{n}", counts[-1], *data, "--trainer.devices", n, OMP_NUM_THREADS="1")
+        for n in (1, 2)
+    )
+    print_row(
+        "The same, two ranks of one thread", *two[:2], f"{one[0] / two[0]:.2f} times one rank"
+    )
+
+
+def train(folder, data):
+    for config in "mnist-fc", "celeba-dcgan":
+        settings = "--config", config, *data, *OFFLINE, "--trainer.max_steps", 100
+        measured = run(*GANPRIOR, "train-generator", *settings, "--out", folder / config)
+        print_row(f"`train-generator`, {config}", *measured, "100 steps of each stage")
 
 
 def main():
-    print_header("Work", "Seconds", "Against")
-    for words in ["--help"], ["restore", "--help"], ["evaluate-solvers", "--help"]:
-        print_row(f"`ganprior {' '.join(words)}`", seconds(*GANPRIOR, *words), "")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data_dir", help="With it, also 1,000 digits and training.")
+    parser.add_argument("--only", choices=COMMANDS)
+    options = parser.parse_args()
+    data = ("--data_dir", options.data_dir) if options.data_dir else ()
+    print_header("Work and images", "s", "MB", "")
+    slowest = max(run(*GANPRIOR, command, "--help")[0] for command in COMMANDS)
+    print_row("`--help`", slowest, "", "The slowest command")
     with TemporaryDirectory() as name:
-        folder, torch_alone = Path(name), seconds("-c", "import torch")
-        faces = ganprior.load_prior("celeba-dcgan")(torch.randn(10, 100))
-        for number, face in enumerate((faces + 0.05 * torch.randn_like(faces)).clamp(0, 1)):
-            to_picture(face).save(folder / f"{number}.png")
-        for problem, count in ("denoise", 1), ("colorize", 1), ("blind-deblur", 1), ("denoise", 10):
-            files = (folder / f"{number}.png" for number in range(count))
-            taken = seconds(
-                *GANPRIOR, "restore", *files, "--problem", problem, "--out", folder / "o"
-            )
-            print_row(
-                f"`restore`, {problem}, {count} faces",
-                taken,
-                f"`import torch`: {torch_alone:.2f} s",
-            )
-
-        start_up = seconds(*GANPRIOR, "evaluate-solvers", "--print_config")
-        total, solving = evaluation(folder / "all", 300)
-        extra = f"{(total - start_up) / solving - 1:.0%} over its {solving:.1f} s of solving"
-        print_row("`evaluate-solvers`, beyond start-up", total - start_up, extra)
-        one, two = (
-            evaluation(folder / str(ranks), 300, "--trainer.devices", ranks, OMP_NUM_THREADS="1")[0]
-            for ranks in (1, 2)
-        )
-        print_row(
-            "The same on two ranks of one thread", two, f"{one / two:.2f} times one rank's speed"
-        )
+        if options.only in (None, "restore"):
+            restore(Path(name))
+        if options.only in (None, "evaluate-solvers"):
+            evaluate(Path(name), data)
+        if options.only in (None, "train-generator") and data:
+            train(Path(name), data)
 
 
 if __name__ == "__main__":

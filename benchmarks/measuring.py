@@ -16,8 +16,8 @@ from lightning_modules.evaluation.metrics import all_metrics
 # Each measurement is a fork of this process, which is safe only while it has no worker threads.
 THREADS = torch.get_num_threads()
 torch.set_num_threads(1)
-# Shorter runs than this are made three times, for their median.
-NOISY_SECONDS = 2
+# Shorter runs than this are made five times, for their median.
+NOISY_SECONDS = 1
 
 
 class Timed(NamedTuple):
@@ -48,7 +48,7 @@ def timed(method, inputs, truth, device, repeat=True):
     """`method(*inputs())` → images, as the first such call of a process: nothing is cached."""
     runs = [_in_a_fork(method, inputs, truth, device)]
     if repeat and runs[0].seconds < NOISY_SECONDS:
-        runs += [_in_a_fork(method, inputs, truth, device) for _ in range(2)]
+        runs += [_in_a_fork(method, inputs, truth, device) for _ in range(4)]
     return sorted(runs)[len(runs) // 2]
 
 

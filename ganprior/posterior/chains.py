@@ -123,5 +123,6 @@ class Scout:
             known = replace(problem, operator=self.blind.given(self.alpha))
             self.inference = replace(self.inference, problem=known)
         moved = DataStep(self.inference, x, sigma, self.noise, self.plan.slack)
-        self.noise = moved.likelier_noise(self.steps)
+        if not self.blind or self.steps % 2:  # With α unknown there are many more steps.
+            self.noise = moved.likelier_noise(self.steps)
         return moved.x

@@ -69,6 +69,10 @@ class ImageModel:
         return self._each(_covariance_times, sigma, rows)
 
     def _each(self, compute: Callable[..., Tensor], sigma: Tensor, *rows: Tensor) -> Tensor:
+        if len(self.priors) == 2 and self.priors[0] is self.priors[1]:  # One pass serves both.
+            images = (each.reshape(-1, *self.priors[0].image_shape) for each in rows)
+            both = compute(self.priors[0], *images, sigma[:, 0].repeat_interleave(2))
+            return both.reshape(len(sigma), -1)
         arguments = zip(self.priors, *map(self._parts, rows), strict=True)
         first, *others = (compute(*each, sigma[:, 0]).flatten(1) for each in arguments)
         return torch.cat([first, *others], 1) if others else first
@@ -96,7 +100,7 @@ def _denoise(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor, mirrored
 def _covariance_times(prior: Prior, x: Tensor, sigma: Tensor) -> Tensor:
     if prior.denoiser is None:
         sigma = (sigma**-2 + GENERATOR_SIGMA**-2).rsqrt()
-    return _by_image(sigma) ** 2 * prior.gaussian.wiener(x, sigma)
+    return _by_image(sigma) ** 2 * prior.gaussian.wiener(x, sigma, rough=True)
 
 
 def _by_image(sigma: Tensor) -> Tensor:

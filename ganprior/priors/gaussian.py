@@ -1,13 +1,17 @@
 """A Gaussian model of the training images, small enough to ship with a prior."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 
 from ganprior.dct import dct, inverse_dct
-from ganprior.row_groups import rows_times
+from ganprior.precision import has_bfloat16
+from ganprior.row_groups import AffineMap, rows_times
 from ganprior.seeds import stream
+
+MANY_VALUES = 2**20
 
 
 class Gaussian(nn.Module):
@@ -55,11 +59,21 @@ class Gaussian(nn.Module):
         """Nearly E[x | x + σ·noise], for a σ in each row, (B,)."""
         return self.mean + self.wiener(noisy - self.mean, sigma)
 
-    def wiener(self, x: Tensor, sigma: Tensor) -> Tensor:
-        """Nearly Σ(Σ + σ²I)⁻¹x: the principal components are filtered, and then what they leave."""
+    def wiener(self, x: Tensor, sigma: Tensor, rough: bool = False) -> Tensor:
+        """Nearly Σ(Σ + σ²I)⁻¹x: the principal components are filtered, and then what they leave.
+
+        Args:
+            rough: Whether large components may be in bfloat16, which halves the memory to read.
+        """
         noise = sigma.square()[:, None]
-        weights = rows_times(x.flatten(1), self.factors.T) / (self.principal_variances + noise)
-        principal = rows_times(weights, self.factors).view_as(x)
+        variances = self.principal_variances + noise
+        if rough and self.factors.numel() > MANY_VALUES and has_bfloat16(x.device.type):
+            factors = _in_bfloat16(self.factors)
+            weights = factors(x.flatten(1).bfloat16()) / variances
+            principal = factors.transposed(weights.bfloat16()).float().view_as(x)
+        else:
+            weights = rows_times(x.flatten(1), self.factors.T) / variances
+            principal = rows_times(weights, self.factors).view_as(x)
         kept = self.colour_variances / (self.colour_variances + noise[..., None, None])
         rest = kept * (self.colours * dct(x - principal)[:, :, None]).sum(1)
         return principal + inverse_dct((self.colours * rest[:, None]).sum(2))
@@ -70,6 +84,11 @@ class Gaussian(nn.Module):
         noise = sigma.square()[:, None]
         error = (variances * noise / (variances + noise)).sum(1) / self.mean.numel()
         return (error + 1e-12).sqrt()[:, None, None, None]
+
+
+@lru_cache(maxsize=2)
+def _in_bfloat16(factors: Tensor) -> AffineMap:
+    return AffineMap(factors.bfloat16())
 
 
 def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian:

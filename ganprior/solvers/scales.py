@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ganprior.priors import Prior
 from ganprior.search import starts
@@ -41,10 +41,14 @@ class Scale(NamedTuple):
 
 
 def _search(
-    count: int, steps: int, survivors: dict[int, int], tolerance: float = 1e-3, round: int = 10
+    count: int, steps: int, survivors: dict[int, int], tolerance: float = 1e-3, **rest: Any
 ) -> Search:
-    schedule = Schedule(BFGS(), steps, survivors, tolerance, round=round)
-    return Search(starts.promising, count, schedule)
+    schedule = Schedule(BFGS(), steps, survivors, tolerance)
+    return Search(starts.promising, count, replace(schedule, **rest))
+
+
+def _rough(search: Search) -> Search:
+    return replace(search, rough=True)
 
 
 def _encoded(stand_in: Search) -> Search:
@@ -75,8 +79,9 @@ FACES = Scale(
     fast=_encoded(_search(1, 300, {}, 6e-3)),
     several=_encoded(_search(1, 300, {}, 1e-2, round=5)),
     single=_encoded(_search(1, 300, {}, 1.2e-2, round=5)),
-    wide=_search(2, 500, {40: 1}),
-    pairs=_search(8, 500, {10: 4, 20: 2, 40: 1}, 3e-3),
+    # An informed model hurries into the nearest minimum.
+    wide=_rough(_search(2, 500, {40: 1}, 2e-3, optimiser=BFGS(informed=False))),
+    pairs=_rough(_search(8, 500, {10: 4, 20: 2, 40: 1}, 5e-3)),
     thorough=_search(4, 600, {30: 2, 80: 1}, 1e-4),
     csgm=_restarted_adam(0.1, 500),
     csgm_lam=0.001 / 4,
