@@ -23,14 +23,18 @@ test: install
 DIGITS := $(if $(DATA),--data_dir $(DATA))
 FACES := --prior celeba-dcgan --data_dir $(DATA) --m 700
 
+PEERS := $(BIN)/python benchmarks/peers.py
+
 benchmark: install
-	$(BIN)/python benchmarks/peers.py
-	$(BIN)/python benchmarks/schedules.py
+	$(PEERS) --images 6 --solvers csgm dip
+	$(PEERS) --solvers csgm --peers "Plain loop"
+	$(PEERS) --solvers pgd yeh asim siavelis lasso-dct tv group-sparse
 	$(BIN)/python benchmarks/scaling.py $(or $(DIGITS),--counts 1 10 100)
-	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/commands.py $(DIGITS)
 ifdef DATA
-	$(BIN)/python benchmarks/peers.py $(FACES) --images 6
-	$(BIN)/python benchmarks/schedules.py $(FACES) --images 10
+	$(PEERS) $(FACES) --images 6 --solvers csgm tv group-sparse
+	$(PEERS) $(FACES) --images 20 --solvers pgd yeh asim siavelis lasso-dct
+	$(PEERS) $(FACES) --images 2 --solvers dip
 	$(BIN)/python benchmarks/scaling.py $(FACES)
 	$(BIN)/python benchmarks/training.py --data_dir $(DATA)
 endif

@@ -124,10 +124,12 @@ class LinearParametric(Parametric):
         # Newton's method on a steep penalty for negative entries.
         held = torch.zeros_like(alpha, dtype=torch.bool)
         for _ in range(min(ACTIVE_SET_STEPS, len(guess))):
-            rows = ((alpha < 0) != held).any(1).nonzero()[:, 0]
+            changed, held = ((alpha < 0) != held).any(1), alpha < 0
+            # A GPU would rather solve every row again than wait to learn which ones changed.
+            rows = torch.arange(len(alpha), device=alpha.device)
+            rows = rows[changed] if alpha.is_cpu else rows
             if len(rows) == 0:
                 break
-            held, stiffer = alpha < 0, gram[rows]
-            stiffer.diagonal(dim1=1, dim2=2).add_(CONSTRAINT_WEIGHT * held[rows])
+            stiffer = gram[rows] + torch.diag_embed(CONSTRAINT_WEIGHT * held[rows])
             alpha = alpha.index_copy(0, rows, torch.linalg.solve_ex(stiffer, moments[rows]).result)
         return alpha.clamp(min=0)

@@ -70,9 +70,7 @@ class PrimalDual:
         magnified = _energy(residual - state["residual"]) / _energy(move).clamp(min=1e-6)
         stable = magnified < squared_norm
         moved = {"x": x, "residual": residual, "multiplier": multiplier, "dual": dual}
-        if not stable.all():
-            moved = {name: where_rows(stable, moved[name], state[name]) for name in moved}
-        return moved | {
+        return {name: where_rows(stable, moved[name], state[name]) for name in moved} | {
             "point": point,
             "value": self._value(problem, point, new_residual),
             "still": stable & (fastest < self.sparsity.stillness / self.care),

@@ -18,9 +18,10 @@ from ganprior.posterior.saved_noise import unclipped
 from ganprior.priors import Product
 from ganprior.problem import Problem
 from ganprior.search.minimise import where_rows
+from ganprior.search.search import Search
 from ganprior.solution import Solution, Status
 from ganprior.solvers.fallback import cross_validated_tv
-from ganprior.solvers.latent_search import Map, Search
+from ganprior.solvers.latent_search import Map
 from ganprior.solvers.recasting import as_mask, with_level_brightness
 
 # The σ at which chains leave from G(z). G splits a mixture well if one image is mostly blank, and

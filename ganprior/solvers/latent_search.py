@@ -3,63 +3,53 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
-from ganprior.batching import images_per_search, in_passes
-from ganprior.objectives.data_terms import DataTerm
-from ganprior.objectives.latent import LatentObjective, pack, unpack
+from ganprior.batching import in_passes
+from ganprior.objectives.data_terms import DataTerm, matched_loss
+from ganprior.objectives.latent import LatentObjective, unpack
 from ganprior.objectives.likelihoods import BINS, NOISES, Noise, find_noise
 from ganprior.objectives.objective import for_each_row
 from ganprior.objectives.penalties import Penalty, latent_norm_per_measurement
 from ganprior.operators import LinearParametric, Parametric
-from ganprior.precision import has_bfloat16
-from ganprior.priors.folding import folded
 from ganprior.problem import Problem
 from ganprior.search.bfgs import BFGS, TEXTBOOK
-from ganprior.search.minimise import Minimum, Schedule, join, minimise
 from ganprior.search.projected_gradient import ProjectedGradient
-from ganprior.search.second_searches import hop, polish
-from ganprior.search.starts import Starts
+from ganprior.search.search import Search
 from ganprior.solution import Solution
 from ganprior.solvers.requirements import NotApplicable
 from ganprior.solvers.solver import conclude
 
 
 @dataclass(frozen=True)
-class Search:
-    """How an objective over z is minimised: from `count` starts an image, on a schedule.
+class LatentSearch:
+    """x = G(ẑ), where ẑ minimises data(G(z)) + penalty(z)."""
 
-    Args:
-        rough: Whether networks and matrices run in bfloat16, where that is fast and exact enough.
-    """
+    data: DataTerm
+    penalty: Penalty
+    search: Search
 
-    starts: Starts
-    count: int
-    schedule: Schedule
-    rough: bool = False
+    def __call__(self, problem: Problem) -> Solution:
+        return _solve(LatentObjective(problem, self.data, self.penalty), self.search)
 
 
 @dataclass(frozen=True)
-class LatentSearch:
-    """x = G(ẑ), where ẑ minimises data(G(z)) + penalty(z).
+class Descent:
+    """The same for the operator's matched loss, by a search whose optimiser is projected gradient.
 
     Args:
-        step_size: η, where the optimiser is projected gradient descent.
+        step_size: η, in place of the search's own.
     """
 
-    data: DataTerm
     penalty: Penalty
     search: Search
     step_size: float | None = None
 
     def __call__(self, problem: Problem) -> Solution:
-        search = self.search
-        if self.step_size is not None:
-            assert isinstance(search.schedule.optimiser, ProjectedGradient)
-            descent = replace(search.schedule.optimiser, step_size=self.step_size)
-            search = replace(search, schedule=replace(search.schedule, optimiser=descent))
-        return _solve(LatentObjective(problem, self.data, self.penalty), search)
+        descent = self.search.schedule.optimiser
+        assert isinstance(descent, ProjectedGradient)
+        search = self.search.by(replace(descent, step_size=self.step_size))
+        return _solve(LatentObjective(problem, matched_loss, self.penalty), search)
 
 
 @dataclass(frozen=True)
@@ -85,8 +75,7 @@ class Map:
         search = self.search
         if noise is BINS and isinstance(search.schedule.optimiser, BFGS):
             # Inside the bins the objective is flat, so the shortcuts would stop anywhere.
-            schedule = replace(search.schedule, optimiser=TEXTBOOK)
-            search = replace(search, schedule=schedule, rough=False)
+            search = replace(search.by(TEXTBOOK), rough=False)
         return _solve(objective, search, noise, self.hops)
 
     def penalty(self, z: Tensor, x: Tensor, problem: Problem) -> Tensor:
@@ -100,20 +89,7 @@ def _solve(
     objective: LatentObjective, search: Search, noise: Noise | None = None, hops: int = 0
 ) -> Solution:
     problem = objective.problem
-    rough = search.rough and has_bfloat16(problem.prior.device.type)
-    dtype = torch.bfloat16 if rough else torch.float32
-    prior, operator = folded(problem.prior, dtype), problem.operator.for_search(dtype)
-    quick = replace(problem, prior=prior, operator=operator)
-    latents = search.starts(replace(problem, prior=prior), search.count)
-    starts = pack(problem, latents, noise.guess if noise else ())
-    size = images_per_search(problem.prior, starts.shape[1])
-
-    def minimum_of(rows: Tensor) -> Minimum:
-        part = replace(objective, problem=quick.take(rows))
-        found = hop(part, minimise(part, starts[rows], search.schedule), hops)
-        return polish(objective.take(rows), found, search.schedule) if rough else found
-
-    minimum = join(map(minimum_of, torch.arange(len(problem), device=starts.device).split(size)))
+    minimum = search.run(objective, noise.guess if noise else (), hops)
 
     def read(rows: Tensor) -> tuple[Tensor, ...]:
         z, x, alpha, known = unpack(problem.take(rows), minimum.point[rows])

@@ -16,6 +16,7 @@ from ganprior.search.bfgs import BFGS, TEXTBOOK
 from ganprior.search.minimise import Schedule
 from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.projectors import BySearch, Projector, by_encoder, layer_by_layer
+from ganprior.search.search import Search
 from ganprior.solvers import requirements as need
 from ganprior.solvers.auto import Auto
 from ganprior.solvers.custom import custom_preset
@@ -23,7 +24,7 @@ from ganprior.solvers.dictionary import Dictionary
 from ganprior.solvers.direct import EndToEnd, zero_filled
 from ganprior.solvers.gaussian import GaussianPosterior
 from ganprior.solvers.harmonic import PoissonBlended, harmonic
-from ganprior.solvers.latent_search import LatentSearch, Map, Search
+from ganprior.solvers.latent_search import Descent, LatentSearch, Map
 from ganprior.solvers.preset import Preset
 from ganprior.solvers.scales import DIGITS, Scale, scale_of
 from ganprior.solvers.solver import Solver
@@ -41,7 +42,7 @@ def _searches(scale: Scale) -> dict[str, Preset]:
         return solver(scale.several if paper.count > 1 else scale.single), solver(paper)
 
     restarted, once = scale.csgm, replace(scale.csgm, count=1)
-    from_zero = Search(starts.zero, 1, replace(restarted.schedule, optimiser=TEXTBOOK))
+    from_zero = replace(once.by(TEXTBOOK), starts=starts.zero)
     plain = partial(LatentSearch, data.squared_error, penalties.no_penalty)
     bora = partial(LatentSearch, data.squared_error, penalties.latent_norm)
     asim = partial(LatentSearch, data.squared_error, penalties.latent_surprise)
@@ -75,8 +76,10 @@ def _descents(scale: Scale) -> dict[str, Preset]:
         schedule = Schedule(descent, 50, {4: 1}, 10 * like.schedule.tolerance, round=2)
         return replace(like, count=2, schedule=schedule)
 
-    penalised = partial(LatentSearch, data.matched_loss, penalties.latent_norm)
-    plain = partial(LatentSearch, data.matched_loss, penalties.no_penalty)
+    penalised, plain = (
+        partial(Descent, penalties.latent_norm),
+        partial(Descent, penalties.no_penalty),
+    )
     adam, bfgs = BySearch(Adam(0.1), 100), BySearch(BFGS(), 4)
     from_black = partial(ProjectedGradient, from_black=True)
     shah = penalised(brisk(scale.single)), penalised(fixed(from_black(adam), 10))

@@ -9,7 +9,7 @@ from ganprior.search import starts
 from ganprior.search.adam import Adam
 from ganprior.search.bfgs import BFGS
 from ganprior.search.minimise import Schedule
-from ganprior.solvers.latent_search import Search
+from ganprior.search.search import Search
 
 
 class Scale(NamedTuple):

@@ -17,8 +17,9 @@ from ganprior.operators.operator import flat
 from ganprior.problem import Problem
 from ganprior.search.minimise import Minimum, Schedule, by_row, join, minimise
 from ganprior.search.primal_dual import ITERATIONS, PrimalDual
+from ganprior.search.search import Search
 from ganprior.solution import Solution
-from ganprior.solvers.latent_search import LatentSearch, Search
+from ganprior.solvers.latent_search import LatentSearch
 from ganprior.solvers.solver import conclude
 
 MOST_ITERATIONS = 2000

@@ -15,7 +15,6 @@ from ganprior.priors.networks import new_discriminator, new_encoder, new_generat
 from ganprior.problem import Problem
 from ganprior.search import starts
 from ganprior.search.curvature import measure_inverse_curvature
-from ganprior.solvers import latent_search
 from lightning_modules.evaluation.metrics import psnr
 
 
@@ -98,7 +97,7 @@ def test_low_precision_bears_a_matrix_of_zeros_and_ones(faces, random, monkeypat
     x = faces(torch.randn(4, 100, generator=random)).roll(1, 3)
     bits = Matrix(torch.rand(300, x[0].numel(), generator=random) > 0.5)
     found = psnr(solve(bits(x), bits, faces, "csgm").x, x)
-    monkeypatch.setattr(latent_search, "has_bfloat16", lambda _: False)
+    monkeypatch.setattr("ganprior.search.search.has_bfloat16", lambda _: False)
     assert found.mean() > psnr(solve(bits(x), bits, faces, "csgm").x, x).mean() - 0.5
 
 
