@@ -7,15 +7,16 @@ from pathlib import Path
 import torch
 
 import ganprior
-from ganprior.operators.probes import is_linear
 from ganprior.posing import pose, search_mode
 from ganprior.posterior.estimate import estimate
 from ganprior.posterior.inference import Inference
 from ganprior.posterior.model import ImageModel
+from ganprior.simulation import PROBLEMS
+from ganprior.simulation.sensing import Sensing
 from lightning_modules.data import DATASETS
 from lightning_modules.evaluation.metrics import DEVIATIONS_IN_90, psnr
 
-PROBLEMS = "sensing", "inpaint", "super-resolve", "deblur", "phase-retrieval", "modulo"
+ABLATED = "sensing", "inpaint", "super-resolve", "deblur", "phase-retrieval", "modulo"
 UNCERTAIN = 0.02
 
 
@@ -24,7 +25,7 @@ def denoiser_alone(y, operator, prior):
     with search_mode(prior.device):
         problem = pose(y, operator, prior, 0.0, 0)
         model = ImageModel([prior], prior.gaussian.mean.flatten().repeat(len(y), 1))
-        linear = is_linear(operator, prior.image_shape, prior.device)
+        linear = problem.is_linear()
         for doubt in 3.0, 1.0:
             model = ImageModel([prior], estimate(Inference(problem, model, linear), doubt).x)
         return operator.keep_known(model.images(model.start), y)
@@ -36,9 +37,9 @@ def main():
     parser.add_argument("--data_dir", type=Path)
     parser.add_argument("--split", default="test")
     parser.add_argument("--images", type=int, default=50)
-    parser.add_argument("--sampled", type=int, default=20, help="Images for the coverage.")
+    parser.add_argument("--sampled", type=int, default=16, help="Images for the coverage.")
     parser.add_argument("--m", type=int, default=100)
-    parser.add_argument("--problems", nargs="+", default=PROBLEMS)
+    parser.add_argument("--problems", nargs="+", default=ABLATED)
     options = parser.parse_args()
     prior = ganprior.load_prior(options.prior)
     bare = deepcopy(prior)
@@ -50,7 +51,7 @@ def main():
     print("| Problem | Generator | + Gaussian | Denoiser | Both | Held | Held, if uncertain |")
     print("| --- " * 7 + "|")
     for name in options.problems:
-        size = {"m": options.m} if name in ("sensing", "phase-retrieval", "modulo") else {}
+        size = {"m": options.m} if issubclass(PROBLEMS[name], Sensing) else {}
         y, operator = ganprior.simulate(name, x, ids=held_out.ids, **size)
         estimates = (
             ganprior.solve(y, operator, prior, "map").x,

@@ -41,10 +41,10 @@ def generate(prior: Prior, z: Tensor) -> Tensor:
     return in_passes(lambda rows: (prior(z[rows]),), len(z), prior)[0]
 
 
-def images_per_search(prior: Prior, starts: int = 1) -> int:
-    """How many images to search together. Each start holds its measurements and a k × k matrix."""
+def images_per_search(prior: Prior, copies: int) -> int:
+    """How many images to search together, if each holds `copies` of an image and a k × k matrix."""
     row = math.prod(prior.image_shape) + prior.latent_dim**2
-    return max(1, 16 * _values(prior) // (starts * row))
+    return max(1, 16 * _values(prior) // (copies * row))
 
 
 def _values(prior: Prior) -> int:

@@ -10,10 +10,10 @@ from torch import Tensor
 from ganprior.errors import InputError, first_line
 from ganprior.operators import Function, Operator
 from ganprior.operators.adapting import as_operator
-from ganprior.operators.operator import as_tensor
 from ganprior.operators.probes import probe
 from ganprior.priors import Prior, Product
 from ganprior.problem import Problem
+from ganprior.rows import as_tensor
 
 
 def as_prior(prior: object) -> Prior:

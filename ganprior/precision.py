@@ -1,6 +1,8 @@
-"""What the hardware computes quickly."""
+"""The limits of float32, and whether the hardware has a quicker format."""
 
 import torch
+
+TINY = torch.finfo(torch.float32).tiny
 
 
 def has_bfloat16(device_type: str) -> bool:

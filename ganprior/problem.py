@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ganprior.operators import Operator, Parametric
-from ganprior.operators.operator import flat
+from ganprior.operators.probes import is_linear
 from ganprior.priors import Prior
+from ganprior.rows import flat
 from ganprior.seeds import stream
 
 
@@ -48,6 +49,9 @@ class Problem:
         if isinstance(self.operator, Parametric) and alpha is not None:
             return replace(self, operator=self.operator.given(alpha))
         return self
+
+    def is_linear(self) -> bool:
+        return is_linear(self.operator, self.prior.image_shape, self.prior.device)
 
     def residual(self, x: Tensor) -> Tensor:
         """r = y − T(x), flat and real."""

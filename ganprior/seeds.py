@@ -8,7 +8,10 @@ import torch
 
 
 def derive_seed(*key: object) -> int:
-    """A 63-bit number fixed by `key`, the same in every process."""
+    """A 63-bit number fixed by `key`, the same in every process.
+
+    Users' data splits and caches follow it too, so it must never change.
+    """
     digest = hashlib.blake2b(repr(key).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
 

@@ -13,7 +13,7 @@ class Status(StrEnum):
     """How the search for one image ended."""
 
     CONVERGED = "converged"
-    """The objective stopped falling."""
+    """The objective stopped falling, or `auto` has finished refining the image."""
     STEP_LIMIT = "step-limit"
     """It was still falling at the last step. The best iterate is returned, and is usable."""
     DIVERGED = "diverged"

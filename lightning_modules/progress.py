@@ -13,8 +13,7 @@ class TrainingProgress(Callback):
         self.title = title
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        total = trainer.max_steps if trainer.max_steps > 0 else None
-        self.bar = progress_bar(trainer, self.title, total, trainer.global_step)
+        self.bar = progress_bar(trainer, self.title, trainer.max_steps, trainer.global_step)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if trainer.global_step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
@@ -26,7 +25,7 @@ class TrainingProgress(Callback):
         self.bar.close()
 
 
-def progress_bar(trainer: Trainer, title: str, total: int | None, done: int = 0) -> tqdm:
+def progress_bar(trainer: Trainer, title: str, total: int, done: int = 0) -> tqdm:
     return tqdm(
         desc=title, total=total, initial=done, mininterval=1, disable=not trainer.is_global_zero
     )

@@ -1,6 +1,7 @@
 """The groups of settings. This file imports no PyTorch, so that `--help` is quick."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from ganprior.errors import InputError, require_positive
@@ -68,3 +69,7 @@ class WandbSettings:
     project: str = "ganprior"
     entity: str | None = None
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+
+
+def optional_path(setting: str | None) -> Path | None:
+    return Path(setting).expanduser() if setting else None

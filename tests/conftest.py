@@ -38,6 +38,11 @@ def prior():
 
 
 @pytest.fixture(scope="session")
+def faces():
+    return ganprior.load_prior("celeba-dcgan")
+
+
+@pytest.fixture(scope="session")
 def digits():
     return MnistData(None, (1, 28, 28)).held_out("validation", 200).images
 

@@ -6,8 +6,8 @@ import torch
 import ganprior
 from ganprior.priors import Product
 from ganprior.simulation import PROBLEMS
+from lightning_modules.evaluation.learned import UNTRAINED
 from lightning_modules.evaluation.metrics import psnr
-from lightning_modules.evaluation.run import UNTRAINED
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

@@ -1,4 +1,5 @@
-# The problems and solvers of the two lectures, on faces. Mixtures add a digit to each face.
+# Linear, nonlinear, blind and mixed problems, with the solvers that suit each, on faces.
+# Mixtures add a digit to each face.
 prior: celeba-dcgan
 second_prior: mnist-fc
 images: 16

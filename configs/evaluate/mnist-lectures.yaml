@@ -1,4 +1,4 @@
-# The problems and solvers of the two lectures, on digits.
+# Linear, nonlinear, blind and mixed problems, with the solvers that suit each, on digits.
 prior: mnist-fc
 images: 100
 validation_images: 24

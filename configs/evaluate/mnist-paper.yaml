@@ -1,4 +1,4 @@
-# The lectures' claims about sensing, under the authors' own schedules.
+# The methods' claims about sensing, under the authors' own schedules.
 prior: mnist-fc
 search: paper
 images: 32

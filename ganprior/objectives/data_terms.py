@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ganprior.operators import Mask, Sigmoid
-from ganprior.operators.operator import flat
 from ganprior.problem import Problem
+from ganprior.rows import flat
 
 DataTerm = Callable[[Tensor, Problem], Tensor]
 

@@ -11,12 +11,12 @@ from ganprior.errors import look_up
 from ganprior.objectives.data_terms import DataTerm, absolute_error, squared_error
 from ganprior.objectives.objective import for_each_row
 from ganprior.operators import Parametric, Quantiser
-from ganprior.operators.operator import flat
+from ganprior.precision import TINY
 from ganprior.problem import Problem
+from ganprior.rows import flat
 
 # No measurement is trusted beyond 60 dB. Without a floor, clean data would leave no minimum.
 FLOOR = 1e-3
-TINY = torch.finfo(torch.float32).tiny
 
 
 class Noise(NamedTuple):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ganprior.errors import InputError
-from ganprior.operators.operator import Operator, as_tensor
+from ganprior.operators.operator import Operator
+from ganprior.rows import as_tensor
 
 
 @dataclass(frozen=True, eq=False)

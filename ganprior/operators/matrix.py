@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, require_positive
-from ganprior.operators.operator import Operator, as_tensor
+from ganprior.operators.operator import Operator
 from ganprior.row_groups import AffineMap, rows_times
+from ganprior.rows import as_tensor
 from ganprior.seeds import stream
 
 

@@ -9,7 +9,8 @@ from torch.special import entr
 
 from ganprior.errors import InputError
 from ganprior.operators.matrix import Matrix
-from ganprior.operators.operator import Operator, as_tensor
+from ganprior.operators.operator import Operator
+from ganprior.rows import as_tensor
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
 from torch import Tensor
+
+from ganprior.rows import flat, pull_back
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,24 +89,3 @@ def _images(field: Tensor | Operator | None) -> int | None:
     if isinstance(field, Operator):
         return field.images
     return None if field is None or len(field) == 1 else len(field)
-
-
-def flat(measurements: Tensor) -> Tensor:
-    """(B, ...), real or complex → (B, N), real."""
-    if measurements.is_complex():
-        measurements = torch.view_as_real(measurements.resolve_conj())
-    return measurements.reshape(len(measurements), -1).float()
-
-
-def pull_back(output: Tensor, point: Tensor, vector: Tensor, create_graph: bool = False) -> Tensor:
-    """Jᵀ·vector. Given the vector itself, autograd would import SymPy, which takes 0.4 s."""
-    with torch.enable_grad():
-        product = (output * vector).sum()
-    return torch.autograd.grad(product, point, retain_graph=True, create_graph=create_graph)[0]
-
-
-def as_tensor(values: object) -> Tensor:
-    """Like `torch.as_tensor`, but also for a NumPy array that is flipped, read-only or foreign."""
-    if isinstance(values, np.ndarray):
-        values = np.require(values, values.dtype.newbyteorder("="), ["C", "W"])
-    return torch.as_tensor(values)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ganprior.operators.function import Function
-from ganprior.operators.operator import Operator, flat
+from ganprior.operators.operator import Operator
+from ganprior.rows import as_tensor, flat
 
 # Against the mean diagonal of the normal equations.
 RIDGE = 1e-9
@@ -32,7 +33,7 @@ class Parametric(Operator):
     many_minima = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "guess", torch.as_tensor(self.guess).float())
+        object.__setattr__(self, "guess", as_tensor(self.guess).float())
 
     def given(self, alpha: Tensor) -> Operator:
         """The known operator for these parameters, (B, ...)."""

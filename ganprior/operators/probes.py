@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, first_line
-from ganprior.operators.operator import Operator, flat
+from ganprior.operators.operator import Operator
 from ganprior.operators.parametric import LinearParametric
+from ganprior.rows import flat
 from ganprior.seeds import stream
 
 # Loose enough for a caller who has allowed TF32 matrix products.

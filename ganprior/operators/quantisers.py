@@ -10,6 +10,7 @@ from ganprior.errors import InputError
 from ganprior.operators.mixing import LUMA, sum_channels
 from ganprior.operators.operator import Operator
 from ganprior.operators.parametric import Parametric
+from ganprior.rows import as_tensor
 
 # Far enough outside [0, 1] to stand for infinity, which has no gradient.
 OPEN_END = 100.0
@@ -79,7 +80,7 @@ class Binarise(Quantiser):
 
     def __post_init__(self) -> None:
         object.__setattr__(
-            self, "threshold", torch.as_tensor(self.threshold).float().reshape(-1, 1, 1, 1)
+            self, "threshold", as_tensor(self.threshold).float().reshape(-1, 1, 1, 1)
         )
 
     def smooth(self, x: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from ganprior.objectives.likelihoods import log_normal_mass
 from ganprior.operators import Quantiser
-from ganprior.operators.operator import flat
-from ganprior.posterior.inference import Linearisation
+from ganprior.posterior.linearisation import Linearisation
 from ganprior.posterior.model import Covariance
+from ganprior.rows import flat
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
 

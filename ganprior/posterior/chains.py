@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ganprior.operators import LinearParametric
 from ganprior.posterior.data_step import DataStep
-from ganprior.posterior.inference import Inference, Linearisation
+from ganprior.posterior.inference import Inference
+from ganprior.posterior.linearisation import Linearisation
 
 SCOUT_SIGMA = 0.3
 BLIND_SCOUTS = 4

@@ -4,7 +4,8 @@ from torch import Tensor
 
 from ganprior.operators import Quantiser
 from ganprior.posterior.bins import as_gaussian
-from ganprior.posterior.inference import Inference, Linearisation
+from ganprior.posterior.inference import Inference
+from ganprior.posterior.linearisation import Linearisation
 
 SOLVE_STEPS = 4
 LOWEST_NOISE = 1e-4

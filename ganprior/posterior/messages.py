@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ganprior.posterior.inference import Inference, Linearisation, power
+from ganprior.posterior.inference import Inference
+from ganprior.posterior.linearisation import Linearisation, power
 
 ROUNDS = 18
 AVERAGED = 8

@@ -5,10 +5,11 @@ from torch import Tensor
 
 from ganprior.dct import inverse_dct
 from ganprior.operators import Quantiser
-from ganprior.posterior.inference import Inference, Linearisation, power
+from ganprior.posterior.inference import Inference
+from ganprior.posterior.linearisation import Linearisation, power
 from ganprior.priors import Prior
 
-# Both are about 1 for an image that is like the training images.
+# Limits on the mean z² and on the outline's distance, which are about 1 for a typical image.
 STRANGE_LATENT, ALIEN_LATENT = 3.0, 6.0
 STRANGE_OUTLINE = 2.0
 WAVES = 4

@@ -13,6 +13,7 @@ from ganprior.batching import generate, in_passes
 from ganprior.precision import has_bfloat16
 from ganprior.priors import Prior, Product
 from ganprior.priors.product import pair
+from ganprior.rows import by_row
 
 # With no denoiser, an image is taken to differ from G(z) as from its own estimate at this noise.
 GENERATOR_SIGMA = 1.0
@@ -100,16 +101,12 @@ def _denoise(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor, mirrored
 def _covariance_times(prior: Prior, x: Tensor, sigma: Tensor) -> Tensor:
     if prior.denoiser is None:
         sigma = (sigma**-2 + GENERATOR_SIGMA**-2).rsqrt()
-    return _by_image(sigma) ** 2 * prior.gaussian.wiener(x, sigma, rough=True)
-
-
-def _by_image(sigma: Tensor) -> Tensor:
-    return sigma[:, None, None, None]
+    return by_row(sigma, x) ** 2 * prior.gaussian.wiener(x, sigma, rough=True)
 
 
 def _detail(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor) -> Tensor:
     """What the Gaussian model adds to G(z). Less of it is believed where G(z) is saturated."""
-    noise, freedom = _by_image(sigma) ** 2, _freedom(generated) ** 2
+    noise, freedom = by_row(sigma, x) ** 2, _freedom(generated) ** 2
     belief = freedom * (DETAIL_VARIANCE + noise) / (freedom * DETAIL_VARIANCE + noise)
     return belief * _covariance_times(prior, x - generated, sigma) / noise
 

@@ -22,9 +22,14 @@ def hidden_widths(size: int, width: int) -> list[int]:
     return [width * min(2**level, 8) for level in range(depth)]
 
 
-def _generator(block: Block, latent_dim: int, channels: int, size: int, width: int) -> nn.Module:
+def generator_layout(size: int, width: int) -> tuple[list[int], int]:
+    """The hidden layers' channels from the coarsest on, and the side of that one."""
     widths = hidden_widths(size, width)[::-1]
-    side = math.ceil(size / 2 ** len(widths))
+    return widths, math.ceil(size / 2 ** len(widths))
+
+
+def _generator(block: Block, latent_dim: int, channels: int, size: int, width: int) -> nn.Module:
+    widths, side = generator_layout(size, width)
     return _initialised(
         nn.Linear(latent_dim, widths[0] * side * side, bias=False),
         nn.BatchNorm1d(widths[0] * side * side),

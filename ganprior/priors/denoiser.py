@@ -1,10 +1,11 @@
-"""The learned projector of `auto`: it maps a noisy image to a clean one, in or out of G's range."""
+"""The denoiser of `auto`: it maps a noisy image to a clean one, in or out of G's range."""
 
 import torch
 from torch import Tensor, nn
 
 from ganprior.priors.gaussian import Gaussian
 from ganprior.priors.unet import UNet
+from ganprior.rows import by_row
 
 COARSER = 3
 
@@ -26,7 +27,7 @@ class Denoiser(nn.Module):
         with torch.autocast(noisy.device.type, enabled=False):
             filtered, coarse = (gaussian.denoise(noisy, s) for s in (sigma, COARSER * sigma))
             # Each input is scaled to about 1 at every noise level, and so is the output.
-            removed = (noisy - filtered) / sigma[:, None, None, None]
+            removed = (noisy - filtered) / by_row(sigma, noisy)
             detail = (filtered - coarse) / gaussian.denoising_error(COARSER * sigma)
         inputs = torch.cat([4 * filtered - 2, removed, detail], 1)
         correction = self.network(inputs, sigma.log() / 2 + 1).float()

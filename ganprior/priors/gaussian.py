@@ -48,7 +48,7 @@ class Gaussian(nn.Module):
 
     def total_variance(self) -> Tensor:
         """The trace of Σ."""
-        return self.factors.square().sum() + self.spectrum.diagonal().sum()
+        return self.principal_variances.sum() + self.spectrum.diagonal().sum()
 
     def covariance_times(self, x: Tensor) -> Tensor:
         """Σx for each row of x, (B, C, H, W)."""

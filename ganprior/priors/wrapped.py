@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ganprior.errors import InputError, first_line
 from ganprior.priors.gaussian import fit_gaussian
 from ganprior.priors.prior import Prior
+from ganprior.rows import as_tensor
 from ganprior.seeds import stream
 
 LARGEST_LATENT = 4096
@@ -114,7 +115,7 @@ def _frozen(name: str, network: nn.Module) -> nn.Module:
 
 
 def _checked(images: Tensor, like: Tensor) -> Tensor:
-    images = torch.as_tensor(images).detach().to(like)
+    images = as_tensor(images).detach().to(like)
     if (
         images.shape[1:] != like.shape[1:]
         or len(images) < 8

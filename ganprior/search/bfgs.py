@@ -12,9 +12,12 @@ from torch.linalg import vecdot
 
 from ganprior.objectives.latent import LatentObjective
 from ganprior.row_groups import rows_times
+from ganprior.rows import where_rows
 from ganprior.search.curvature import inverse_curvature
-from ganprior.search.minimise import State, where_rows
+from ganprior.search.minimise import State
 
+# Root mean squares, in deviations of z.
+FIRST_STEP, LONGEST_STEP = 0.3, 0.4
 SUFFICIENT_DECREASE = 1e-4
 STILL_STEEP = 0.7
 LARGEST_RESCALING = 2
@@ -25,15 +28,11 @@ class BFGS:
     """Quasi-Newton search. The latent is short, so each row keeps its whole inverse Hessian.
 
     Args:
-        first_step: Root mean square of the first step, in deviations of z.
-        longest_step: The same, as a limit on every step.
         slack: The share by which a step may raise the value. G's kinks and rounding would
             otherwise shorten the steps to nothing.
         informed: Whether the model starts from the generator's mean curvature, or the identity.
     """
 
-    first_step: float = 0.3
-    longest_step: float = 0.4
     slack: float = 0.03
     informed: bool = True
 
@@ -43,7 +42,7 @@ class BFGS:
         if self.informed:
             prior = objective.problem.prior
             model[: prior.latent_dim, : prior.latent_dim] = inverse_curvature(prior, prior.device)
-        scale = self.first_step / _rms(rows_times(gradient, model)).clamp(min=1e-20)
+        scale = FIRST_STEP / _rms(rows_times(gradient, model)).clamp(min=1e-20)
         return {
             "point": point,
             "value": value,
@@ -55,7 +54,7 @@ class BFGS:
     def step(self, objective: LatentObjective, state: State) -> State:
         gradient, inverse_hessian = state["gradient"], state["inverse_hessian"]
         direction = -_times(inverse_hessian, gradient)
-        length = state["length"].minimum(self.longest_step / _rms(direction))
+        length = state["length"].minimum(LONGEST_STEP / _rms(direction))
         move = length[:, None] * direction
         trial = state["point"] + move
         value, new_gradient = objective.value_and_gradient(trial)

@@ -9,10 +9,9 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from ganprior.objectives.objective import Objective
+from ganprior.precision import TINY
 from ganprior.problem import Problem
 from ganprior.search.minimise import State
-
-TINY = torch.finfo(torch.float32).tiny
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """The one minimisation loop. Images never interact: only starts of the same image compete."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from ganprior.batching import images_per_search
 from ganprior.objectives.objective import Objective
+from ganprior.problem import Problem
+from ganprior.rows import where_rows
 
 # Tensors with a leading row axis. It always has a `point` and that point's `value`, and
 # may say which rows are `still`: only those can have converged.
@@ -89,17 +92,16 @@ def minimise(objective: Objective, starts: Tensor, schedule: Schedule) -> Minimu
     return Minimum(points[winners], values[winners], steps[winners], converged[winners])
 
 
+def minimise_in_parts(
+    problem: Problem, start: Callable[[Problem], Tensor], schedule: Schedule, copies: int
+) -> Minimum:
+    """From one start an image, by an optimiser that knows its objective and holds `copies`."""
+    parts = problem.split(images_per_search(problem.prior, copies))
+    return join(minimise(Objective(part), start(part)[:, None], schedule) for part in parts)
+
+
 def join(minima: Iterable[Minimum]) -> Minimum:
     return Minimum(*map(torch.cat, zip(*minima, strict=True)))
-
-
-def where_rows(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
-    return torch.where(by_row(condition, chosen), chosen, other)
-
-
-def by_row(scalars: Tensor, like: Tensor) -> Tensor:
-    """(R,), shaped to broadcast over `like`, (R, ...)."""
-    return scalars.view(-1, *[1] * (like.ndim - 1))
 
 
 def _better(state: State, point: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

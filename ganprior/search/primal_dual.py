@@ -12,7 +12,8 @@ from torch.nn.functional import avg_pool2d
 from ganprior.objectives.objective import Objective
 from ganprior.objectives.sparsity import Sparsity
 from ganprior.problem import Problem
-from ganprior.search.minimise import State, by_row, where_rows
+from ganprior.rows import by_row, where_rows
+from ganprior.search.minimise import State
 from ganprior.seeds import stream
 
 ITERATIONS = 10

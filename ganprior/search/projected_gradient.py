@@ -11,8 +11,9 @@ from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import differentiate
 from ganprior.operators import Identity
+from ganprior.rows import by_row, where_rows
 from ganprior.search.gain import gain
-from ganprior.search.minimise import State, by_row, where_rows
+from ganprior.search.minimise import State
 from ganprior.search.projectors import Projector
 
 

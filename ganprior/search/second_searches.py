@@ -43,18 +43,20 @@ def hop(objective: LatentObjective, minimum: Minimum, rounds: int) -> Minimum:
     rows, far = (count >= 2 * k).nonzero()[:, 0], torch.where(count >= 10 * k, FAR, NEAR)
     for turn in range(rounds):
         if len(rows):
-            misfit = _misfit(objective.take(rows), minimum.point[rows])
-            rows = rows[(misfit > EXACT) & (misfit < (far[rows] if turn < FAR_ROUNDS else NEAR))]
+            shortfall = _shortfall(objective.take(rows), minimum.point[rows])
+            rows = rows[
+                (shortfall > EXACT) & (shortfall < (far[rows] if turn < FAR_ROUNDS else NEAR))
+            ]
         if len(rows) == 0:
             break
         starts = minimum.point[rows, None].repeat(1, STARTS, 1)
         draws = torch.randn(STARTS, k, generator=stream("hops", problem.seed, turn))
         starts[..., :k] = KEPT * starts[..., :k] + SCATTER * draws.to(starts.device)
         found = minimise(objective.take(rows), starts, SCHEDULE)
-        gain = minimum.value[rows] - found.value
+        improvement = minimum.value[rows] - found.value
         minimum = _with_better(minimum, rows, found)
         # Well-posed problems end in one minimum from nearly every start.
-        rows = rows[(gain.abs() > SAME_MINIMUM) | (turn > 0)]
+        rows = rows[(improvement.abs() > SAME_MINIMUM) | (turn > 0)]
     return minimum
 
 
@@ -64,7 +66,7 @@ def _with_better(minimum: Minimum, rows: Tensor, found: Minimum) -> Minimum:
     return Minimum(*(old.index_copy(0, rows[better], new[better]) for old, new in fields))
 
 
-def _misfit(objective: LatentObjective, point: Tensor) -> Tensor:
+def _shortfall(objective: LatentObjective, point: Tensor) -> Tensor:
     def one_pass(rows: Tensor) -> tuple[Tensor]:
         _, x, _, known = unpack(objective.problem.take(rows), point[rows])
         return (known.shortfall(x),)

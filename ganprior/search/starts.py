@@ -8,14 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ganprior.batching import in_passes
+from ganprior.batching import generate, in_passes
 from ganprior.operators import Modulo
-from ganprior.operators.operator import flat
-from ganprior.operators.probes import is_linear
 from ganprior.priors import Prior
 from ganprior.problem import Problem
+from ganprior.rows import by_row, flat
 from ganprior.search.gain import gain
-from ganprior.search.minimise import by_row
 from ganprior.seeds import stream
 
 Starts = Callable[[Problem, int], Tensor]
@@ -54,8 +52,7 @@ def encoded(problem: Problem, count: int) -> Tensor:
 
 
 def _encodable(problem: Problem) -> bool:
-    prior, operator = problem.prior, problem.operator
-    return prior.encoder is not None and is_linear(operator, prior.image_shape, prior.device)
+    return problem.prior.encoder is not None and problem.is_linear()
 
 
 def _encoded(problem: Problem) -> Tensor:
@@ -109,7 +106,7 @@ def bank(problem: Problem, size: int = LARGEST_BANK) -> tuple[Tensor, Tensor]:
 @lru_cache(maxsize=2)
 def _bank(prior: Prior, seed: int, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
     latents = BANK_DEVIATION * _draw(prior, seed, size)
-    return latents, in_passes(lambda rows: (prior(latents[rows]),), size, prior)[0]
+    return latents, generate(prior, latents)
 
 
 def _draw(prior: Prior, seed: int, count: int) -> Tensor:

@@ -10,8 +10,8 @@ from torch import Tensor
 from ganprior.errors import InputError, look_up
 from ganprior.importing import is_import_path
 from ganprior.operators import Operator
-from ganprior.operators.operator import as_tensor
-from ganprior.simulation import damage, outlook, sensing, twins
+from ganprior.rows import as_tensor
+from ganprior.simulation import damage, mri, sensing, twins
 from ganprior.simulation.custom import Custom
 from ganprior.simulation.simulation import Simulation
 
@@ -20,8 +20,8 @@ PROBLEMS: dict[str, type[Simulation]] = {
     "sinusoid": sensing.SinusoidSensing,
     "sigmoid": sensing.SigmoidSensing,
     "phase-retrieval": sensing.PhaseRetrieval,
-    "modulo": outlook.ModuloSensing,
-    "mri": outlook.Mri,
+    "modulo": sensing.ModuloSensing,
+    "mri": mri.Mri,
     "denoise": damage.Denoise,
     "inpaint": damage.Inpaint,
     "super-resolve": damage.SuperResolve,

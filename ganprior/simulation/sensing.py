@@ -6,10 +6,11 @@ from functools import lru_cache
 
 from torch import Tensor
 
-from ganprior.errors import InputError
+from ganprior.errors import InputError, require_positive
 from ganprior.operators import (
     Magnitude,
     Matrix,
+    Modulo,
     Operator,
     Sigmoid,
     Sinusoid,
@@ -66,3 +67,21 @@ class PhaseRetrieval(Sensing):
             return Magnitude(self.matrix(x, seed))
         parts = (self.matrix(x, each).matrix / 2**0.5 for each in (seed, ~seed))
         return Magnitude(*map(Matrix, parts))
+
+
+@dataclass(frozen=True)
+class ModuloSensing(Sensing):
+    """R is `period` times the deviation of each image's Ax, which is ‖x‖/√m."""
+
+    noise: float = 0.01
+    period: float = 2.0
+
+    def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
+        require_positive(period=self.period)
+        deviation = x.flatten(1).norm(dim=1).clamp(min=1e-3) / self.m**0.5
+        return Modulo(self.matrix(x, seed), self.period * deviation)
+
+    def measure(self, x: Tensor, ids: Sequence[str], seed: int) -> tuple[Tensor, Operator]:
+        y, operator = super().measure(x, ids, seed)
+        assert isinstance(operator, Modulo)
+        return y.remainder(operator.period), operator

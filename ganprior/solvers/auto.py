@@ -8,7 +8,6 @@ from torch import Tensor
 from ganprior.batching import generate, images_per_search
 from ganprior.errors import InputError
 from ganprior.operators import Identity, LinearParametric, Mask
-from ganprior.operators.probes import is_linear
 from ganprior.posterior.chains import Scout
 from ganprior.posterior.estimate import estimate
 from ganprior.posterior.inference import Inference
@@ -17,12 +16,13 @@ from ganprior.posterior.model import ImageModel
 from ganprior.posterior.saved_noise import unclipped
 from ganprior.priors import Product
 from ganprior.problem import Problem
-from ganprior.search.minimise import where_rows
+from ganprior.rows import where_rows
 from ganprior.search.search import Search
 from ganprior.solution import Solution, Status
+from ganprior.solvers.brightness import with_level_brightness
 from ganprior.solvers.fallback import cross_validated_tv
 from ganprior.solvers.latent_search import Map
-from ganprior.solvers.recasting import as_mask, with_level_brightness
+from ganprior.solvers.masks import as_mask
 
 # The σ at which chains leave from G(z). G splits a mixture well if one image is mostly blank, and
 # noise would undo that. Otherwise its split is one of many, which the chains must forget.
@@ -104,8 +104,7 @@ def _posed(problem: Problem, outline: Solution) -> tuple[Inference, Tensor | Non
     assert outline.z is not None
     prior, operator, alpha = problem.prior, problem.operator, outline.alpha
     known = problem.given(alpha)
-    linear = is_linear(known.operator, prior.image_shape, prior.device)
-    inference = Inference(known, ImageModel.around(prior, outline.z), linear)
+    inference = Inference(known, ImageModel.around(prior, outline.z), known.is_linear())
     if not isinstance(operator, LinearParametric):
         return inference, alpha
     if operator.harmless is not None and alpha is not None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ganprior.errors import InputError
 from ganprior.problem import Problem
+from ganprior.rows import as_tensor
 from ganprior.solution import Solution
 from ganprior.solvers.preset import Preset
 from ganprior.solvers.solver import conclude_at
@@ -56,4 +57,4 @@ class Custom:
         if getattr(x, "shape", None) != expected:
             found = tuple(x.shape) if hasattr(x, "shape") else type(x).__name__
             raise InputError(f"the solver {self.name} must give images, {expected}, not {found}")
-        return torch.as_tensor(x).detach().to(problem.lam)
+        return as_tensor(x).detach().to(problem.lam)

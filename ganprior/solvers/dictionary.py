@@ -10,8 +10,8 @@ from torch.nn.functional import conv2d, conv_transpose2d
 
 from ganprior.errors import InputError
 from ganprior.objectives.sparsity import BASES
-from ganprior.operators.operator import as_tensor
 from ganprior.problem import Problem
+from ganprior.rows import as_tensor
 from ganprior.seeds import stream
 from ganprior.solution import Solution
 from ganprior.solvers.requirements import NotApplicable
@@ -21,9 +21,12 @@ from ganprior.solvers.sparse import sparsest
 PATCH_SIDE = 8
 STRIDE = 4
 PATCHES = 20_000
+DICTIONARY_STEPS = 400
 
 
-def learn_dictionary(images: Tensor, atoms: int = 128, steps: int = 400, seed: int = 0) -> Tensor:
+def learn_dictionary(
+    images: Tensor, atoms: int = 128, steps: int = DICTIONARY_STEPS, seed: int = 0
+) -> Tensor:
     """`atoms` patches of unit length, (atoms, C, 8, 8), from images on [0, 1], (N, C, H, W)."""
     from sklearn.decomposition import MiniBatchDictionaryLearning
     from sklearn.exceptions import ConvergenceWarning

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ganprior.objectives.sparsity import TotalVariation
-from ganprior.operators.operator import Operator, flat
+from ganprior.operators.operator import Operator
 from ganprior.problem import Problem
+from ganprior.rows import flat
 from ganprior.seeds import stream
 from ganprior.solvers.sparse import Sparse
 

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ganprior.batching import images_per_search
-from ganprior.objectives.objective import Objective
-from ganprior.operators.operator import flat
 from ganprior.problem import Problem
+from ganprior.rows import flat
 from ganprior.search.conjugate_gradient import ConjugateGradient
-from ganprior.search.minimise import Minimum, Schedule, join, minimise
+from ganprior.search.minimise import Minimum, Schedule, minimise_in_parts
 from ganprior.solution import Solution
-from ganprior.solvers.recasting import with_level_brightness
+from ganprior.solvers.brightness import with_level_brightness
 from ganprior.solvers.solver import conclude
 
 # K is formed in float32, so below this share of its diagonal λ cannot keep it positive definite.
@@ -73,7 +71,4 @@ def _factorised(problem: Problem) -> Minimum:
 
 def _iterated(problem: Problem) -> Minimum:
     schedule = Schedule(ConjugateGradient(_covariance_times, _surprise), 3000, tolerance=1e-5)
-    return join(
-        minimise(Objective(part), torch.zeros_like(flat(part.y))[:, None], schedule)
-        for part in problem.split(images_per_search(problem.prior, 4))
-    )
+    return minimise_in_parts(problem, lambda part: torch.zeros_like(flat(part.y)), schedule, 4)

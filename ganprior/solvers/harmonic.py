@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ganprior.batching import images_per_search
-from ganprior.objectives.objective import Objective
 from ganprior.objectives.sparsity import differences, differences_adjoint
 from ganprior.operators import Mask
 from ganprior.problem import Problem
 from ganprior.search.conjugate_gradient import ConjugateGradient
-from ganprior.search.minimise import Minimum, Schedule, join, minimise
+from ganprior.search.minimise import Minimum, Schedule, minimise_in_parts
 from ganprior.solution import Solution
 from ganprior.solvers.solver import Solver, conclude
 
@@ -41,10 +39,7 @@ def _fill(problem: Problem) -> Minimum:
     """The values in the hole, flat, and zero elsewhere."""
     optimiser = ConjugateGradient(_laplacian_in_hole, lambda p: -_laplacian_in_hole(p, p.y))
     schedule = Schedule(optimiser, 3000, tolerance=1e-7)
-    return join(
-        minimise(Objective(part), torch.zeros_like(part.y).flatten(1)[:, None], schedule)
-        for part in problem.split(images_per_search(problem.prior, 4))
-    )
+    return minimise_in_parts(problem, lambda p: torch.zeros_like(p.y).flatten(1), schedule, 4)
 
 
 def _laplacian_in_hole(problem: Problem, values: Tensor) -> Tensor:

@@ -93,7 +93,7 @@ def _solve(
 
     def read(rows: Tensor) -> tuple[Tensor, ...]:
         z, x, alpha, known = unpack(problem.take(rows), minimum.point[rows])
-        return z, problem.prior(z), alpha, noise.level(x, known) if noise else minimum.value[rows]
+        return z, x, alpha, noise.level(x, known) if noise else minimum.value[rows]
 
     z, x, alpha, level = in_passes(read, len(problem), problem.prior)
     blind = isinstance(problem.operator, Parametric)

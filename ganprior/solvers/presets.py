@@ -1,4 +1,4 @@
-"""Every named solver: an algorithm, an objective, a default λ, and two ways to search."""
+"""Every named solver: an algorithm, an objective, a default λ, and its ways to search."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,7 +21,7 @@ from ganprior.solvers import requirements as need
 from ganprior.solvers.auto import Auto
 from ganprior.solvers.custom import custom_preset
 from ganprior.solvers.dictionary import Dictionary
-from ganprior.solvers.direct import EndToEnd, zero_filled
+from ganprior.solvers.end_to_end import EndToEnd
 from ganprior.solvers.gaussian import GaussianPosterior
 from ganprior.solvers.harmonic import PoissonBlended, harmonic
 from ganprior.solvers.latent_search import Descent, LatentSearch, Map
@@ -30,6 +30,7 @@ from ganprior.solvers.scales import DIGITS, Scale, scale_of
 from ganprior.solvers.solver import Solver
 from ganprior.solvers.sparse import GroupSparse, Sparse, SparseGen
 from ganprior.solvers.untrained import DeepImagePrior
+from ganprior.solvers.zero_filled import zero_filled
 
 KNOWN = (need.known,)
 SINGLE = need.known, need.single

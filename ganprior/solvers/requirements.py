@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from ganprior.errors import InputError
 from ganprior.operators import Fourier, Magnitude, Mask, Parametric
-from ganprior.operators.probes import is_linear
 from ganprior.priors import Product
 from ganprior.problem import Problem
 
@@ -25,9 +24,7 @@ def _needs(what: str, holds: Callable[[Problem], bool]) -> Requirement:
 
 known = _needs("an operator with no unknowns", lambda p: not isinstance(p.operator, Parametric))
 single = _needs("one image, not a mixture", lambda p: not isinstance(p.prior, Product))
-linear = _needs(
-    "a linear operator", lambda p: is_linear(p.operator, p.prior.image_shape, p.prior.device)
-)
+linear = _needs("a linear operator", Problem.is_linear)
 mask = _needs("a mask", lambda p: isinstance(p.operator, Mask))
 fourier = _needs("Fourier measurements", lambda p: isinstance(p.operator, Fourier))
 magnitudes = _needs("magnitude measurements", lambda p: isinstance(p.operator, Magnitude))

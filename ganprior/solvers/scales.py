@@ -52,7 +52,8 @@ def _rough(search: Search) -> Search:
 
 
 def _encoded(stand_in: Search) -> Search:
-    return replace(stand_in, starts=starts.encoded, rough=True)
+    """From the encoder's estimate alone, and rough."""
+    return _rough(replace(stand_in, starts=starts.encoded))
 
 
 def _restarted_adam(rate: float, steps: int) -> Search:

@@ -6,16 +6,15 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from ganprior.batching import generate, images_per_search
+from ganprior.batching import generate
 from ganprior.errors import look_up
 from ganprior.objectives.data_terms import squared_error
-from ganprior.objectives.objective import Objective
 from ganprior.objectives.penalties import no_penalty
 from ganprior.objectives.sparsity import BASES, Sparsity
 from ganprior.objectives.wavelets import WaveletGroups
-from ganprior.operators.operator import flat
 from ganprior.problem import Problem
-from ganprior.search.minimise import Minimum, Schedule, by_row, join, minimise
+from ganprior.rows import by_row, flat
+from ganprior.search.minimise import Minimum, Schedule, minimise_in_parts
 from ganprior.search.primal_dual import ITERATIONS, PrimalDual
 from ganprior.search.search import Search
 from ganprior.solution import Solution
@@ -24,6 +23,7 @@ from ganprior.solvers.solver import conclude
 
 MOST_ITERATIONS = 2000
 TOLERANCE = 0.01
+TURNS = 2
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,11 @@ class SparseGen:
 
     search: Search
     basis: str
-    turns: int = 2
 
     def __call__(self, problem: Problem) -> Solution:
         sparsity, search = look_up("basis", self.basis, BASES), self.search
         deviation = problem.y.new_zeros(len(problem), *problem.prior.image_shape).real
-        for _ in range(self.turns):
+        for _ in range(TURNS):
             z = LatentSearch(squared_error, no_penalty, search)(_without(problem, deviation)).z
             assert z is not None
             generated = generate(problem.prior, z)
@@ -84,10 +83,7 @@ def sparsest(
     steps, tolerance = MOST_ITERATIONS // ITERATIONS, TOLERANCE / care**2
     schedule = Schedule(PrimalDual(sparsity, care), steps, tolerance=tolerance, round=1)
     problem = replace(problem, operator=problem.operator.for_search(torch.float32))
-    minimum = join(
-        minimise(Objective(part), _flat_start(part, shape)[:, None], schedule)
-        for part in problem.split(images_per_search(problem.prior, 16))
-    )
+    minimum = minimise_in_parts(problem, lambda part: _flat_start(part, shape), schedule, 16)
     return minimum._replace(steps=ITERATIONS * minimum.steps)
 
 

@@ -12,7 +12,7 @@ from ganprior.batching import images_per_search
 from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.objective import Objective, differentiate
 from ganprior.objectives.sparsity import TotalVariation
-from ganprior.priors.convolutional import hidden_widths
+from ganprior.priors.convolutional import generator_layout
 from ganprior.priors.layers import Crop
 from ganprior.problem import Problem
 from ganprior.search.minimise import Schedule, join, minimise
@@ -61,14 +61,14 @@ class DeepImagePrior:
 
     def __call__(self, problem: Problem) -> Solution:
         channels, _, size = problem.prior.image_shape
-        widths = hidden_widths(size, WIDTH)[::-1]
+        widths, side = generator_layout(size, WIDTH)
         shapes = [torch.Size([*pair, 4, 4]) for pair in pairwise([*widths, channels])]
-        side, draws = math.ceil(size / 2 ** len(widths)), stream("untrained", problem.seed)
+        draws = stream("untrained", problem.seed)
         code = torch.randn(widths[0], side, side, generator=draws).to(problem.prior.device)
         start = 0.02 * torch.randn(sum(map(math.prod, shapes)), generator=draws).to(code.device)
 
         minima = []
-        for part in problem.split(images_per_search(problem.prior, starts=64)):
+        for part in problem.split(images_per_search(problem.prior, copies=64)):
             objective = UntrainedObjective(part, code, shapes)
             found = minimise(objective, start.expand(len(part), 1, -1), self.schedule)
             minima.append(found._replace(point=objective.image(found.point)))

@@ -93,10 +93,6 @@ def _dotted_names(config: dict) -> Iterator[str]:
             yield from (f"{name}.{inner}" for inner in value)
 
 
-def optional_path(setting: str | None) -> Path | None:
-    return Path(setting).expanduser() if setting else None
-
-
 def add_device_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--trainer.accelerator", type=str, default="auto", help="cpu or cuda; auto prefers cuda."

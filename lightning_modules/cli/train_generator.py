@@ -22,7 +22,7 @@ def build_parser() -> ArgumentParser:
     add("--seed", type=int, default=0)
     add("--batch_size", type=PositiveInt, default=64, help="Images a step, on each device.")
     add("--validation_images", type=PositiveInt, default=64, help="How many choose the prior.")
-    add("--covariance_rank", type=PositiveInt, default=400, help="For the gaussian solver.")
+    add("--covariance_rank", type=PositiveInt, default=400, help="Of the prior's Gaussian model.")
     add(
         "--encoder_steps",
         type=NonNegativeInt,

@@ -52,7 +52,11 @@ class TrainingBatches:
 
 def in_order(images: np.ndarray, device: torch.device, limit: int) -> Iterator[Tensor]:
     """One pass over at most `limit` evenly spaced images, as batches in [0, 1]."""
-    chosen = images[:: -(-len(images) // limit)]
+    chosen = evenly_spaced(images, limit)
     size = max(1, 2**23 // images[0].size)
     for start in range(0, len(chosen), size):
         yield torch.tensor(chosen[start : start + size], device=device) / 255
+
+
+def evenly_spaced(images: np.ndarray, limit: int) -> np.ndarray:
+    return images[:: -(-len(images) // limit)]

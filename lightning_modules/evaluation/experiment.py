@@ -12,8 +12,7 @@ from ganprior import InputError, Prior, Solution, solve
 from ganprior.operators import Operator
 from ganprior.priors.product import Product, pair
 from ganprior.problem import Problem
-from ganprior.simulation.outlook import ModuloSensing
-from ganprior.simulation.sensing import PhaseRetrieval
+from ganprior.simulation.sensing import ModuloSensing, PhaseRetrieval
 from ganprior.solvers.presets import find_preset
 from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.data import HeldOut

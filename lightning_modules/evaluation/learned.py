@@ -11,46 +11,44 @@ from jsonargparse import Namespace
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from ganprior import InputError, Prior, learn_dictionary, load_prior
+from ganprior import SOLVERS, InputError, Prior, learn_dictionary, load_prior
 from ganprior.atomic import write_atomically
 from ganprior.priors.file import locate_prior
 from ganprior.seeds import derive_seed
+from ganprior.solvers.dictionary import DICTIONARY_STEPS
 from lightning_modules.cli import train_generator
 from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.data import ImageData
+from lightning_modules.data.batches import evenly_spaced
 from lightning_modules.data.cache import cache_folder
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.tasks import parse_tasks
-from lightning_modules.training.end_to_end import new_network, train_end_to_end
+from lightning_modules.training.end_to_end import END_TO_END_STEPS, new_network, train_end_to_end
 
 DICTIONARY_IMAGES = 5000
-DICTIONARY_STEPS, END_TO_END_STEPS = 400, 4000
 
 
 def with_learned(experiment: Experiment, settings: Namespace, data: ImageData) -> Experiment:
     """The experiment, with its problems' own priors and its solvers' learned options."""
-    options: dict[str, dict[str, Any]] = {}
-    if "dictionary" in experiment.solvers:
-        options["dictionary"] = {"atoms": _atoms(settings, data)}
-    if "end-to-end" in experiment.solvers:
-        options["end-to-end"] = {"network": _network(experiment.prior, settings, data)}
+    learners = ((name, LEARNERS[name]) for name in experiment.solvers if name in LEARNERS)
+    options = {name: learn(experiment.prior, settings, data) for name, learn in learners}
     recipes = dict.fromkeys(task.recipe for task in experiment.tasks if task.recipe)
     priors = {recipe: _prior(recipe, settings, data) for recipe in recipes}
     return replace(experiment, options=options, trained_priors=priors)
 
 
-def _atoms(settings: Namespace, data: ImageData) -> Tensor:
+def _atoms(prior: Prior, settings: Namespace, data: ImageData) -> dict[str, Any]:
     steps = min(DICTIONARY_STEPS, settings.training_steps or DICTIONARY_STEPS)
 
     def learn() -> dict[str, Tensor]:
         images = data.training_images()
-        chosen = torch.tensor(images[:: -(-len(images) // DICTIONARY_IMAGES)]) / 255
+        chosen = torch.tensor(evenly_spaced(images, DICTIONARY_IMAGES)) / 255
         return {"atoms": learn_dictionary(chosen, steps=steps, seed=settings.seed)}
 
-    return _cached(learn, _folder(data, "dictionary", steps, settings.seed))["atoms"]
+    return _cached(learn, _folder(data, "dictionary", steps, settings.seed))
 
 
-def _network(prior: Prior, settings: Namespace, data: ImageData) -> torch.nn.Module:
+def _network(prior: Prior, settings: Namespace, data: ImageData) -> dict[str, Any]:
     steps = min(END_TO_END_STEPS, settings.training_steps or END_TO_END_STEPS)
     task, *others = parse_tasks([settings.end_to_end], [])
     if others:
@@ -68,7 +66,12 @@ def _network(prior: Prior, settings: Namespace, data: ImageData) -> torch.nn.Mod
             folder,
         )
     )
-    return network.requires_grad_(False)
+    return {"network": network.requires_grad_(False)}
+
+
+# The solvers that learn, and what gives their options.
+LEARNERS = {"dictionary": _atoms, "end-to-end": _network}
+UNTRAINED = [name for name in SOLVERS if name not in LEARNERS]
 
 
 def _prior(recipe: str, settings: Namespace, data: ImageData) -> Prior:
@@ -99,5 +102,5 @@ def _cached(learn: Callable[[], dict[str, Tensor]], folder: Path) -> dict[str, T
 def _folder(data: ImageData, *key: object) -> Path:
     """Its name follows the training images too, so other data gets other weights."""
     images = data.training_images()
-    sample = images[:: -(-len(images) // 64)].tobytes()
+    sample = evenly_spaced(images, 64).tobytes()
     return cache_folder((*key, images.shape, derive_seed(sample)))

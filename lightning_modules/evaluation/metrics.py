@@ -7,7 +7,7 @@ from torchmetrics.functional.image import (
     structural_similarity_index_measure,
 )
 
-from ganprior.search.minimise import where_rows
+from ganprior.rows import where_rows
 
 PSNR_CAP = 100
 SSIM_RADIUS = 5

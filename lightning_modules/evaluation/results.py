@@ -46,10 +46,10 @@ def evaluate(
     experiment: Experiment,
     validation: HeldOut,
     test: HeldOut,
-    rule: Rule = "best-mean",
-    batch_size: int = 100,
-    store: Path | None = None,
-    uncertainty_images: int = 0,
+    rule: Rule,
+    batch_size: int,
+    store: Path,
+    uncertainty_images: int,
 ) -> Results:
     """`store` is a folder for finished jobs, from which a stopped evaluation goes on."""
     sweeps = [sweep for sweep in SweepModule(experiment, validation).run(trainer, store) if sweep]

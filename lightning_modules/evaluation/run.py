@@ -10,14 +10,13 @@ import torch
 import yaml
 from jsonargparse import Namespace
 
-from ganprior import SOLVERS, Prior, load_prior
+from ganprior import Prior, load_prior
 from ganprior.atomic import write_atomically
 from ganprior.errors import look_up
-from lightning_modules.cli.parsing import optional_path
 from lightning_modules.data import DATASETS, HeldOut
 from lightning_modules.data.image_data import ImageData, Split
 from lightning_modules.evaluation.experiment import Experiment
-from lightning_modules.evaluation.learned import with_learned
+from lightning_modules.evaluation.learned import UNTRAINED, with_learned
 from lightning_modules.evaluation.results import evaluate
 from lightning_modules.evaluation.tasks import parse_tasks
 from lightning_modules.reporting.leaderboard import leaderboard
@@ -26,9 +25,8 @@ from lightning_modules.reporting.tables import write_tables
 from lightning_modules.reporting.tracking import wandb_run
 from lightning_modules.reporting.wandb_results import log_results
 from lightning_modules.run_folder import CONFIG, UNFINISHED, first_free, require_free, signed
+from lightning_modules.settings import optional_path
 from lightning_modules.trainer import build_trainer
-
-UNTRAINED = [name for name in SOLVERS if name not in ("dictionary", "end-to-end")]
 
 log = logging.getLogger(__name__)
 

@@ -28,6 +28,7 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
     """
 
     title: str
+    store: Path
 
     def __init__(self, experiment: Experiment, held_out: HeldOut, jobs: Sequence[Job]) -> None:
         super().__init__()
@@ -38,7 +39,6 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
         self.held_out = held_out
         self.jobs = jobs
         self.records: dict[int, Any] = {}
-        self.store: Path | None = None
 
     @abstractmethod
     def work(self, job: Job) -> Any:
@@ -47,7 +47,7 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
     @abstractmethod
     def read(self, job: Job, record: Any) -> Outcome: ...
 
-    def run(self, trainer: Trainer, store: Path | None = None) -> list[Outcome]:
+    def run(self, trainer: Trainer, store: Path) -> list[Outcome]:
         """Every job's outcome, in the order of the jobs, on every rank.
 
         Args:
@@ -84,8 +84,6 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
         return distributed.group.WORLD.get_group_store().add(self.queue, 1) - 1
 
     def _record(self, index: int) -> Any:
-        if self.store is None:
-            return self.work(self.jobs[index])
         path = self.store / f"{type(self).__name__}-{index}.pt"
         if not path.exists():
             record = self.work(self.jobs[index])

@@ -66,13 +66,13 @@ def sweep_rows(results: Results) -> list[Row]:
 
 def theory_rows(results: Results) -> list[Row]:
     return [
-        _key(task, "pgd") | {name: getattr(diagnosis, name) for name in THEORY_COLUMNS[2:]}
+        _place(task) | {name: getattr(diagnosis, name) for name in THEORY_COLUMNS[2:]}
         for task, diagnosis in results.diagnoses.items()
     ]
 
 
 def uncertainty_rows(results: Results) -> list[Row]:
-    return [_key(task, "auto") | each._asdict() for task, each in results.uncertainties.items()]
+    return [_place(task) | each._asdict() for task, each in results.uncertainties.items()]
 
 
 def half_interval(values: Sequence[float]) -> float | None:
@@ -97,7 +97,11 @@ def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:
 
 
 def _key(task: Task, solver: str) -> Row:
-    return dict(zip(KEY, (task.problem, task.setting, solver), strict=True))
+    return _place(task) | {"solver": solver}
+
+
+def _place(task: Task) -> Row:
+    return {"problem": task.problem, "setting": task.setting}
 
 
 def _cell(value: Any) -> Any:

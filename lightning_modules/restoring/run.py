@@ -4,45 +4,27 @@ import logging
 import warnings
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from PIL import Image
-from torch import Tensor
 from tqdm import tqdm
 
-from ganprior import InputError, Prior, Solution, Status, load_prior, solve
-from ganprior.errors import first_line
-from ganprior.images import image_size
-from ganprior.operators import Matrix
-from ganprior.priors import Product
-from ganprior.restoring.damages import Damage
+from ganprior import InputError, Solution, Status, solve
 from ganprior.restoring.restore import restore
 from ganprior.solvers.presets import find_preset
 from lightning_modules.restoring import inputs
 from lightning_modules.restoring.outputs import Outputs
+from lightning_modules.restoring.reader import Item, Reader
 
 BATCH_IMAGES = 32
 BATCH_VALUES = 2**24
-DIGIT_SIZE = [28, 28]
 ADVICE = {
     "inpaint": "is the hole white in the mask, and ",
     "sensing": "are the measurements of an image on [0, 1], and ",
 }
 
 log = logging.getLogger(__name__)
-
-
-class Item(NamedTuple):
-    """One measured image. Raw measurements have no `damage`."""
-
-    source: Path
-    stem: str
-    y: Tensor
-    prior: Prior
-    damage: Damage | None
 
 
 def restore_files(settings: Namespace) -> None:
@@ -65,18 +47,16 @@ class Run:
     def __init__(self, settings: Namespace) -> None:
         self.settings = settings
         self.failed: set[Path] = set()
-        self.prior = cache(self._load)
-        self.matrix = Matrix(inputs.read_array(settings.matrix, (2,))) if settings.matrix else None
-        self.damage_of = None if self.matrix else inputs.damage_of(settings)
+        self.reader = Reader(settings)
         if settings.out.exists() and not settings.out.is_dir():
             raise InputError(f"--out {settings.out} is not a folder")
         if settings.prior:  # A fault that every file would share shows once, now.
-            find_preset(settings.solver, self.prior(settings.prior))
+            find_preset(settings.solver, self.reader.prior(settings.prior))
 
     def items(self, paths: Iterable[Path]) -> Iterator[Item]:
         for path in paths:
             try:
-                yield from self._read(path)
+                yield from self.reader.read(path)
             except InputError as error:
                 self._fail(path, error)
 
@@ -87,8 +67,8 @@ class Run:
             if first.damage:
                 solution = restore(y, first.damage, first.prior, solver, seed)
             else:
-                assert self.matrix is not None
-                solution = solve(y, self.matrix, first.prior, solver, seed=seed)
+                assert self.reader.matrix is not None
+                solution = solve(y, self.reader.matrix, first.prior, solver, seed=seed)
         except InputError as error:
             for source in dict.fromkeys(item.source for item in batch):
                 self._fail(source, error)
@@ -98,39 +78,6 @@ class Run:
                 self._write(item, solution, row, outputs)
             except (InputError, OSError) as error:
                 self._fail(item.source, error)
-
-    def _read(self, path: Path) -> list[Item]:
-        if not path.is_file():
-            raise InputError(
-                "it holds nothing to restore" if path.is_dir() else "it does not exist"
-            )
-        if self.matrix:
-            prior = self._prior_for(digits=self.matrix.matrix.shape[1] == 28 * 28)
-            y = inputs.read_array(path, (1, 2))
-            y = y[:, 0] if y.shape == (len(self.matrix.matrix), 1) else y
-            if y.ndim == 1:
-                return [Item(path, path.stem, y, prior, None)]
-            return [Item(path, f"{path.stem}-{n}", row, prior, None) for n, row in enumerate(y)]
-        assert self.damage_of is not None
-        colour = self.settings.problem == "colorize"
-        size = [(self.settings.factor or 1) * side for side in image_size(path)]
-        prior = self._prior_for(digits=size == DIGIT_SIZE and not colour)
-        y = inputs.read_pixels(path, 1 if colour else prior.image_shape[-3])
-        return [Item(path, path.stem, y, prior, self.damage_of(y))]
-
-    def _prior_for(self, digits: bool) -> Prior:
-        return self.prior(self.settings.prior or ("mnist-fc" if digits else "celeba-dcgan"))
-
-    def _load(self, name: str) -> Prior:
-        prior = load_prior(name)
-        if self.settings.problem == "separate":
-            second = self.settings.second_prior
-            prior = Product(prior, load_prior(second) if second else prior)
-        device = self.settings.device or ("cuda" if torch.cuda.is_available() else "cpu")
-        try:
-            return prior.to(device)
-        except (AssertionError, RuntimeError) as error:
-            raise InputError(f"cannot use --device {device}: {first_line(error)}") from error
 
     def _write(self, item: Item, solution: Solution, row: int, outputs: Outputs) -> None:
         if (status := solution.status[row]) == Status.DIVERGED:

@@ -1,4 +1,4 @@
-"""The last stage: the denoiser that `auto` projects with."""
+"""The last stage: the denoiser that `auto` uses."""
 
 import logging
 import math
@@ -10,6 +10,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from ganprior.priors import Denoiser, Prior, save_prior
+from ganprior.rows import by_row
 from ganprior.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.evaluation.metrics import psnr
 from lightning_modules.reporting import keys
@@ -48,7 +49,7 @@ def with_noise(x: Tensor, draws: torch.Generator) -> tuple[Tensor, Tensor]:
     where: Any = {"generator": draws, "device": draws.device}
     quantiles = (torch.randperm(len(x), **where) + torch.rand(len(x), **where)) / len(x)
     sigma = (MEDIAN_SIGMA * (0.85 * quantiles.logit()).exp()).clamp(*SIGMA_RANGE).to(x.device)
-    return x + sigma[:, None, None, None] * torch.randn(x.shape, **where).to(x.device), sigma
+    return x + by_row(sigma, x) * torch.randn(x.shape, **where).to(x.device), sigma
 
 
 class BestDenoiser(Callback):

@@ -10,7 +10,7 @@ from ganprior import Prior
 from ganprior.problem import Problem
 from ganprior.seeds import seeded_weights
 from ganprior.simulation import Simulation
-from ganprior.solvers.direct import EndToEndNetwork
+from ganprior.solvers.end_to_end import EndToEndNetwork
 from ganprior.solvers.presets import find_preset
 from lightning_modules.data import ImageData
 from lightning_modules.progress import TrainingProgress
@@ -19,6 +19,7 @@ from lightning_modules.training.health import StopOnNaN
 from lightning_modules.training.unet_module import UNetModule, clipped_error
 
 WIDTH = 24
+END_TO_END_STEPS = 4000
 
 
 class EndToEndModule(UNetModule):
@@ -50,7 +51,7 @@ def train_end_to_end(
     prior: Prior,
     simulation: Simulation,
     data: ImageData,
-    steps: int = 4000,
+    steps: int = END_TO_END_STEPS,
     seed: int = 0,
     accelerator: str = "auto",
 ) -> EndToEndNetwork:

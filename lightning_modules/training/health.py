@@ -7,10 +7,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from ganprior.errors import InputError
-
-
-class TrainingDiverged(InputError):
-    """A loss or a weight is NaN or infinite."""
+from lightning_modules.training.gan import GanModule
 
 
 class StopOnNaN(Callback):
@@ -28,7 +25,8 @@ class StopOnNaN(Callback):
 def _require_finite(trainer: Trainer, tensors: Iterable[Tensor]) -> None:
     finite = all(tensor.isfinite().all() for tensor in tensors)
     if not trainer.strategy.reduce_boolean_decision(finite):
-        raise TrainingDiverged(
+        advice = ", so run again with a lower --gan.learning_rate"
+        raise InputError(
             f"training diverged to NaN by step {trainer.global_step}; whatever was saved before "
-            "that is kept, so run again with a lower --gan.learning_rate"
+            f"that is kept{advice if isinstance(trainer.lightning_module, GanModule) else ''}"
         )

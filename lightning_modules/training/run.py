@@ -11,10 +11,10 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from ganprior.atomic import write_atomically
 from ganprior.errors import InputError, look_up
 from ganprior.priors import load_prior
-from lightning_modules.cli.parsing import optional_path
 from lightning_modules.data import DATASETS, ImageData
 from lightning_modules.reporting.tracking import wandb_run
 from lightning_modules.run_folder import CONFIG, require_free, signed
+from lightning_modules.settings import optional_path
 from lightning_modules.trainer import build_trainer
 from lightning_modules.training.losses import find_game
 from lightning_modules.training.stages import TrainingRun

@@ -7,15 +7,11 @@ import ganprior
 from ganprior import InputError, Status, simulate, solve
 from ganprior.operators import Function, Identity, LinearParametric, Mask, Matrix, blur
 from ganprior.posing import pose
-from ganprior.posterior.inference import Inference, Linearisation
+from ganprior.posterior.inference import Inference
+from ganprior.posterior.linearisation import Linearisation
 from ganprior.posterior.messages import spreads
 from ganprior.posterior.model import ImageModel
 from lightning_modules.evaluation.metrics import all_metrics, coverage, psnr
-
-
-@pytest.fixture(scope="module")
-def faces():
-    return ganprior.load_prior("celeba-dcgan")
 
 
 @pytest.fixture(scope="module")

@@ -18,11 +18,6 @@ from ganprior.search.curvature import measure_inverse_curvature
 from lightning_modules.evaluation.metrics import psnr
 
 
-@pytest.fixture(scope="module")
-def faces():
-    return load_prior("celeba-dcgan")
-
-
 def value_and_slope(network, point):
     def weighed(point):
         output = network(point).reshape(len(point), -1)

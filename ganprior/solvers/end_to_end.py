@@ -1,4 +1,4 @@
-"""Solvers with no search: a back-projection, and a network trained for one operator."""
+"""A network trained for one operator, in place of a search."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from ganprior.batching import in_passes
-from ganprior.operators.operator import flat
 from ganprior.priors.unet import UNet
 from ganprior.problem import Problem
 from ganprior.solution import Solution
@@ -15,11 +14,6 @@ from ganprior.solvers.requirements import NotApplicable
 from ganprior.solvers.solver import conclude_at
 
 NOISE_VARIANCE = 1e-4
-
-
-def zero_filled(problem: Problem) -> Solution:
-    """The inverse transform, with zero for each frequency that was not measured."""
-    return conclude_at(problem, problem.adjoint(flat(problem.y)))
 
 
 class EndToEndNetwork(nn.Module):

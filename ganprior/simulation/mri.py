@@ -1,15 +1,14 @@
-"""Fourier and modulo measurements."""
+"""Undersampled Fourier measurements."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from ganprior.errors import InputError, require_positive, unknown_name
-from ganprior.operators import Fourier, Modulo, Operator
+from ganprior.errors import InputError, unknown_name
+from ganprior.operators import Fourier, Operator
 from ganprior.operators.fourier import line_mask, radial_mask
 from ganprior.seeds import stream
-from ganprior.simulation.sensing import Sensing
 from ganprior.simulation.simulation import Simulation
 
 
@@ -29,21 +28,3 @@ class Mri(Simulation):
         if self.mask == "radial":
             return Fourier(radial_mask(height, width, self.share))
         raise unknown_name("mask", self.mask, ["lines", "radial"])
-
-
-@dataclass(frozen=True)
-class ModuloSensing(Sensing):
-    """R is `period` times the deviation of each image's Ax, which is ‖x‖/√m."""
-
-    noise: float = 0.01
-    period: float = 2.0
-
-    def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
-        require_positive(period=self.period)
-        deviation = x.flatten(1).norm(dim=1).clamp(min=1e-3) / self.m**0.5
-        return Modulo(self.matrix(x, seed), self.period * deviation)
-
-    def measure(self, x: Tensor, ids: Sequence[str], seed: int) -> tuple[Tensor, Operator]:
-        y, operator = super().measure(x, ids, seed)
-        assert isinstance(operator, Modulo)
-        return y.remainder(operator.period), operator

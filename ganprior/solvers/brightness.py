@@ -1,4 +1,4 @@
-"""The same problem, in a form that is easier to solve."""
+"""Taming an operator that is far more sensitive to brightness than to anything else."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ganprior.operators import Function, Identity, Mask, Operator, Parametric
-from ganprior.operators.physics import Physics
-from ganprior.operators.probes import is_linear
+from ganprior.operators import Operator, Parametric
 from ganprior.problem import Problem
-from ganprior.search.minimise import by_row
+from ganprior.rows import by_row
 from ganprior.seeds import stream
 from ganprior.solution import Solution
 
@@ -44,7 +42,7 @@ def with_level_brightness(problem: Problem, solver: Callable[[Problem], Solution
     """
     operator, shape, device = problem.operator, problem.prior.image_shape, problem.prior.device
     plain = problem.y.ndim == 2 and not problem.y.is_complex() and operator.images is None
-    if not plain or isinstance(operator, Parametric) or not is_linear(operator, shape, device):
+    if not plain or isinstance(operator, Parametric) or not problem.is_linear():
         return solver(problem)
     white = torch.randn(1, *shape, generator=stream("level")).to(device)
     typical = problem.forward(white - white.mean()).square().mean()
@@ -68,25 +66,3 @@ def _with_measured_brightness(problem: Problem, x: Tensor, response: Tensor) -> 
         shift = lacking / (problem.forward(free).double() @ response)
         x = (x + by_row(shift.nan_to_num().clamp(-0.1, 0.1).float(), x) * free).clamp(0, 1)
     return x
-
-
-def as_mask(problem: Problem) -> Problem:
-    """With a `Mask` or `Identity`, if the user's function is one."""
-    operator, shape = problem.operator, problem.prior.image_shape
-    if (
-        not isinstance(operator, Function | Physics)
-        or problem.y.shape[1:] != shape
-        or len(shape) > 3
-    ):
-        return problem
-    x = torch.rand(shape, generator=stream("mask")).to(problem.y.device) / 2 + 0.25
-    x = x.expand(operator.images or 1, *shape)
-    measured = operator(x)
-    known = measured == x
-    if problem.y.is_complex() or not (known | (measured == 0)).all():
-        return problem
-    if not is_linear(operator, shape, x.device):  # A threshold also gives x or 0.
-        return problem
-    return replace(
-        problem, y=problem.y * known, operator=Identity() if known.all() else Mask(known)
-    )
