@@ -6,7 +6,8 @@ On AMD they are twice as fast as MKL's. They round a row alike in any batch with
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.backends import mkldnn
 from torch.nn.functional import pixel_shuffle
 
 USUAL_ROWS = 64
@@ -20,7 +21,7 @@ _ops = torch.ops.mkldnn
 
 def serves(tensor: Tensor) -> bool:
     supported = tensor.dtype in (torch.float32, torch.bfloat16)
-    return tensor.is_cpu and supported and torch.backends.mkldnn.is_available()
+    return tensor.is_cpu and supported and mkldnn.is_available() and bool(mkldnn.enabled)
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -60,6 +61,11 @@ class Doubling:
                 weight, ONES, ZEROS, TWOS, ONES, 1
             )
         self.bias = bias.repeat_interleave(4) if self.narrow else bias
+
+    @staticmethod
+    def matches(layer: nn.ConvTranspose2d) -> bool:
+        geometry = layer.kernel_size, layer.stride, layer.padding, layer.output_padding
+        return (*geometry, layer.dilation, layer.groups) == ((4, 4), TWOS, ONES, ZEROS, ONES, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         operands = _channels_last(x), self.weight, self.bias

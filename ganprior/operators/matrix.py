@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ganprior.errors import InputError, require_positive
 from ganprior.operators.operator import Operator
-from ganprior.row_groups import AffineMap, rows_times
+from ganprior.row_groups import rows_times
 from ganprior.rows import as_tensor
 from ganprior.seeds import stream
 
@@ -50,18 +50,3 @@ class Matrix(Operator):
 
     def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
         return rows_times(y, self.matrix).view(-1, *image_shape)
-
-    def for_search(self, dtype: torch.dtype) -> Operator:
-        return _Prepared(AffineMap(self.matrix.to(dtype)))
-
-
-@dataclass(frozen=True, eq=False)
-class _Prepared(Operator):
-    product: AffineMap
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return self.product(x.flatten(1).to(self.product.weight.dtype)).float()
-
-    def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
-        flat = self.product.transposed(y.to(self.product.weight.dtype))
-        return flat.float().view(-1, *image_shape)

@@ -58,17 +58,8 @@ class Operator(ABC):
             for name, value in held.items()
             if torch.is_tensor(value)
         }
-        inner = {name: operator.to(device) for name, operator in self._inner().items()}
+        inner = {name: op.to(device) for name, op in held.items() if isinstance(op, Operator)}
         return replace(self, **moved, **inner) if moved or inner else self
-
-    def for_search(self, dtype: torch.dtype) -> "Operator":
-        """T for many calls and first derivatives, with any matrix in it multiplying in `dtype`."""
-        inner: Any = {name: operator.for_search(dtype) for name, operator in self._inner().items()}
-        return replace(self, **inner) if inner else self
-
-    def _inner(self) -> dict[str, "Operator"]:
-        held = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in held.items() if isinstance(value, Operator)}
 
     def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
         """Tᵀy, for a linear T."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,15 +20,23 @@ Layer = Callable[[Tensor], Tensor]
 
 def folded(prior: Prior, dtype: torch.dtype = torch.float32) -> Prior:
     """Its networks compute in `dtype`, and still take and give float32."""
-    return _folded(prior, dtype, prior.device)
-
-
-@lru_cache(maxsize=6)
-def _folded(prior: Prior, dtype: torch.dtype, device: torch.device) -> Prior:
     if isinstance(prior, Product):
-        return Product(folded(prior.first, dtype), folded(prior.second, dtype))
+        return _paired(folded(prior.first, dtype), folded(prior.second, dtype))
     if prior.architecture is None:  # A user's module may do anything in its forward pass.
         return prior
+    # Moving, replacing or overwriting a weight makes a new one.
+    tensors = *prior.parameters(), *prior.buffers()
+    return _folded(
+        prior, dtype, tuple((t.data_ptr(), t.is_inference() or t._version) for t in tensors)
+    )
+
+
+_paired = lru_cache(maxsize=2)(Product)
+
+
+@lru_cache(maxsize=4)
+def _folded(prior: Prior, dtype: torch.dtype, weights: tuple) -> Prior:
+    assert prior.architecture is not None
     if prior.architecture.kind == "complex":  # There is no complex bfloat16.
         dtype = torch.float32
     assert prior.discriminator is not None
@@ -76,8 +85,9 @@ def _constant(layer: nn.Module, dtype: torch.dtype) -> Layer:
         if isinstance(layer, nn.Linear):
             return AffineMap(weight, bias)
         if isinstance(layer, nn.Conv2d):
-            return lambda x: conv2d(x, weight, bias, layer.stride, layer.padding)
-        if onednn.serves(weight):
+            geometry: Any = layer.stride, layer.padding, layer.dilation, layer.groups
+            return lambda x: conv2d(x, weight, bias, *geometry)
+        if onednn.serves(weight) and onednn.Doubling.matches(layer):
             return partial(onednn.Through.apply, onednn.Doubling(weight, bias))
     return (layer if dtype == torch.float32 else deepcopy(layer).to(dtype)).forward
 

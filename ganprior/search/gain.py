@@ -19,13 +19,17 @@ def gain(problem: Problem) -> Tensor:
     This sets step sizes. 1/‖A‖² would be far too cautious: no two images differ along A's
     strongest direction.
     """
-    images = _images(problem.prior, problem.prior.device)
+    images = typical_images(problem.prior)
     if rows := problem.operator.images:
         measured = torch.stack([problem.forward(x.expand(rows, *x.shape)) for x in images])
     else:
         measured = problem.forward(images)[:, None]
     ratio = measured.var(0).sum(1) / images.var(0).sum()
     return ratio.clamp(min=1e-20).expand(len(problem))
+
+
+def typical_images(prior: Prior) -> Tensor:
+    return _images(prior, prior.device)
 
 
 @lru_cache(maxsize=4)

@@ -19,6 +19,9 @@ from ganprior.seeds import stream
 ITERATIONS = 10
 RELAXATION = 1.6
 BLOCK = 8
+DATA_GAP = 0.05
+# Against ‖T‖². Below it, the rounding of r would outweigh the penalty.
+LEAST_LAMBDA = 1e-7
 POWER_STEPS = 6
 # For what power iteration has not yet found.
 MARGIN = 1.2
@@ -37,24 +40,26 @@ class PrimalDual:
 
     def start(self, objective: Objective, point: Tensor) -> State:
         problem = objective.problem
-        residual = problem.residual(point)
+        residual, squared_norm = problem.residual(point), _squared_norm(problem, point.shape[1:])
+        lam = problem.lam.maximum(LEAST_LAMBDA * squared_norm)
         return {
             "point": point,
-            "value": self._value(problem, point, residual),
+            "value": _energy(residual) + lam * self.sparsity(point),
+            "lam": lam,
             "x": point,
             "residual": residual,
             "multiplier": torch.zeros_like(residual),
             "dual": torch.zeros_like(self.sparsity.sparse_form(point)),
-            "squared_norm": MARGIN * _squared_norm(problem, point.shape[1:]),
+            "squared_norm": MARGIN * squared_norm,
         }
 
     def step(self, objective: Objective, state: State) -> State:
         problem, squared_norm = objective.problem, state["squared_norm"]
         x, residual, multiplier, dual = (state[n] for n in ("x", "residual", "multiplier", "dual"))
-        rate = self.sparsity.threshold / problem.lam.maximum(1e-7 * squared_norm)
+        rate = self.sparsity.threshold / state["lam"]
         dual_rate = 1 / (rate * squared_norm)[:, None]
         damping = 1 / (1 + dual_rate / 2)
-        rate, bound = by_row(rate, x), by_row(rate * problem.lam, x)
+        rate, bound = by_row(rate, x), x.new_tensor(self.sparsity.threshold)
         for _ in range(ITERATIONS):
             descended = x.addcmul(rate, problem.adjoint(multiplier))
             point, new_dual = self.sparsity.shrink(descended, bound, dual)
@@ -71,15 +76,20 @@ class PrimalDual:
         magnified = _energy(residual - state["residual"]) / _energy(move).clamp(min=1e-6)
         stable = magnified < squared_norm
         moved = {"x": x, "residual": residual, "multiplier": multiplier, "dual": dual}
-        return {name: where_rows(stable, moved[name], state[name]) for name in moved} | {
-            "point": point,
-            "value": self._value(problem, point, new_residual),
-            "still": stable & (fastest < self.sparsity.stillness / self.care),
-            "squared_norm": squared_norm.where(stable, MARGIN * magnified),
-        }
-
-    def _value(self, problem: Problem, x: Tensor, residual: Tensor) -> Tensor:
-        return _energy(residual) + problem.lam * self.sparsity(x)
+        kept = {name: where_rows(stable, moved[name], state[name]) for name in moved}
+        value = _energy(new_residual) + state["lam"] * self.sparsity(point)
+        # At the minimum the multiplier is 2r. Until it has grown to that, x may only be slow.
+        grown = _energy(new_residual - new_multiplier / 2) <= DATA_GAP / self.care * value
+        return (
+            state
+            | kept
+            | {
+                "point": point,
+                "value": value,
+                "still": stable & grown & (fastest < self.sparsity.stillness / self.care),
+                "squared_norm": squared_norm.where(stable, MARGIN * magnified),
+            }
+        )
 
 
 def _energy(rows: Tensor) -> Tensor:

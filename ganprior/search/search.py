@@ -1,15 +1,19 @@
 """A whole search over z: its starts, its schedule and its precision."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from ganprior.batching import images_per_search
 from ganprior.objectives.latent import LatentObjective, pack
+from ganprior.operators.prepared import prepared
 from ganprior.precision import has_bfloat16
 from ganprior.priors.folding import folded
+from ganprior.problem import Problem
+from ganprior.search.encoding import encodable
 from ganprior.search.minimise import Minimum, Optimiser, Schedule, join, minimise
 from ganprior.search.second_searches import hop, polish
 from ganprior.search.starts import Starts
@@ -21,28 +25,54 @@ class Search:
 
     Args:
         rough: Whether networks and matrices run in bfloat16, where that is fast and exact enough.
+        fallback: For the rows that the encoder cannot start, if `starts` needs it.
     """
 
     starts: Starts
     count: int
     schedule: Schedule
     rough: bool = False
+    fallback: "Search | None" = None
 
-    def by(self, optimiser: Optimiser) -> Self:
-        return replace(self, schedule=replace(self.schedule, optimiser=optimiser))
+    def by(self, change: Callable[[Any], Optimiser]) -> Self:
+        """In full precision, and with a changed optimiser."""
+        schedule = replace(self.schedule, optimiser=change(self.schedule.optimiser))
+        fallback = self.fallback and self.fallback.by(change)
+        return replace(self, schedule=schedule, rough=False, fallback=fallback)
 
     def run(self, objective: LatentObjective, noise_guess: tuple[float, ...], hops: int) -> Minimum:
-        problem = objective.problem
+        if self.fallback is None:
+            return self._run(objective, noise_guess, hops)
+        usual = encodable(self._folded(objective.problem))
+        order = usual.argsort(stable=True)
+        groups = zip((self.fallback, self), order.tensor_split([int((~usual).sum())]), strict=True)
+        found = join(
+            search._run(objective.take(rows), noise_guess, hops)
+            for search, rows in groups
+            if len(rows)
+        )
+        return Minimum(*(field[order.argsort()] for field in found))
+
+    def _dtype(self, problem: Problem) -> torch.dtype:
         rough = self.rough and has_bfloat16(problem.prior.device.type)
-        dtype = torch.bfloat16 if rough else torch.float32
-        quick = replace(problem, prior=folded(problem.prior, dtype))
+        return torch.bfloat16 if rough else torch.float32
+
+    def _folded(self, problem: Problem) -> Problem:
+        return replace(problem, prior=folded(problem.prior, self._dtype(problem)))
+
+    def _run(
+        self, objective: LatentObjective, noise_guess: tuple[float, ...], hops: int
+    ) -> Minimum:
+        problem = objective.problem
+        quick, dtype = self._folded(problem), self._dtype(problem)
         starts = pack(problem, self.starts(quick, self.count), noise_guess)
-        quick = replace(quick, operator=problem.operator.for_search(dtype))
+        quick = replace(quick, operator=prepared(problem.operator, dtype))
 
         def minimum_of(rows: Tensor) -> Minimum:
             part = replace(objective, problem=quick.take(rows))
             found = hop(part, minimise(part, starts[rows], self.schedule), hops)
-            return polish(objective.take(rows), found, self.schedule) if rough else found
+            exact = dtype == torch.float32
+            return found if exact else polish(objective.take(rows), found, self.schedule)
 
         size = images_per_search(problem.prior, starts.shape[1])
         return join(map(minimum_of, torch.arange(len(problem), device=starts.device).split(size)))

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ganprior.batching import generate, in_passes
+from ganprior.batching import generate
 from ganprior.operators import Modulo
 from ganprior.priors import Prior
 from ganprior.problem import Problem
-from ganprior.rows import by_row, flat
-from ganprior.search.gain import gain
+from ganprior.rows import flat
+from ganprior.search.encoding import encode
 from ganprior.seeds import stream
 
 Starts = Callable[[Problem, int], Tensor]
@@ -25,9 +25,6 @@ SMALL_BANK = 32
 SHORTLIST = 384
 # Draws from the centre of N(0, I) lie in wider basins than those from its shell.
 BANK_DEVIATION = 0.8
-ENCODINGS = 2
-# In deviations of z. Measurements on a wild scale would send the encoder anywhere.
-FARTHEST = 4
 
 
 def zero(problem: Problem, count: int) -> Tensor:
@@ -38,43 +35,12 @@ def random(problem: Problem, count: int) -> Tensor:
     return _draw(problem.prior, problem.seed, count).expand(len(problem), -1, -1)
 
 
-def promising(problem: Problem, count: int) -> Tensor:
-    """The encoder's estimate where there can be one, and then the best of the bank."""
-    if not _encodable(problem):
-        return best_fitting(problem, count)
-    others = best_fitting(problem, count - 1, SMALL_BANK * count**2)
-    return torch.cat([_encoded(problem)[:, None], others], 1)
-
-
 def encoded(problem: Problem, count: int) -> Tensor:
-    """The encoder's estimate alone. Where there can be none, `count` of the bank stand in."""
-    return _encoded(problem)[:, None] if _encodable(problem) else best_fitting(problem, count)
-
-
-def _encodable(problem: Problem) -> bool:
-    return problem.prior.encoder is not None and problem.is_linear()
-
-
-def _encoded(problem: Problem) -> Tensor:
-    """From the mean image, by turns: add a filtered back-projection of r, and encode."""
-    prior, gains, counts = problem.prior, gain(problem), problem.measurement_count()
-    encoder = prior.encoder
-    assert encoder is not None
-
-    def improved(x: Tensor, rows: Tensor) -> Tensor:
-        part = problem.take(rows)
-        residual = part.residual(x)
-        noise = residual.norm(dim=1) / (gains * counts)[rows].sqrt()
-        pull = part.adjoint(residual) / by_row(gains[rows], x)
-        return encoder(x + prior.gaussian.wiener(pull, noise + 1e-6))
-
-    def one_pass(rows: Tensor) -> tuple[Tensor]:
-        z = improved(prior.gaussian.mean.expand(len(rows), -1, -1, -1), rows)
-        for _ in range(ENCODINGS - 1):
-            z = improved(prior(z), rows)
-        return (z.nan_to_num().clamp(-FARTHEST, FARTHEST),)
-
-    return in_passes(one_pass, len(problem), prior)[0]
+    """The encoder's estimate, and then the best of a small bank."""
+    first = encode(problem)[:, None]
+    if count == 1:
+        return first
+    return torch.cat([first, best_fitting(problem, count - 1, SMALL_BANK * count**2)], 1)
 
 
 def best_fitting(problem: Problem, count: int, size: int = LARGEST_BANK) -> Tensor:

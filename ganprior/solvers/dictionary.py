@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from ganprior.problem import Problem
 from ganprior.rows import as_tensor
 from ganprior.seeds import stream
 from ganprior.solution import Solution
+from ganprior.solvers.brightness import with_level_brightness
 from ganprior.solvers.requirements import NotApplicable
 from ganprior.solvers.solver import conclude
 from ganprior.solvers.sparse import sparsest
@@ -58,12 +60,16 @@ class Dictionary:
     def __call__(self, problem: Problem) -> Solution:
         if self.atoms is None:
             raise NotApplicable("this solver needs atoms=, from learn_dictionary")
-        channels, *sides = problem.prior.image_shape
+        channels = problem.prior.image_shape[0]
         atoms = as_tensor(self.atoms).to(problem.lam)
         if atoms.shape[1:] != (channels, PATCH_SIDE, PATCH_SIDE):
             raise NotApplicable(
                 f"this solver needs atoms (K, {channels}, 8, 8), not {tuple(atoms.shape)}"
             )
+        return with_level_brightness(problem, partial(self._solve, atoms))
+
+    def _solve(self, atoms: Tensor, problem: Problem) -> Solution:
+        sides = problem.prior.image_shape[1:]
         coded = _Coded(**vars(problem), atoms=atoms)
         shape = len(atoms), *(math.ceil(side / STRIDE) + 1 for side in sides)
         minimum = sparsest(coded, BASES["pixels"], 4, shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from torch import Tensor
 
@@ -14,7 +15,6 @@ from ganprior.objectives.penalties import Penalty, latent_norm_per_measurement
 from ganprior.operators import LinearParametric, Parametric
 from ganprior.problem import Problem
 from ganprior.search.bfgs import BFGS, TEXTBOOK
-from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.search import Search
 from ganprior.solution import Solution
 from ganprior.solvers.requirements import NotApplicable
@@ -35,7 +35,7 @@ class LatentSearch:
 
 @dataclass(frozen=True)
 class Descent:
-    """The same for the operator's matched loss, by a search whose optimiser is projected gradient.
+    """The same, by a search whose optimiser is projected gradient descent.
 
     Args:
         step_size: η, in place of the search's own.
@@ -44,12 +44,13 @@ class Descent:
     penalty: Penalty
     search: Search
     step_size: float | None = None
+    data: DataTerm = matched_loss
 
     def __call__(self, problem: Problem) -> Solution:
-        descent = self.search.schedule.optimiser
-        assert isinstance(descent, ProjectedGradient)
-        search = self.search.by(replace(descent, step_size=self.step_size))
-        return _solve(LatentObjective(problem, matched_loss, self.penalty), search)
+        search = self.search
+        if self.step_size is not None:
+            search = search.by(partial(replace, step_size=self.step_size))
+        return _solve(LatentObjective(problem, self.data, self.penalty), search)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Map:
         search = self.search
         if noise is BINS and isinstance(search.schedule.optimiser, BFGS):
             # Inside the bins the objective is flat, so the shortcuts would stop anywhere.
-            search = replace(search.by(TEXTBOOK), rough=False)
+            search = search.by(lambda _: TEXTBOOK)
         return _solve(objective, search, noise, self.hops)
 
     def penalty(self, z: Tensor, x: Tensor, problem: Problem) -> Tensor:

@@ -43,7 +43,7 @@ def _searches(scale: Scale) -> dict[str, Preset]:
         return solver(scale.several if paper.count > 1 else scale.single), solver(paper)
 
     restarted, once = scale.csgm, replace(scale.csgm, count=1)
-    from_zero = replace(once.by(TEXTBOOK), starts=starts.zero)
+    from_zero = replace(once.by(lambda _: TEXTBOOK), starts=starts.zero)
     plain = partial(LatentSearch, data.squared_error, penalties.no_penalty)
     bora = partial(LatentSearch, data.squared_error, penalties.latent_norm)
     asim = partial(LatentSearch, data.squared_error, penalties.latent_surprise)
@@ -72,18 +72,15 @@ def _descents(scale: Scale) -> dict[str, Preset]:
         descent = ProjectedGradient(projector, adaptive=True)
         return Search(starts.best_fitting, count, Schedule(descent, steps, {10: 1}, 1e-2))
 
-    def brisk(like: Search) -> Search:
-        descent = ProjectedGradient(BySearch(BFGS(), 6), adaptive=True)
-        schedule = Schedule(descent, 50, {4: 1}, 10 * like.schedule.tolerance, round=2)
-        return replace(like, count=2, schedule=schedule)
-
-    penalised, plain = (
-        partial(Descent, penalties.latent_norm),
-        partial(Descent, penalties.no_penalty),
-    )
     adam, bfgs = BySearch(Adam(0.1), 100), BySearch(BFGS(), 4)
+    usual = ProjectedGradient(BySearch(BFGS(), 6), adaptive=True)
+    schedule = Schedule(usual, 50, tolerance=10 * scale.single.schedule.tolerance, round=2)
+    brisk = replace(scale.single, count=1, schedule=schedule, fallback=patient(bfgs, 2, 100))
+
+    penalised = partial(Descent, penalties.latent_norm)
+    plain = partial(Descent, penalties.no_penalty)
     from_black = partial(ProjectedGradient, from_black=True)
-    shah = penalised(brisk(scale.single)), penalised(fixed(from_black(adam), 10))
+    shah = penalised(brisk), penalised(fixed(from_black(adam), 10))
     # A black image has no phase, so this starts from G(z).
     phased = penalised(patient(bfgs, 8, 100)), penalised(fixed(ProjectedGradient(adam), 10))
     raj = plain(fixed(from_black(by_encoder, rate=1.0), 30))

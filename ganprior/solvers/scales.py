@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from ganprior.priors import Prior
 from ganprior.search import starts
 from ganprior.search.adam import Adam
-from ganprior.search.bfgs import BFGS
+from ganprior.search.bfgs import BFGS, TEXTBOOK
 from ganprior.search.minimise import Schedule
 from ganprior.search.search import Search
+
+INFORMED = BFGS()
 
 
 class Scale(NamedTuple):
@@ -41,32 +43,42 @@ class Scale(NamedTuple):
 
 
 def _search(
-    count: int, steps: int, survivors: dict[int, int], tolerance: float = 1e-3, **rest: Any
+    count: int,
+    steps: int,
+    survivors: dict[int, int],
+    tolerance: float = 1e-3,
+    rough: bool = False,
+    optimiser: BFGS = INFORMED,
 ) -> Search:
-    schedule = Schedule(BFGS(), steps, survivors, tolerance)
-    return Search(starts.promising, count, replace(schedule, **rest))
+    """From the encoder and the bank, or else from the bank alone."""
+    schedule = Schedule(optimiser, steps, survivors, tolerance)
+    banked = Search(starts.best_fitting, count, schedule, rough)
+    return replace(banked, starts=starts.encoded, fallback=banked)
 
 
-def _rough(search: Search) -> Search:
-    return replace(search, rough=True)
-
-
-def _encoded(stand_in: Search) -> Search:
-    """From the encoder's estimate alone, and rough."""
-    return _rough(replace(stand_in, starts=starts.encoded))
+def _brisk(usual: Search, tolerance: float, round: int = 5, **changes: Any) -> Search:
+    """It stops sooner, which is safe only on the even operators that the encoder can start."""
+    schedule = replace(usual.schedule, tolerance=tolerance, round=round)
+    return replace(usual, schedule=schedule, **changes)
 
 
 def _restarted_adam(rate: float, steps: int) -> Search:
     return Search(starts.random, 10, Schedule(Adam(rate), steps, stop_early=False))
 
 
+_DIGIT = _search(8, 200, {20: 4, 40: 2, 60: 1})
+# From as far off as the bank, an informed model hurries a face into a poor minimum.
+_FACE = replace(
+    _search(1, 300, {}), fallback=Search(starts.best_fitting, 1, Schedule(TEXTBOOK, 300, {}, 5e-3))
+)
+
 # The authors' λ for csgm weighs against the mean of r² with A ~ N(0, 1), which is ‖r‖² with
 # A ~ N(0, 1/m). Their faces lie on [−1, 1], where ‖r‖² is four times larger than here.
 # pgd's 0.001‖z‖² acts in the projection, after a step of 0.5.
 DIGITS = Scale(
-    fast=_search(8, 200, {20: 4, 40: 2, 60: 1}),
-    several=_search(4, 200, {20: 2, 30: 1}, 1e-2, round=5),
-    single=_encoded(_search(8, 200, {10: 4, 20: 2, 30: 1}, 2e-2, round=5)),
+    fast=_DIGIT,
+    several=_brisk(_search(4, 200, {20: 2, 30: 1}), 1e-2, fallback=_DIGIT.fallback),
+    single=_brisk(_DIGIT, 2e-2, count=1, rough=True),
     wide=_search(32, 400, {20: 12, 40: 4, 80: 2}),
     pairs=_search(32, 400, {20: 12, 40: 4, 80: 2}),
     thorough=_search(64, 800, {30: 24, 80: 10, 160: 5}),
@@ -77,12 +89,11 @@ DIGITS = Scale(
     hops=24,
 )
 FACES = Scale(
-    fast=_encoded(_search(1, 300, {}, 6e-3)),
-    several=_encoded(_search(1, 300, {}, 1e-2, round=5)),
-    single=_encoded(_search(1, 300, {}, 1.2e-2, round=5)),
-    # An informed model hurries into the nearest minimum.
-    wide=_rough(_search(2, 500, {40: 1}, 2e-3, optimiser=BFGS(informed=False))),
-    pairs=_rough(_search(8, 500, {10: 4, 20: 2, 40: 1}, 5e-3)),
+    fast=_brisk(_FACE, 6e-3, round=10, rough=True),
+    several=_brisk(_FACE, 1e-2, rough=True),
+    single=_brisk(_FACE, 1.2e-2, rough=True),
+    wide=_search(2, 500, {40: 1}, 2e-3, rough=True, optimiser=BFGS(informed=False)),
+    pairs=_search(8, 500, {10: 4, 20: 2, 40: 1}, 5e-3, rough=True),
     thorough=_search(4, 600, {30: 2, 80: 1}, 1e-4),
     csgm=_restarted_adam(0.1, 500),
     csgm_lam=0.001 / 4,

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
@@ -12,18 +11,20 @@ from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.penalties import no_penalty
 from ganprior.objectives.sparsity import BASES, Sparsity
 from ganprior.objectives.wavelets import WaveletGroups
+from ganprior.operators.prepared import prepared
 from ganprior.problem import Problem
 from ganprior.rows import by_row, flat
 from ganprior.search.minimise import Minimum, Schedule, minimise_in_parts
 from ganprior.search.primal_dual import ITERATIONS, PrimalDual
 from ganprior.search.search import Search
 from ganprior.solution import Solution
+from ganprior.solvers.brightness import with_level_brightness
 from ganprior.solvers.latent_search import LatentSearch
 from ganprior.solvers.solver import conclude
 
 MOST_ITERATIONS = 2000
 TOLERANCE = 0.01
-TURNS = 2
+TURNS = 4
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Sparse:
     care: float = 1
 
     def __call__(self, problem: Problem) -> Solution:
+        return with_level_brightness(problem, self._solve)
+
+    def _solve(self, problem: Problem) -> Solution:
         minimum = sparsest(problem, self.sparsity, self.care)
         return conclude(problem, minimum.point, None, minimum)
 
@@ -65,6 +69,9 @@ class SparseGen:
     basis: str
 
     def __call__(self, problem: Problem) -> Solution:
+        return with_level_brightness(problem, self._solve)
+
+    def _solve(self, problem: Problem) -> Solution:
         sparsity, search = look_up("basis", self.basis, BASES), self.search
         deviation = problem.y.new_zeros(len(problem), *problem.prior.image_shape).real
         for _ in range(TURNS):
@@ -82,7 +89,7 @@ def sparsest(
     """`shape` is that of the unknown, if it is not an image."""
     steps, tolerance = MOST_ITERATIONS // ITERATIONS, TOLERANCE / care**2
     schedule = Schedule(PrimalDual(sparsity, care), steps, tolerance=tolerance, round=1)
-    problem = replace(problem, operator=problem.operator.for_search(torch.float32))
+    problem = replace(problem, operator=prepared(problem.operator))
     minimum = minimise_in_parts(problem, lambda part: _flat_start(part, shape), schedule, 16)
     return minimum._replace(steps=ITERATIONS * minimum.steps)
 

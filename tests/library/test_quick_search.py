@@ -1,6 +1,7 @@
 """What makes the default search quick must not change what it finds."""
 
 from copy import deepcopy
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -8,13 +9,14 @@ import torch
 from ganprior import load_prior, simulate, solve
 from ganprior.architecture import KINDS, Architecture
 from ganprior.objectives.objective import differentiate
-from ganprior.operators import Matrix
+from ganprior.operators import Function, Identity, Magnitude, Matrix, Operator
 from ganprior.priors import Prior, fit_gaussian, save_prior
 from ganprior.priors.folding import folded
 from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
 from ganprior.problem import Problem
 from ganprior.search import starts
 from ganprior.search.curvature import measure_inverse_curvature
+from ganprior.search.encoding import encodable
 from lightning_modules.evaluation.metrics import psnr
 
 
@@ -77,9 +79,66 @@ def test_the_encoder_starts_nearer_than_the_bank(problem, prior, digits):
     assert encoded > banked + 1
 
 
-def test_a_nonlinear_problem_starts_from_the_bank(prior, digits):
-    posed = Problem(*simulate("phase-retrieval", digits[:2]), prior, torch.zeros(2))
-    assert torch.equal(starts.encoded(posed, 3), starts.best_fitting(posed, 3))
+def test_only_even_linear_operators_are_started_by_the_encoder(prior, digits, random):
+    def verdicts(operator):
+        return encodable(Problem(operator(digits[:2]), operator, prior, torch.zeros(2))).tolist()
+
+    matrix = Matrix.gaussian(100, 784)
+    assert verdicts(matrix) == [True, True]
+    assert verdicts(Magnitude(matrix)) == verdicts(Matrix(matrix.matrix > 0)) == [False, False]
+
+
+def test_rows_with_even_and_uneven_operators_share_a_batch(prior, digits):
+    matrix = Matrix.gaussian(100, 784).matrix
+    offsets = torch.tensor([[0.0], [0.1], [0.0]])
+    operator = Function(lambda x, c: x.flatten(1) @ matrix.T + c * x.sum((2, 3)), offsets)
+    y = operator(digits[:3])
+    assert encodable(Problem(y, operator, prior, torch.zeros(3))).tolist() == [True, False, True]
+    together = solve(y, operator, prior, "asim").x
+    for row in torch.arange(3).split(1):
+        assert psnr(solve(y[row], operator.take(row), prior, "asim").x, together[row]) > 40
+
+
+@pytest.mark.parametrize("solver", ["csgm", "asim", "yeh", "siavelis"])
+def test_a_matrix_of_zeros_and_ones_gets_a_patient_search(solver, prior, random):
+    x = prior(torch.randn(6, 20, generator=random))
+    bits = Matrix(torch.rand(200, 784, generator=random) > 0.5)
+    assert psnr(solve(bits(x), bits, prior, solver).x, x).median() > 35
+
+
+@pytest.mark.parametrize("solver", ["map", "tv"])
+def test_a_users_operator_is_not_taken_for_the_matrix_in_it(solver, prior, random):
+    class Doubled(Matrix):
+        def __call__(self, x):
+            return 2 * super().__call__(x)
+
+        adjoint = Operator.adjoint
+
+    @dataclass(frozen=True, eq=False)
+    class Holder(Operator):
+        inner: Matrix
+
+        def __call__(self, x):
+            return 2 * x.flatten(1) @ self.inner.matrix.T
+
+    x, plain = prior(torch.randn(2, 20, generator=random)), Matrix.gaussian(400, 784)
+    for operator in Doubled(plain.matrix), Holder(plain):
+        assert psnr(solve(operator(x), operator, prior, solver).x, x).min() > 35
+
+
+def test_a_search_follows_changed_weights(prior, random):
+    changed, z = deepcopy(prior), torch.randn(3, 20, generator=random)
+    solve(changed(z), Identity(), changed, "map")
+    changed.generator[6].bias += 1
+    assert psnr(solve(changed(z), Identity(), changed, "map").x, changed(z)).median() > 50
+
+
+@pytest.mark.parametrize("kind", ["large", "no lambda", "zeros and ones"])
+def test_tv_keeps_its_penalty_at_any_scale(kind, prior, digits):
+    matrix, x = Matrix.gaussian(300, 784).matrix, digits[:3]
+    operator = Matrix({"large": 1e4 * matrix, "no lambda": matrix}.get(kind, matrix > 0))
+    solution = solve(operator(x), operator, prior, "tv", lam=0 if kind == "no lambda" else None)
+    assert psnr(solution.x, x).min() > 28
 
 
 def test_low_precision_does_not_limit_an_exact_fit(faces, random):
