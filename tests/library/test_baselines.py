@@ -51,7 +51,7 @@ def test_yeh_keeps_the_generators_gradients_and_meets_the_known_pixels(colour_pr
 
 
 def test_sparse_gen_recovers_a_planted_digit_with_spots(prior, random):
-    x = prior(torch.randn(5, prior.latent_dim, generator=random))
+    x = prior(torch.randn(20, prior.latent_dim, generator=random))
     x[..., 1, 2:26:3] = 1
     y, operator = simulate("sensing", x, m=200, noise=0)
     in_range, with_spots = (
