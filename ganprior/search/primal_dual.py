@@ -19,6 +19,7 @@ from ganprior.seeds import stream
 ITERATIONS = 10
 RELAXATION = 1.6
 BLOCK = 8
+# The share of the objective that may still be owed to the data term.
 DATA_GAP = 0.05
 # Against ‖T‖². Below it, the rounding of r would outweigh the penalty.
 LEAST_LAMBDA = 1e-7
@@ -55,9 +56,29 @@ class PrimalDual:
 
     def step(self, objective: Objective, state: State) -> State:
         problem, squared_norm = objective.problem, state["squared_norm"]
+        point, residual, moved = self._iterate(problem, state)
+        move = moved["x"] - state["x"]
+        value = _energy(residual) + state["lam"] * self.sparsity(point)
+        # A direction that T magnifies more than was thought soon dominates, and undoes the step.
+        magnified = _energy(moved["residual"] - state["residual"]) / _energy(move).clamp(min=1e-6)
+        stable = magnified < squared_norm
+        # By blocks, or a small hole that is still filling would go unseen.
+        fastest = avg_pool2d(move.square().mean(1), BLOCK, ceil_mode=True).amax((1, 2)).sqrt()
+        # At the minimum the multiplier is 2r. Until it has grown to that, x may only be slow.
+        grown = _energy(residual - moved["multiplier"] / 2) <= DATA_GAP / self.care * value
+        return {name: where_rows(stable, moved[name], state[name]) for name in moved} | {
+            "point": point,
+            "value": value,
+            "still": stable & grown & (fastest < self.sparsity.stillness / self.care),
+            "lam": state["lam"],
+            "squared_norm": squared_norm.where(stable, MARGIN * magnified),
+        }
+
+    def _iterate(self, problem: Problem, state: State) -> tuple[Tensor, Tensor, State]:
+        """The last proximal point, its residual, and the relaxed variables to go on from."""
         x, residual, multiplier, dual = (state[n] for n in ("x", "residual", "multiplier", "dual"))
         rate = self.sparsity.threshold / state["lam"]
-        dual_rate = 1 / (rate * squared_norm)[:, None]
+        dual_rate = 1 / (rate * state["squared_norm"])[:, None]
         damping = 1 / (1 + dual_rate / 2)
         rate, bound = by_row(rate, x), x.new_tensor(self.sparsity.threshold)
         for _ in range(ITERATIONS):
@@ -68,28 +89,8 @@ class PrimalDual:
             x, residual = x.lerp(point, RELAXATION), residual.lerp(new_residual, RELAXATION)
             multiplier = multiplier.lerp(new_multiplier, RELAXATION)
             dual = dual if new_dual is dual else dual.lerp(new_dual, RELAXATION)
-
-        move = x - state["x"]
-        # By blocks, or a small hole that is still filling would go unseen.
-        fastest = avg_pool2d(move.square().mean(1), BLOCK, ceil_mode=True).amax((1, 2)).sqrt()
-        # A direction that T magnifies more than was thought soon dominates, and undoes the step.
-        magnified = _energy(residual - state["residual"]) / _energy(move).clamp(min=1e-6)
-        stable = magnified < squared_norm
         moved = {"x": x, "residual": residual, "multiplier": multiplier, "dual": dual}
-        kept = {name: where_rows(stable, moved[name], state[name]) for name in moved}
-        value = _energy(new_residual) + state["lam"] * self.sparsity(point)
-        # At the minimum the multiplier is 2r. Until it has grown to that, x may only be slow.
-        grown = _energy(new_residual - new_multiplier / 2) <= DATA_GAP / self.care * value
-        return (
-            state
-            | kept
-            | {
-                "point": point,
-                "value": value,
-                "still": stable & grown & (fastest < self.sparsity.stillness / self.care),
-                "squared_norm": squared_norm.where(stable, MARGIN * magnified),
-            }
-        )
+        return point, new_residual, moved
 
 
 def _energy(rows: Tensor) -> Tensor:
