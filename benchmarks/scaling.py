@@ -54,7 +54,7 @@ def runs(problem, solver, images, options):
 def main():
     parser = options_parser(__doc__)
     parser.add_argument("--counts", type=int, nargs="+", default=[1, 10, 100, 1000])
-    parser.add_argument("--patience", type=float, default=40)
+    parser.add_argument("--patience", type=float, default=20)
     parser.add_argument("--problems", nargs="*", default=list(PROBLEMS))
     parser.add_argument("--solvers", nargs="*", default=SOLVERS[1:])
     options = parser.parse_args()
