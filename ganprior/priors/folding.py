@@ -17,6 +17,9 @@ from ganprior.row_groups import AffineMap
 
 Layer = Callable[[Tensor], Tensor]
 
+# oneDNN compiles anew for each number of rows, which costs a small dense network more than padding.
+FEW_ROWS = 4, 16, 48
+
 
 def folded(prior: Prior, dtype: torch.dtype = torch.float32) -> Prior:
     """Its networks compute in `dtype`, and still take and give float32."""
@@ -56,12 +59,17 @@ class Folded(nn.Module):
     def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
         super().__init__()
         self.network, self.dtype = network, dtype
+        weights = list(network.parameters())
+        self.cheap = all(w.ndim < 4 for w in weights) and sum(map(torch.numel, weights)) < 2**20
 
     def forward(self, x: Tensor) -> Tensor:
+        rows = len(x)
+        if self.cheap and (missing := min((n for n in FEW_ROWS if n >= rows), default=rows) - rows):
+            x = torch.cat([x, x.new_zeros(missing, *x.shape[1:])])
         x = x.to(self.dtype)
         for layer in self.layers:
             x = layer(x)
-        return x.float()
+        return (x[:rows] if len(x) > rows else x).float()
 
     @cached_property
     @torch.no_grad()
