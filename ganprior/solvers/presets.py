@@ -81,13 +81,14 @@ def _descents(scale: Scale) -> dict[str, Preset]:
     plain = partial(Descent, penalties.no_penalty)
     from_black = partial(ProjectedGradient, from_black=True)
     shah = penalised(brisk), penalised(fixed(from_black(adam), 10))
+    widest = penalised(patient(bfgs, 8, 100))
     # A black image has no phase, so this starts from G(z).
-    phased = penalised(patient(bfgs, 8, 100)), penalised(fixed(ProjectedGradient(adam), 10))
+    phased = widest, penalised(fixed(ProjectedGradient(adam), 10))
     raj = plain(fixed(from_black(by_encoder, rate=1.0), 30))
     lei = plain(patient(layer_by_layer, 1, 10)), plain(fixed(from_black(layer_by_layer), 10))
     descent = partial(Preset, options=("step_size",))
     return {
-        "pgd": descent(*shah, scale.pgd_lam, (need.known, need.phases)),
+        "pgd": descent(*shah, scale.pgd_lam, (need.known, need.phases), thorough=widest),
         "phase-pgd": descent(*phased, scale.pgd_lam, (need.magnitudes,)),
         "learned-pgd": descent(raj, needs=(*SINGLE, need.phases, need.encoder)),
         "layerwise": descent(*lei, 0.1, (*SINGLE, need.phases, need.fully_connected)),

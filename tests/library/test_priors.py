@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -116,3 +118,11 @@ def test_a_compact_gaussian_finds_planted_components_and_colour(random):
     expected = np.cov(x.flatten(1).T, bias=True)
     np.testing.assert_allclose(dense_covariance(gaussian), expected, atol=0.02)
     assert gaussian.total_variance() == pytest.approx(expected.trace(), rel=1e-2)
+
+
+def test_a_file_of_version_2_opens_whole(prior, tmp_path):
+    older = deepcopy(prior)
+    older.inverse_curvature = None
+    save_prior(older, path := tmp_path / "older.safetensors")
+    rewrite_header(path, format_version="2")
+    torch.testing.assert_close(load_prior(path).state_dict(), older.state_dict(), rtol=0, atol=0)
