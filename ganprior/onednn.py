@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.backends import mkldnn
 from torch.nn.functional import pixel_shuffle
 
+from ganprior.precision import has_bfloat16
+
 USUAL_ROWS = 64
 # A transposed convolution to fewer channels than this leaves most of each vector idle.
 NARROW = 4
@@ -20,7 +22,8 @@ _ops = torch.ops.mkldnn
 
 
 def serves(tensor: Tensor) -> bool:
-    supported = tensor.dtype in (torch.float32, torch.bfloat16)
+    halved = tensor.dtype == torch.bfloat16 and has_bfloat16("cpu")
+    supported = halved or tensor.dtype == torch.float32
     return tensor.is_cpu and supported and mkldnn.is_available() and bool(mkldnn.enabled)
 
 
