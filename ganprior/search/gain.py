@@ -5,7 +5,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from ganprior.batching import generate
+from ganprior.batching import generate, images_per_search
 from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.seeds import stream
@@ -20,6 +20,9 @@ def gain(problem: Problem) -> Tensor:
     strongest direction.
     """
     images = typical_images(problem.prior)
+    size = images_per_search(problem.prior, IMAGES)
+    if (problem.operator.images or 1) > size:  # Each row holds the measurements of every image.
+        return torch.cat([gain(part) for part in problem.split(size)])
     if rows := problem.operator.images:
         measured = torch.stack([problem.forward(x.expand(rows, *x.shape)) for x in images])
     else:
