@@ -33,7 +33,8 @@ def in_passes(
             if passes == groups:
                 raise
             passes = min(groups, 2 * passes)
-    return tuple(torch.cat(outputs)[:count] for outputs in zip(*parts, strict=True))
+    joined = parts[0] if passes == 1 else map(torch.cat, zip(*parts, strict=True))
+    return tuple(outputs[:count] for outputs in joined)
 
 
 def generate(prior: Prior, z: Tensor) -> Tensor:

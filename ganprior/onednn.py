@@ -3,6 +3,7 @@
 On AMD they are twice as fast as MKL's. They round a row alike in any batch with an even size.
 """
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -36,11 +37,11 @@ class Affine:
     """rows ↦ rows @ weight.T + bias, with the weight laid out for each direction."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self.bias = bias
-        self.weight, self.transposed = (
-            _ops._reorder_linear_weight(matrix.contiguous(), USUAL_ROWS)
-            for matrix in (weight, weight.T)
-        )
+        self.plain, self.weight, self.bias = weight, _laid_out(weight), bias
+
+    @cached_property
+    def transposed(self) -> Tensor:
+        return _laid_out(self.plain.T)
 
     def forward(self, rows: Tensor) -> Tensor:
         return linear(rows, self.weight, self.bias)
@@ -94,6 +95,10 @@ class Through(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
         return None, context.kernel.backward(gradient)
+
+
+def _laid_out(matrix: Tensor) -> Tensor:
+    return _ops._reorder_linear_weight(matrix.contiguous(), USUAL_ROWS)
 
 
 def _channels_last(x: Tensor) -> Tensor:

@@ -16,9 +16,9 @@ from ganprior import onednn
 # For MKL, and for oneDNN.
 ROW_GROUP, PAIR = 4, 2
 # From this many entries, oneDNN repays its overhead.
-LARGE_MATRIX = 2**18
+LARGE_MATRIX = 2**19
 # Between these, so does laying a matrix out. Larger ones would take too much memory.
-LAID_OUT = range(2**15, 2**24)
+LAID_OUT = range(2**17, 2**24)
 
 
 def rows_times(rows: Tensor, matrix: Tensor) -> Tensor:

@@ -21,6 +21,11 @@ def flat(measurements: Tensor) -> Tensor:
     return measurements.reshape(len(measurements), -1).float()
 
 
+def energy(rows: Tensor) -> Tensor:
+    """The sum of squares of each row, (R,)."""
+    return rows.flatten(1).square().sum(1)
+
+
 def pull_back(output: Tensor, point: Tensor, vector: Tensor, create_graph: bool = False) -> Tensor:
     """Jᵀ·vector. Given the vector itself, autograd would import SymPy, which takes 0.4 s."""
     with torch.enable_grad():

@@ -18,7 +18,7 @@ from ganprior.row_groups import AffineMap
 Layer = Callable[[Tensor], Tensor]
 
 # oneDNN compiles anew for each number of rows, which costs a small dense network more than padding.
-FEW_ROWS = 4, 16, 48
+FEW_ROWS = 8, 24, 48
 
 
 def folded(prior: Prior, dtype: torch.dtype = torch.float32) -> Prior:

@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d
 from ganprior.objectives.objective import Objective
 from ganprior.objectives.sparsity import Sparsity
 from ganprior.problem import Problem
-from ganprior.rows import by_row, where_rows
+from ganprior.rows import by_row, energy, where_rows
 from ganprior.search.minimise import State
 from ganprior.seeds import stream
 
@@ -45,7 +45,7 @@ class PrimalDual:
         lam = problem.lam.maximum(LEAST_LAMBDA * squared_norm)
         return {
             "point": point,
-            "value": _energy(residual) + lam * self.sparsity(point),
+            "value": energy(residual) + lam * self.sparsity(point),
             "lam": lam,
             "x": point,
             "residual": residual,
@@ -58,14 +58,14 @@ class PrimalDual:
         problem, squared_norm = objective.problem, state["squared_norm"]
         point, residual, moved = self._iterate(problem, state)
         move = moved["x"] - state["x"]
-        value = _energy(residual) + state["lam"] * self.sparsity(point)
+        value = energy(residual) + state["lam"] * self.sparsity(point)
         # A direction that T magnifies more than was thought soon dominates, and undoes the step.
-        magnified = _energy(moved["residual"] - state["residual"]) / _energy(move).clamp(min=1e-6)
+        magnified = energy(moved["residual"] - state["residual"]) / energy(move).clamp(min=1e-6)
         stable = magnified < squared_norm
         # By blocks, or a small hole that is still filling would go unseen.
         fastest = avg_pool2d(move.square().mean(1), BLOCK, ceil_mode=True).amax((1, 2)).sqrt()
         # At the minimum the multiplier is 2r. Until it has grown to that, x may only be slow.
-        grown = _energy(residual - moved["multiplier"] / 2) <= DATA_GAP / self.care * value
+        grown = energy(residual - moved["multiplier"] / 2) <= DATA_GAP / self.care * value
         return {name: where_rows(stable, moved[name], state[name]) for name in moved} | {
             "point": point,
             "value": value,
@@ -91,10 +91,6 @@ class PrimalDual:
             dual = dual if new_dual is dual else dual.lerp(new_dual, RELAXATION)
         moved = {"x": x, "residual": residual, "multiplier": multiplier, "dual": dual}
         return point, new_residual, moved
-
-
-def _energy(rows: Tensor) -> Tensor:
-    return rows.flatten(1).square().sum(1)
 
 
 def _squared_norm(problem: Problem, shape: torch.Size) -> Tensor:

@@ -13,12 +13,12 @@ from ganprior.errors import InputError
 from ganprior.objectives.sparsity import BASES
 from ganprior.problem import Problem
 from ganprior.rows import as_tensor
+from ganprior.search.sparsest import sparsest
 from ganprior.seeds import stream
 from ganprior.solution import Solution
 from ganprior.solvers.brightness import with_level_brightness
 from ganprior.solvers.requirements import NotApplicable
 from ganprior.solvers.solver import conclude
-from ganprior.solvers.sparse import sparsest
 
 PATCH_SIDE = 8
 STRIDE = 4

@@ -77,7 +77,9 @@ _FACE = replace(
 # pgd's 0.001‖z‖² acts in the projection, after a step of 0.5.
 DIGITS = Scale(
     fast=_DIGIT,
-    several=_brisk(_search(4, 200, {20: 2, 30: 1}), 1e-2, fallback=_DIGIT.fallback),
+    several=_brisk(
+        _search(4, 200, {15: 2, 25: 1}), 1.5e-2, starts=starts.corrected, fallback=_DIGIT.fallback
+    ),
     single=_brisk(_DIGIT, 2e-2, count=1, rough=True),
     wide=_search(32, 400, {20: 12, 40: 4, 80: 2}),
     pairs=_search(32, 400, {20: 12, 40: 4, 80: 2}),

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from torch import Tensor
-from torch.linalg import vecdot
 
 from ganprior.batching import generate
 from ganprior.errors import look_up
@@ -11,19 +10,14 @@ from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.penalties import no_penalty
 from ganprior.objectives.sparsity import BASES, Sparsity
 from ganprior.objectives.wavelets import WaveletGroups
-from ganprior.operators.prepared import prepared
 from ganprior.problem import Problem
-from ganprior.rows import by_row, flat
-from ganprior.search.minimise import Minimum, Schedule, minimise_in_parts
-from ganprior.search.primal_dual import ITERATIONS, PrimalDual
 from ganprior.search.search import Search
+from ganprior.search.sparsest import sparsest
 from ganprior.solution import Solution
 from ganprior.solvers.brightness import with_level_brightness
 from ganprior.solvers.latent_search import LatentSearch
 from ganprior.solvers.solver import conclude
 
-MOST_ITERATIONS = 2000
-TOLERANCE = 0.01
 TURNS = 4
 
 
@@ -81,27 +75,6 @@ class SparseGen:
             minimum = sparsest(_without(problem, generated), sparsity, care=2)
             deviation, search = minimum.point, _going_on_from(z, search)
         return conclude(problem, generated + deviation, z, minimum)
-
-
-def sparsest(
-    problem: Problem, sparsity: Sparsity, care: float, shape: tuple[int, ...] = ()
-) -> Minimum:
-    """`shape` is that of the unknown, if it is not an image."""
-    steps, tolerance = MOST_ITERATIONS // ITERATIONS, TOLERANCE / care**2
-    schedule = Schedule(PrimalDual(sparsity, care), steps, tolerance=tolerance, round=1)
-    problem = replace(problem, operator=prepared(problem.operator))
-    minimum = minimise_in_parts(problem, lambda part: _flat_start(part, shape), schedule, 16)
-    return minimum._replace(steps=ITERATIONS * minimum.steps)
-
-
-def _flat_start(problem: Problem, shape: tuple[int, ...]) -> Tensor:
-    """Zero, or the uniform image that fits best."""
-    if shape:
-        return problem.lam.new_zeros(len(problem), *shape)
-    white = problem.lam.new_ones(len(problem), *problem.prior.image_shape)
-    response = problem.forward(white)
-    level = vecdot(response, flat(problem.y)) / vecdot(response, response)
-    return by_row(level.nan_to_num().clamp(0, 1), white) * white
 
 
 def _without(problem: Problem, x: Tensor) -> Problem:
