@@ -5,18 +5,19 @@ that rounding into another local minimum, and a sweep into another λ. So batche
 groups.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ganprior import onednn
 
 # For MKL, and for oneDNN.
 ROW_GROUP, PAIR = 4, 2
 # From this many entries, oneDNN repays its overhead.
-LARGE_MATRIX = 2**19
+LARGE_MATRIX = 2**20
 # Between these, so does laying a matrix out. Larger ones would take too much memory.
 LAID_OUT = range(2**17, 2**24)
 
@@ -24,29 +25,38 @@ LAID_OUT = range(2**17, 2**24)
 def rows_times(rows: Tensor, matrix: Tensor) -> Tensor:
     """rows @ matrix, for a constant matrix."""
     large = len(rows) and matrix.numel() >= LARGE_MATRIX
-    by_onednn = large and onednn.serves(rows) and not torch.is_autocast_enabled("cpu")
-    if missing := -len(rows) % (PAIR if by_onednn else ROW_GROUP):
-        return rows_times(pad(rows, (0, 0, 0, missing)), matrix)[: len(rows)]
-    return _ByOneDnn.apply(rows, matrix) if by_onednn else rows @ matrix
+    if large and onednn.serves(rows) and not torch.is_autocast_enabled("cpu"):
+        return padded(lambda whole: _ByOneDnn.apply(whole, matrix), rows, PAIR)
+    return padded(lambda whole: whole @ matrix, rows, ROW_GROUP)
 
 
 class AffineMap:
     """rows ↦ rows @ weight.T + bias, for many calls. It may have only a first derivative."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, lay_out: bool = True) -> None:
         self.weight, self.bias = weight, bias
-        lay_out = onednn.serves(weight) and weight.numel() in LAID_OUT
+        lay_out = lay_out and onednn.serves(weight) and weight.numel() in LAID_OUT
         self.kernel = onednn.Affine(weight, bias) if lay_out else None
 
     def __call__(self, rows: Tensor) -> Tensor:
         if self.kernel:
-            return onednn.Through.apply(self.kernel, rows)
+            return padded(partial(onednn.Through.apply, self.kernel), rows, PAIR)
         product = rows_times(rows, self.weight.T)
         return product if self.bias is None else product + self.bias
 
     def transposed(self, rows: Tensor) -> Tensor:
         """rows @ weight."""
-        return self.kernel.backward(rows) if self.kernel else rows_times(rows, self.weight)
+        if self.kernel:
+            return padded(self.kernel.backward, rows, PAIR)
+        return rows_times(rows, self.weight)
+
+
+def padded(function: Callable[[Tensor], Tensor], rows: Tensor, group: int) -> Tensor:
+    """`function(rows)`, with rows of zeros added for it up to a whole number of groups."""
+    count = rows.shape[0]
+    if count % group == 0:
+        return function(rows)
+    return function(torch.cat([rows, rows.new_zeros(-count % group, *rows.shape[1:])]))[:count]
 
 
 class _ByOneDnn(torch.autograd.Function):

@@ -1,8 +1,13 @@
 """Tensors whose leading axis is the rows."""
 
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
 import numpy as np
 import torch
 from torch import Tensor
+
+Fields = TypeVar("Fields", bound=tuple)
 
 
 def where_rows(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
@@ -12,6 +17,18 @@ def where_rows(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
 def by_row(scalars: Tensor, like: Tensor) -> Tensor:
     """(R,), shaped to broadcast over `like`, (R, ...)."""
     return scalars.view(-1, *[1] * (like.ndim - 1))
+
+
+def in_groups(groups: Iterable[tuple[Callable[[Tensor], Fields], Tensor]]) -> Fields:
+    """Call each function on its row numbers, and join the named tuples in the rows' order."""
+    numbers, parts = zip(*((rows, work(rows)) for work, rows in groups if len(rows)), strict=True)
+    order = torch.cat(numbers).argsort()
+    return type(parts[0])(*(torch.cat(field)[order] for field in zip(*parts, strict=True)))
+
+
+def numbers_of(chosen: Tensor) -> Tensor:
+    """The numbers of the rows that are True."""
+    return chosen.nonzero()[:, 0]
 
 
 def flat(measurements: Tensor) -> Tensor:

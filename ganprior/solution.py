@@ -1,6 +1,6 @@
 """What a solver returns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Self
@@ -56,7 +56,15 @@ class Solution:
         return replace(self, **taken, status=tuple(self.status[row] for row in rows.tolist()))
 
     @staticmethod
-    def join(parts: Sequence["Solution"]) -> "Solution":
-        names = [name for name, value in vars(parts[0]).items() if torch.is_tensor(value)]
-        joined: dict[str, Any] = {name: torch.cat([vars(p)[name] for p in parts]) for name in names}
-        return replace(parts[0], **joined, status=tuple(s for part in parts for s in part.status))
+    def join(parts: Iterable["Solution"], count: int) -> "Solution":
+        """`count` images from their batches, of which it holds only one at a time."""
+        tensors: dict[str, Any] = {}
+        status: list[Status] = []
+        for part in parts:
+            for name, value in vars(part).items():
+                if torch.is_tensor(value):
+                    if name not in tensors:
+                        tensors[name] = value.new_empty(count, *value.shape[1:])
+                    tensors[name][len(status) :][: len(value)] = value
+            status += part.status
+        return replace(part, **tensors, status=tuple(status))

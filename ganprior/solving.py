@@ -5,16 +5,19 @@ from typing import Any
 
 from torch import Tensor
 
+from ganprior.batching import images_per_search
 from ganprior.errors import InputError
 from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.penalties import no_penalty
 from ganprior.operators import Identity, Operator
 from ganprior.posing import as_prior, pose, search_mode
 from ganprior.priors import Prior
+from ganprior.problem import Problem
 from ganprior.solution import Solution
 from ganprior.solvers.latent_search import LatentSearch
 from ganprior.solvers.presets import find_preset
 from ganprior.solvers.scales import scale_of
+from ganprior.solvers.solver import Solver
 
 
 def solve(
@@ -48,7 +51,7 @@ def solve(
     with search_mode(prior.device):
         problem = pose(y, operator, prior, (preset.lam or 0.0) if lam is None else lam, seed)
         preset.require(problem)
-        return preset.solver(search, **options)(problem)
+        return _in_batches(preset.solver(search, **options), problem, preset.batches)
 
 
 def project(x: Tensor, prior: Prior, *, thorough: bool = True, seed: int = 0) -> Solution:
@@ -62,4 +65,12 @@ def project(x: Tensor, prior: Prior, *, thorough: bool = True, seed: int = 0) ->
     scale = scale_of(prior)
     nearest = LatentSearch(squared_error, no_penalty, scale.thorough if thorough else scale.fast)
     with search_mode(prior.device):
-        return nearest(pose(x, Identity(), prior, 0.0, seed))
+        return _in_batches(nearest, pose(x, Identity(), prior, 0.0, seed))
+
+
+def _in_batches(solver: Solver, problem: Problem, together: int = 1) -> Solution:
+    """So that beyond one batch, memory grows only by the solution."""
+    size = together * images_per_search(problem.prior, copies=4)
+    if len(problem) <= size:
+        return solver(problem)
+    return Solution.join(map(solver, problem.split(size)), len(problem))

@@ -1,5 +1,7 @@
 """The posterior mean and samples, by whichever of the two methods suits each row's operator."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,6 +12,7 @@ from ganprior.operators import Quantiser
 from ganprior.posterior.chains import AVERAGING, AVERAGING_IN_BINS, SAMPLING, Scout, run_chains
 from ganprior.posterior.inference import Inference
 from ganprior.posterior.messages import pass_messages, spreads
+from ganprior.rows import in_groups, numbers_of
 
 CHAINS = 4
 # Chains mix badly against a bin's edge that is any sharper.
@@ -27,18 +30,17 @@ class Estimate(NamedTuple):
 def estimate(inference: Inference, doubt: float, draws: int = 0) -> Estimate:
     """`doubt` is the σ at which chains leave from the model's start."""
     even = spreads(inference) & (not isinstance(inference.problem.operator, Quantiser))
-    order = even.argsort(stable=True)
-    uneven, rest = order.tensor_split([int((~even).sum())])
+
+    def by(method: Callable[[Inference, float, int], Estimate], rows: Tensor) -> Estimate:
+        return method(inference.take(rows), doubt, draws)
+
     # Chains are fastest in small batches, and a matrix in large ones.
-    prior = inference.problem.prior
-    methods = (_by_chains, uneven, max(CHAINS, draws)), (_by_messages, rest, max(1, draws))
-    parts = [
-        method(inference.take(rows), doubt, draws)
-        for method, group, copies in methods
-        for rows in group.split(images_per_search(prior, 3 * copies))
-        if len(rows)
-    ]
-    return Estimate(*(torch.cat(field)[order.argsort()] for field in zip(*parts, strict=True)))
+    methods = (_by_chains, ~even, max(CHAINS, draws)), (_by_messages, even, max(1, draws))
+    return in_groups(
+        (partial(by, method), rows)
+        for method, chosen, copies in methods
+        for rows in numbers_of(chosen).split(images_per_search(inference.problem.prior, 3 * copies))
+    )
 
 
 def _by_messages(inference: Inference, doubt: float, draws: int) -> Estimate:

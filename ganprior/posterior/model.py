@@ -101,7 +101,7 @@ def _denoise(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor, mirrored
 def _covariance_times(prior: Prior, x: Tensor, sigma: Tensor) -> Tensor:
     if prior.denoiser is None:
         sigma = (sigma**-2 + GENERATOR_SIGMA**-2).rsqrt()
-    return by_row(sigma, x) ** 2 * prior.gaussian.wiener(x, sigma, rough=True)
+    return by_row(sigma, x) ** 2 * prior.gaussian.wiener(x, sigma, often=True)
 
 
 def _detail(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor) -> Tensor:

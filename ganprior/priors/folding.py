@@ -13,12 +13,12 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 from ganprior import onednn
 from ganprior.priors.prior import Prior
 from ganprior.priors.product import Product
-from ganprior.row_groups import AffineMap
+from ganprior.row_groups import AffineMap, padded
 
 Layer = Callable[[Tensor], Tensor]
 
 # oneDNN compiles anew for each number of rows, which costs a small dense network more than padding.
-FEW_ROWS = 8, 24, 48
+FEW_ROWS, MANY_ROWS = (8, 24), 48
 
 
 def folded(prior: Prior, dtype: torch.dtype = torch.float32) -> Prior:
@@ -63,13 +63,13 @@ class Folded(nn.Module):
         self.cheap = all(w.ndim < 4 for w in weights) and sum(map(torch.numel, weights)) < 2**20
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = len(x)
-        if self.cheap and (missing := min((n for n in FEW_ROWS if n >= rows), default=rows) - rows):
-            x = torch.cat([x, x.new_zeros(missing, *x.shape[1:])])
-        x = x.to(self.dtype)
+        group = next((n for n in FEW_ROWS if n >= len(x)), MANY_ROWS) if self.cheap else 1
+        return padded(self._through_layers, x.to(self.dtype), group).float()
+
+    def _through_layers(self, x: Tensor) -> Tensor:
         for layer in self.layers:
             x = layer(x)
-        return (x[:rows] if len(x) > rows else x).float()
+        return x
 
     @cached_property
     @torch.no_grad()

@@ -59,21 +59,18 @@ class Gaussian(nn.Module):
         """Nearly E[x | x + σ·noise], for a σ in each row, (B,)."""
         return self.mean + self.wiener(noisy - self.mean, sigma)
 
-    def wiener(self, x: Tensor, sigma: Tensor, rough: bool = False) -> Tensor:
+    def wiener(self, x: Tensor, sigma: Tensor, often: bool = False) -> Tensor:
         """Nearly Σ(Σ + σ²I)⁻¹x: the principal components are filtered, and then what they leave.
 
         Args:
-            rough: Whether large components may be in bfloat16, which halves the memory to read.
+            often: Whether to lay the components out for many calls. Large ones are then in
+                bfloat16, which halves the memory to read.
         """
         noise = sigma.square()[:, None]
-        variances = self.principal_variances + noise
-        if rough and self.factors.numel() > MANY_VALUES and has_bfloat16(x.device.type):
-            factors = _in_bfloat16(self.factors)
-            weights = factors(x.flatten(1).bfloat16()) / variances
-            principal = factors.transposed(weights.bfloat16()).float().view_as(x)
-        else:
-            weights = rows_times(x.flatten(1), self.factors.T) / variances
-            principal = rows_times(weights, self.factors).view_as(x)
+        factors = _laid_out(self.factors) if often else AffineMap(self.factors, lay_out=False)
+        dtype = factors.weight.dtype
+        weights = factors(x.flatten(1).to(dtype)) / (self.principal_variances + noise)
+        principal = factors.transposed(weights.to(dtype)).to(x.dtype).view_as(x)
         kept = self.colour_variances / (self.colour_variances + noise[..., None, None])
         rest = kept * (self.colours * dct(x - principal)[:, :, None]).sum(1)
         return principal + inverse_dct((self.colours * rest[:, None]).sum(2))
@@ -87,8 +84,9 @@ class Gaussian(nn.Module):
 
 
 @lru_cache(maxsize=2)
-def _in_bfloat16(factors: Tensor) -> AffineMap:
-    return AffineMap(factors.bfloat16())
+def _laid_out(factors: Tensor) -> AffineMap:
+    rough = factors.numel() > MANY_VALUES and has_bfloat16(factors.device.type)
+    return AffineMap(factors.bfloat16() if rough else factors)
 
 
 def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian:

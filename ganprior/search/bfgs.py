@@ -67,7 +67,7 @@ class BFGS:
         # To the lowest point of the parabola through what is known along the move.
         shorter = length * (slope / (2 * (slope - rise))).nan_to_num(0.1).clamp(0.1, 0.5)
         # A failed trial measures curvature too.
-        curved = (new_slope > 0.99 * slope) & new_slope.isfinite()
+        curved = (new_slope > 0.99 * slope) & (new_slope < torch.inf)
         return {
             "point": where_rows(accepted, trial, state["point"]),
             "value": torch.where(accepted, value, state["value"]),

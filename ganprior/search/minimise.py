@@ -10,7 +10,7 @@ from torch import Tensor
 from ganprior.batching import images_per_search
 from ganprior.objectives.objective import Objective
 from ganprior.problem import Problem
-from ganprior.rows import where_rows
+from ganprior.rows import numbers_of, where_rows
 
 # Tensors with a leading row axis. It always has a `point` and that point's `value`, and
 # may say which rows are `still`: only those can have converged.
@@ -80,7 +80,7 @@ def minimise(objective: Objective, starts: Tensor, schedule: Schedule) -> Minimu
         if keep := schedule.survivors.get(done + count):
             places = values.view(images, per_image).argsort(stable=True).argsort()
             going &= places.flatten()[rows] < keep
-        staying = going.nonzero().squeeze(1)
+        staying = numbers_of(going)
         if len(staying) == 0:
             break
         if len(staying) < len(rows):

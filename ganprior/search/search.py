@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -13,6 +14,7 @@ from ganprior.operators.prepared import prepared
 from ganprior.precision import has_bfloat16
 from ganprior.priors.folding import folded
 from ganprior.problem import Problem
+from ganprior.rows import in_groups, numbers_of
 from ganprior.search.encoding import encodable
 from ganprior.search.minimise import Minimum, Optimiser, Schedule, join, minimise
 from ganprior.search.second_searches import hop, polish
@@ -41,17 +43,14 @@ class Search:
         return replace(self, schedule=schedule, rough=False, fallback=fallback)
 
     def run(self, objective: LatentObjective, noise_guess: tuple[float, ...], hops: int) -> Minimum:
+        def run(search: Search, rows: Tensor) -> Minimum:
+            return search._run(objective.take(rows), noise_guess, hops)
+
         if self.fallback is None:
             return self._run(objective, noise_guess, hops)
         usual = encodable(self._folded(objective.problem))
-        order = usual.argsort(stable=True)
-        groups = zip((self.fallback, self), order.tensor_split([int((~usual).sum())]), strict=True)
-        found = join(
-            search._run(objective.take(rows), noise_guess, hops)
-            for search, rows in groups
-            if len(rows)
-        )
-        return Minimum(*(field[order.argsort()] for field in found))
+        groups = (self, usual), (self.fallback, ~usual)
+        return in_groups((partial(run, search), numbers_of(chosen)) for search, chosen in groups)
 
     def _dtype(self, problem: Problem) -> torch.dtype:
         rough = self.rough and has_bfloat16(problem.prior.device.type)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ganprior.batching import in_passes
 from ganprior.objectives.latent import LatentObjective, unpack
+from ganprior.rows import numbers_of
 from ganprior.search.bfgs import TEXTBOOK
 from ganprior.search.minimise import Minimum, Schedule, minimise
 from ganprior.seeds import stream
@@ -27,7 +28,7 @@ def polish(objective: LatentObjective, rough: Minimum, schedule: Schedule) -> Mi
         len(rough.point),
         objective.problem.prior,
     )
-    rows = ((value - rough.value).abs() > ROUNDING * objective.scale(value)).nonzero()[:, 0]
+    rows = numbers_of((value - rough.value).abs() > ROUNDING * objective.scale(value))
     if len(rows) == 0:
         return rough
     found = minimise(objective.take(rows), rough.point[rows, None], schedule)
@@ -40,7 +41,7 @@ def hop(objective: LatentObjective, minimum: Minimum, rounds: int) -> Minimum:
     problem, k = objective.problem, objective.problem.prior.latent_dim
     # With few more measurements than unknowns, a close fit means nothing.
     count = problem.measurement_count()
-    rows, far = (count >= 2 * k).nonzero()[:, 0], torch.where(count >= 10 * k, FAR, NEAR)
+    rows, far = numbers_of(count >= 2 * k), torch.where(count >= 10 * k, FAR, NEAR)
     for turn in range(rounds):
         if len(rows):
             shortfall = _shortfall(objective.take(rows), minimum.point[rows])

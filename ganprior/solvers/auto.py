@@ -16,7 +16,7 @@ from ganprior.posterior.model import ImageModel
 from ganprior.posterior.saved_noise import unclipped
 from ganprior.priors import Product
 from ganprior.problem import Problem
-from ganprior.rows import where_rows
+from ganprior.rows import numbers_of, where_rows
 from ganprior.search.search import Search
 from ganprior.solution import Solution, Status
 from ganprior.solvers.brightness import with_level_brightness
@@ -66,7 +66,8 @@ class Auto:
         outline = Map(self.search)(problem)
         size = images_per_search(problem.prior, max(3, self.draws))
         parts = torch.arange(len(problem), device=problem.y.device).split(size)
-        return Solution.join([self._refine(problem.take(r), outline.take(r)) for r in parts])
+        refined = (self._refine(problem.take(rows), outline.take(rows)) for rows in parts)
+        return Solution.join(refined, len(problem))
 
     def _refine(self, problem: Problem, outline: Solution) -> Solution:
         inference, alpha = _posed(problem, outline)
@@ -132,7 +133,7 @@ def _judged(inference: Inference, x: Tensor, outline: Solution) -> tuple[Tensor,
     # The denoiser knows edges as well as faces, so a strange image suffers only in a hole.
     unsafe = refused | (alien & isinstance(problem.operator, Mask))
     if inference.linear and unsafe.any():
-        rows = unsafe.nonzero()[:, 0]
+        rows = numbers_of(unsafe)
         x = x.index_copy(0, rows, cross_validated_tv(problem.take(rows)))
     return strange | refused, x
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ganprior.errors import InputError
 from ganprior.problem import Problem
-from ganprior.rows import as_tensor
+from ganprior.rows import as_tensor, numbers_of
 from ganprior.solution import Solution
 from ganprior.solvers.preset import Preset
 from ganprior.solvers.solver import conclude_at
@@ -45,7 +45,7 @@ class Custom:
     def __call__(self, problem: Problem) -> Solution:
         x = problem.lam.new_empty(len(problem), *problem.prior.image_shape)
         for lam in problem.lam.unique():
-            rows = (problem.lam == lam).nonzero()[:, 0]
+            rows = numbers_of(problem.lam == lam)
             x[rows] = self._images(problem.take(rows), {"lam": lam.item()} if self.tuned else {})
         return conclude_at(problem, x)
 

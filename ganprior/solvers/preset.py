@@ -20,6 +20,7 @@ class Preset:
         needs: What it requires of a problem.
         options: The solver's fields that `solve` may set.
         thorough: The solver under that search, where `fast` does not already follow it.
+        batches: How many it is given at once, to share a costly set-up.
     """
 
     fast: Solver
@@ -28,6 +29,7 @@ class Preset:
     needs: tuple[Requirement, ...] = ()
     options: tuple[str, ...] = ()
     thorough: Solver | None = None
+    batches: int = 1
 
     def require(self, problem: Problem) -> None:
         for requirement in self.needs:

@@ -108,10 +108,10 @@ _BASELINES = {
     "tv": _convex(Sparse(TotalVariation())),
     "group-sparse": _convex(GroupSparse(), "wavelet"),
     "dictionary": Preset(Dictionary(), lam=0.01, needs=LINEAR, options=("atoms",)),
-    "end-to-end": Preset(EndToEnd(), needs=LINEAR, options=("network",)),
+    "end-to-end": Preset(EndToEnd(), needs=LINEAR, options=("network",), batches=16),
     "zero-filled": Preset(zero_filled, needs=(need.fourier,)),
     "harmonic": Preset(harmonic, needs=(need.mask, need.single)),
-    "gaussian": Preset(GaussianPosterior(), lam=0.01**2, needs=LINEAR),
+    "gaussian": Preset(GaussianPosterior(), lam=0.01**2, needs=LINEAR, batches=16),
 }
 
 
