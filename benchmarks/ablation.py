@@ -5,6 +5,7 @@ from copy import deepcopy
 from pathlib import Path
 
 import torch
+from tables import print_header, print_row
 
 import ganprior
 from ganprior.posing import pose, search_mode
@@ -48,8 +49,8 @@ def main():
     held_out, sampled = data.held_out(options.split, options.images), slice(options.sampled)
     x = held_out.images
 
-    print("| Problem | Generator | + Gaussian | Denoiser | Both | Held | Held, if uncertain |")
-    print("| --- " * 7 + "|")
+    columns = "Generator", "+ Gaussian", "Denoiser", "Both", "Held", "Held, if uncertain"
+    print_header("Problem", *columns)
     for name in options.problems:
         size = {"m": options.m} if issubclass(PROBLEMS[name], Sensing) else {}
         y, operator = ganprior.simulate(name, x, ids=held_out.ids, **size)
@@ -66,7 +67,7 @@ def main():
         cells += [
             f"{each.float().mean():.0%}" for each in (held, held[solution.deviation > UNCERTAIN])
         ]
-        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+        print_row(f"`{name}`", *cells)
 
 
 if __name__ == "__main__":

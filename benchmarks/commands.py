@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from measuring import print_header, print_row
+from tables import print_header, print_row
 
 import ganprior
 from lightning_modules.cli.main import COMMANDS
@@ -20,6 +20,12 @@ from lightning_modules.reporting.pictures import to_picture
 
 GANPRIOR = "-m", "lightning_modules.cli.main"
 UNTUNED = "--solvers", "[auto, map]", "--problems", "[{name: sensing, m: [70, 150]}, mri, inpaint]"
+START_UP = """
+from lightning_modules.cli.evaluate_solvers import uncollected
+with uncollected():
+    import lightning_modules.evaluation.run
+import wandb
+"""
 OFFLINE = "--wandb.mode", "offline"
 
 
@@ -76,7 +82,7 @@ def evaluation(out, images, *more, **environment):
 
 
 def evaluate(folder, data):
-    start_up = min(run("-c", "import lightning_modules.evaluation.run")[0] for _ in range(2))
+    start_up = min(run("-c", START_UP)[0] for _ in range(3))
     counts = (1, 10, 100, 1000) if data else (1, 10, 100)
     for count in counts:
         seconds, peak, solving = evaluation(folder / f"e{count}", count, *data)

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import torch
+from tables import print_header, print_row
 
 import ganprior
 from lightning_modules.data import DATASETS
@@ -42,13 +43,13 @@ def main():
     truth, ids = test.images, test.ids
     moments = full_moments(data.training_images())
 
-    print("| m | Compact, dB | Full, dB |\n| --- | --- | --- |")
+    print_header("m", "Compact, dB", "Full, dB")
     for m in options.m:
         y, operator = ganprior.simulate("sensing", truth, ids=ids, m=m)
         variance = 0.1**2 / m
         compact = ganprior.solve(y, operator, prior, "gaussian", lam=variance).x
         full = posterior_mean(y, operator.matrix, *moments, variance).view_as(truth)
-        print(f"| {m} | {psnr(compact, truth).mean():.2f} | {psnr(full, truth).mean():.2f} |")
+        print_row(m, *(f"{psnr(x, truth).mean():.2f}" for x in (compact, full)))
 
 
 if __name__ == "__main__":

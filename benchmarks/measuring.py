@@ -1,4 +1,4 @@
-"""What the benchmarks share: their options, test images, a clock and Markdown tables."""
+"""What the benchmarks share: their options, test images and a clock."""
 
 import argparse
 import resource
@@ -81,12 +81,3 @@ def _in_a_fork(method, inputs, truth, device):
 
 def _peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-
-
-def print_header(*columns):
-    print(f"\n| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|", flush=True)
-
-
-def print_row(*cells):
-    texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print(f"| {' | '.join(texts)} |", flush=True)

@@ -7,7 +7,8 @@ timed, so it pays nothing for not knowing when to stop, or which of its settings
 from functools import partial
 
 import rivals
-from measuring import held_out, options_parser, print_header, print_row, timed
+from measuring import held_out, options_parser, timed
+from tables import print_header, print_row
 
 from ganprior import load_prior, simulate, solve
 

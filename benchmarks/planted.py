@@ -4,6 +4,7 @@ import argparse
 
 import torch
 from matplotlib.figure import Figure
+from tables import print_header, print_row
 
 import ganprior
 from ganprior.operators import Function, Parametric, Quantiser
@@ -74,12 +75,10 @@ def main():
     if options.chart:
         chart_periods(options)
         return
-    print("| Problem | Median dB | Above 30 dB | α within 5% | G(z) quantises back |")
-    print("| --- " * 5 + "|")
+    print_header("Problem", "Median dB", "Above 30 dB", "α within 5%", "G(z) quantises back")
     for name in options.problems:
         count = options.faces if name in COLOUR else options.digits
-        cells = trial(name, count, options.seed, options.search)
-        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+        print_row(f"`{name}`", *trial(name, count, options.seed, options.search))
 
 
 if __name__ == "__main__":

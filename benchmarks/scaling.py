@@ -8,7 +8,8 @@ briefly and `end-to-end` not at all, so only their times and memory count.
 from functools import partial
 
 import torch
-from measuring import held_out, options_parser, print_header, print_row, timed
+from measuring import held_out, options_parser, timed
+from tables import print_header, print_row
 
 from ganprior import SOLVERS, InputError, learn_dictionary, load_prior, simulate, solve
 from ganprior.priors import Product

@@ -7,14 +7,14 @@ from torch.nn.functional import avg_pool2d
 
 from ganprior.operators import Mask, Sigmoid
 from ganprior.problem import Problem
-from ganprior.rows import flat
+from ganprior.rows import energy, flat
 
 DataTerm = Callable[[Tensor, Problem], Tensor]
 
 
 def squared_error(x: Tensor, problem: Problem) -> Tensor:
     """‖r‖²."""
-    return problem.residual(x).square().sum(1)
+    return energy(problem.residual(x))
 
 
 def absolute_error(x: Tensor, problem: Problem) -> Tensor:

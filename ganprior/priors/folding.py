@@ -18,7 +18,7 @@ from ganprior.row_groups import AffineMap, padded
 Layer = Callable[[Tensor], Tensor]
 
 # oneDNN compiles anew for each number of rows, which costs a small dense network more than padding.
-FEW_ROWS, MANY_ROWS = (8, 24), 48
+FEW_ROWS, MANY_ROWS = (8, 24), 16
 
 
 def folded(prior: Prior, dtype: torch.dtype = torch.float32) -> Prior:

@@ -9,13 +9,7 @@ from torch import Tensor
 
 from ganprior.errors import unknown_name
 from ganprior.images import read_mask
-from ganprior.operators import (
-    Downsample,
-    Identity,
-    Mask,
-    Operator,
-    Quantise,
-)
+from ganprior.operators import Downsample, Identity, Mask, Operator, Quantise
 from ganprior.simulation.simulation import Simulation, each_image
 
 

@@ -7,14 +7,7 @@ from functools import lru_cache
 from torch import Tensor
 
 from ganprior.errors import InputError, require_positive
-from ganprior.operators import (
-    Magnitude,
-    Matrix,
-    Modulo,
-    Operator,
-    Sigmoid,
-    Sinusoid,
-)
+from ganprior.operators import Magnitude, Matrix, Modulo, Operator, Sigmoid, Sinusoid
 from ganprior.simulation.simulation import Simulation
 
 LARGEST_MATRIX = 2**30

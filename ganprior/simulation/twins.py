@@ -8,9 +8,7 @@ import torch
 from torch import Tensor
 
 from ganprior import operators
-from ganprior.operators import (
-    Operator,
-)
+from ganprior.operators import Operator
 from ganprior.simulation.simulation import Simulation, uniform
 
 KERNEL_SIZE = 7

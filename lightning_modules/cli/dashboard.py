@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lightning_modules.cli import evaluate_solvers
+from lightning_modules.cli.loading import uncollected
 from lightning_modules.cli.parsing import new_parser, parse
 
 
@@ -13,6 +14,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--dry_run", action="store_true", help="List the panels; save nothing.")
     evaluate_solvers.add_settings(parser)
     settings, _ = parse(parser, arguments, "evaluate", default="demo")
-    from lightning_modules.reporting.publishing import publish
+    with uncollected():
+        from lightning_modules.reporting.publishing import publish
 
     publish(settings)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from jsonargparse import ArgumentParser
 from jsonargparse.typing import NonNegativeInt, PositiveInt
 
+from lightning_modules.cli.loading import uncollected
 from lightning_modules.cli.parsing import add_device_arguments, new_parser, parse, to_yaml
 from lightning_modules.settings import Rule, WandbSettings
 
@@ -41,6 +42,7 @@ def run(arguments: Sequence[str]) -> None:
     parser = new_parser("evaluate-solvers", __doc__)
     add_settings(parser)
     given, name = parse(parser, arguments, "evaluate", default="demo")
-    from lightning_modules.evaluation.run import evaluate_solvers
+    with uncollected():
+        from lightning_modules.evaluation.run import evaluate_solvers
 
     evaluate_solvers(parser.instantiate(given), to_yaml(parser, given), name)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ganprior.errors import InputError, look_up
+from lightning_modules.cli.loading import uncollected
 
 # Each problem's options: those that it needs, and those that it may have.
 PROBLEMS = {
@@ -54,7 +55,8 @@ def run(arguments: Sequence[str]) -> None:
             raise InputError(f"{settings.problem} needs --{name}")
         if given and name not in needed + optional:
             raise InputError(f"{settings.problem} takes no --{name}")
-    from lightning_modules.restoring.run import restore_files
+    with uncollected():
+        from lightning_modules.restoring.run import restore_files
 
     restore_files(settings)
 

@@ -7,6 +7,7 @@ from jsonargparse import ArgumentParser
 from jsonargparse.typing import NonNegativeInt, PositiveInt
 
 from ganprior.architecture import Architecture
+from lightning_modules.cli.loading import uncollected
 from lightning_modules.cli.parsing import add_device_arguments, new_parser, parse, to_yaml
 from lightning_modules.settings import DenoiserSettings, GanSettings, WandbSettings
 
@@ -45,6 +46,7 @@ def build_parser() -> ArgumentParser:
 def run(arguments: Sequence[str]) -> None:
     parser = build_parser()
     given, name = parse(parser, arguments, "train", default="mnist-fc")
-    from lightning_modules.training.run import train_generator
+    with uncollected():
+        from lightning_modules.training.run import train_generator
 
     train_generator(parser.instantiate(given), to_yaml(parser, given), name)

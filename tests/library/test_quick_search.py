@@ -17,6 +17,7 @@ from ganprior.problem import Problem
 from ganprior.search import starts
 from ganprior.search.curvature import measure_inverse_curvature
 from ganprior.search.encoding import encodable
+from ganprior.search.gain import gain
 from lightning_modules.evaluation.metrics import psnr
 
 
@@ -77,6 +78,23 @@ def test_the_encoder_starts_nearer_than_the_bank(problem, prior, digits):
         for start in (starts.encoded, starts.best_fitting)
     )
     assert encoded > banked + 1
+
+
+def test_the_encoder_brings_the_banks_starts_nearer(prior, digits):
+    posed = Problem(*simulate("sensing", digits[:30]), prior, torch.zeros(30))
+    banked, corrected = (
+        psnr(prior(start(posed, 4)[:, -1]), digits[:30]).mean()
+        for start in (starts.encoded, starts.corrected)
+    )
+    assert corrected > banked + 1
+
+
+def test_each_images_own_gain_is_measured_in_parts(prior, monkeypatch):
+    monkeypatch.setattr("ganprior.search.gain.images_per_search", lambda *_: 2)
+    factors = torch.arange(1.0, 6)
+    operator = Function(torch.mul, factors.view(-1, 1, 1, 1))
+    posed = Problem(torch.zeros(5, 1, 28, 28), operator, prior, torch.zeros(5))
+    torch.testing.assert_close(gain(posed), factors**2)
 
 
 def test_only_even_linear_operators_are_started_by_the_encoder(prior, digits, random):
@@ -159,6 +177,7 @@ def test_low_precision_bears_a_matrix_of_zeros_and_ones(faces, random, monkeypat
 def test_a_convex_solver_finds_a_strong_direction_that_it_first_missed(
     solver, prior, digits, monkeypatch
 ):
+    monkeypatch.setattr("ganprior.search.sparsest.FEW_MEASUREMENTS", 0)
     y, operator = simulate("sensing", digits[:2], m=150)
     expected = solve(y, operator, prior, solver, search="thorough").x
     monkeypatch.setattr("ganprior.search.primal_dual.MARGIN", 1.05)

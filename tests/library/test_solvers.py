@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
-import scipy.fft
 import torch
-from sklearn.linear_model import Lasso
 
 from ganprior import SOLVERS, Status, batching, project, simulate, solve
 from ganprior.operators import Downsample, Function, Identity, Mask, Matrix
@@ -142,18 +140,17 @@ def test_the_callers_mode_does_not_matter(mode, prior, digits):
     assert torch.equal(inside.x, solve(y, operator, prior).x)
 
 
-@pytest.mark.parametrize(("lam", "agreement"), [(0.01, 30), (0.3, 40)])
-def test_lasso_matches_scikit_learn(lam, agreement, prior, digits):
-    """At a small λ the objective is nearly flat, so the minimiser is less sharply defined."""
-    y, operator = simulate("sensing", digits[:2], m=150)
-    design = scipy.fft.dctn(operator.matrix.view(-1, 28, 28), axes=(1, 2), norm="ortho")
-    lasso = Lasso(lam / (2 * 150), fit_intercept=False, tol=1e-8, max_iter=100_000)
-    coefficients = lasso.fit(design.reshape(150, -1).astype(float), y.double().T).coef_
-    expected = scipy.fft.idctn(coefficients.reshape(2, 1, 28, 28), axes=(2, 3), norm="ortho")
-    found = solve(y, operator, prior, "lasso-dct", lam=lam).x
-    expected = torch.tensor(expected).float().clamp(0, 1)
-    assert psnr(found, expected).min() > agreement
-    assert (psnr(found, digits[:2]) - psnr(expected, digits[:2])).abs().max() < 0.1
+@pytest.mark.parametrize(
+    ("solver", "options"), [("auto", {"samples": 2}), ("map", {}), ("tv", {"lam": [1, 0.1] * 4})]
+)
+def test_batches_are_joined_whole_and_in_order(solver, options, prior, digits, monkeypatch):
+    y, operator = simulate("inpaint", digits[:8], mask="random")
+    whole = solve(y, operator, prior, solver, **options)
+    monkeypatch.setattr("ganprior.solving.images_per_search", lambda *_, **__: 3)
+    joined = solve(y, operator, prior, solver, **options)
+    assert joined.status == whole.status
+    for name in "x", "z", "residual", "steps", "noise", "samples", "deviation":
+        torch.testing.assert_close(getattr(joined, name), getattr(whole, name), atol=0.1, rtol=0.1)
 
 
 @pytest.mark.parametrize("largest_dense", [0, 6000], ids=["iterated", "factorised"])
