@@ -24,17 +24,27 @@ FEW_MEASUREMENTS = 1000
 
 def sparsest(
     problem: Problem, sparsity: Sparsity, care: float, shape: tuple[int, ...] = ()
-) -> Minimum:
-    """`shape` is that of the unknown, if it is not an image."""
+) -> Callable[[Tensor], Minimum]:
+    """Any y → its minimum, with the problem's operator set up once.
+
+    Args:
+        shape: Of the unknown, if it is not an image.
+    """
     start = partial(_flat_start, shape=shape)
     if not (isinstance(sparsity, L1) and _is_small_matrix(problem)):
         problem = replace(problem, operator=prepared(problem.operator))
-        return _minimum(problem, start, PrimalDual(sparsity, care), care)
+        return partial(_minimum, problem, start, PrimalDual(sparsity, care), care)
     units = torch.eye(flat(problem.y).shape[1], device=problem.y.device)
     design = sparsity.transform(problem.adjoint(units))
-    optimiser = DouglasRachford.of(design.flatten(1), care)
-    found = _minimum(problem, lambda p: sparsity.transform(start(p)).flatten(1), optimiser, care)
-    return found._replace(point=sparsity.inverse(found.point.view(-1, *design.shape[1:])))
+    optimiser, shape = DouglasRachford.of(design.flatten(1), care), design.shape[1:]
+
+    def in_the_basis(y: Tensor) -> Minimum:
+        found = _minimum(
+            problem, lambda part: sparsity.transform(start(part)).flatten(1), optimiser, care, y
+        )
+        return found._replace(point=sparsity.inverse(found.point.view(-1, *shape)))
+
+    return in_the_basis
 
 
 def _is_small_matrix(problem: Problem) -> bool:
@@ -44,11 +54,15 @@ def _is_small_matrix(problem: Problem) -> bool:
 
 
 def _minimum(
-    problem: Problem, start: Callable[[Problem], Tensor], optimiser: Optimiser, care: float
+    problem: Problem,
+    start: Callable[[Problem], Tensor],
+    optimiser: Optimiser,
+    care: float,
+    y: Tensor,
 ) -> Minimum:
     steps, tolerance = MOST_ITERATIONS // ITERATIONS, TOLERANCE / care**2
     schedule = Schedule(optimiser, steps, tolerance=tolerance, round=1)
-    minimum = minimise_in_parts(problem, start, schedule, 16)
+    minimum = minimise_in_parts(replace(problem, y=y), start, schedule, 16)
     return minimum._replace(steps=ITERATIONS * minimum.steps)
 
 

@@ -72,7 +72,7 @@ class Dictionary:
         sides = problem.prior.image_shape[1:]
         coded = _Coded(**vars(problem), atoms=atoms)
         shape = len(atoms), *(math.ceil(side / STRIDE) + 1 for side in sides)
-        minimum = sparsest(coded, BASES["pixels"], 4, shape)
+        minimum = sparsest(coded, BASES["pixels"], 4, shape)(problem.y)
         return conclude(problem, coded.image(minimum.point), None, minimum)
 
 

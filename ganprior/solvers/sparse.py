@@ -36,7 +36,7 @@ class Sparse:
         return with_level_brightness(problem, self._solve)
 
     def _solve(self, problem: Problem) -> Solution:
-        minimum = sparsest(problem, self.sparsity, self.care)
+        minimum = sparsest(problem, self.sparsity, self.care)(problem.y)
         return conclude(problem, minimum.point, None, minimum)
 
 
@@ -66,13 +66,16 @@ class SparseGen:
         return with_level_brightness(problem, self._solve)
 
     def _solve(self, problem: Problem) -> Solution:
-        sparsity, search = look_up("basis", self.basis, BASES), self.search
+        explain, search = (
+            sparsest(problem, look_up("basis", self.basis, BASES), care=2),
+            self.search,
+        )
         deviation = problem.y.new_zeros(len(problem), *problem.prior.image_shape).real
         for _ in range(TURNS):
             z = LatentSearch(squared_error, no_penalty, search)(_without(problem, deviation)).z
             assert z is not None
             generated = generate(problem.prior, z)
-            minimum = sparsest(_without(problem, generated), sparsity, care=2)
+            minimum = explain(_without(problem, generated).y)
             deviation, search = minimum.point, _going_on_from(z, search)
         return conclude(problem, generated + deviation, z, minimum)
 

@@ -86,10 +86,10 @@ def test_numpy_float64_and_unbatched_measurements_give_the_same(prior, digits):
 
 
 def test_a_large_matrix_works_under_torch_func(digits):
-    operator = Matrix.gaussian(700, 784)
+    operator = Matrix.gaussian(1400, 784)
     for jacobian in torch.func.jacrev, torch.func.jacfwd:
         torch.testing.assert_close(
-            jacobian(operator)(digits[:1]).reshape(700, 784), operator.matrix
+            jacobian(operator)(digits[:1]).reshape(1400, 784), operator.matrix
         )
 
 
