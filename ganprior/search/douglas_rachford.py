@@ -11,11 +11,14 @@ import torch
 from torch import Tensor
 
 from ganprior.objectives.objective import Objective
+from ganprior.objectives.sparsity import L1
+from ganprior.problem import Problem
 from ganprior.row_groups import rows_times
 from ganprior.rows import energy, flat
 from ganprior.search.minimise import State
 from ganprior.search.primal_dual import ITERATIONS, LEAST_LAMBDA, RELAXATION
 
+# Of the shrinking step. The method is quickest near this, for images on [0, 1].
 THRESHOLD = 0.2
 # A share of the objective.
 GAP = 0.03
@@ -28,29 +31,34 @@ class DouglasRachford:
     """A step is `ITERATIONS` of the method. y is rotated so that D's rows are orthogonal.
 
     Args:
+        basis: Gives the coefficients c of a point.
         rotation: Of y, (N, N).
-        design: The rotated D, (N, n).
+        design: The rotated D, which is T on coefficients, (N, n).
         gains: Its rows' squared lengths.
         care: Divides the gap within which the method's two points have met.
     """
 
+    basis: L1
     rotation: Tensor
     design: Tensor
     gains: Tensor
     care: float
 
     @classmethod
-    def of(cls, design: Tensor, care: float) -> Self:
+    def of(cls, problem: Problem, basis: L1, care: float) -> Self:
+        units = torch.eye(flat(problem.y).shape[1], device=problem.y.device)
+        design = basis.transform(problem.adjoint(units)).flatten(1)
         gains, rotation = torch.linalg.eigh(rows_times(design, design.T))
         gains = gains.clamp(min=LEAST_GAIN * gains[-1])
-        return cls(rotation, rows_times(rotation.T, design), gains, care)
+        return cls(basis, rotation, rows_times(rotation.T, design), gains, care)
 
     def start(self, objective: Objective, point: Tensor) -> State:
         y = rows_times(flat(objective.problem.y), self.rotation)
         lam = objective.problem.lam.maximum(LEAST_LAMBDA * self.gains[-1])
-        residual = y - rows_times(point, self.design.T)
-        guide = point + rows_times(residual / (self.gains + _ridge(lam)), self.design)
-        value = energy(residual) + lam * point.abs().sum(1)
+        coefficients = self.basis.transform(point).flatten(1)
+        residual = y - rows_times(coefficients, self.design.T)
+        guide = coefficients + rows_times(residual / (self.gains + _ridge(lam)), self.design)
+        value = energy(residual) + lam * coefficients.abs().sum(1)
         return {"point": point, "value": value, "guide": guide, "y": y, "lam": lam}
 
     def step(self, objective: Objective, state: State) -> State:
@@ -63,10 +71,11 @@ class DouglasRachford:
             correction = rows_times(weights, self.design)
             disagreement = correction - removed
             guide = guide.add(disagreement, alpha=RELAXATION)
-        point = reflected + correction
-        value = energy(ridge * weights) + state["lam"] * point.abs().sum(1)
+        fitting = reflected + correction
+        value = energy(ridge * weights) + state["lam"] * fitting.abs().sum(1)
         # The value does not fall steadily, but the sparse point and the fitting one must meet.
         still = state["lam"] * disagreement.abs().sum(1) <= GAP / self.care * value
+        point = self.basis.inverse(fitting.view_as(state["point"]))
         return state | {"point": point, "value": value, "guide": guide, "still": still}
 
 

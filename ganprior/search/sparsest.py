@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
@@ -30,40 +29,27 @@ def sparsest(
     Args:
         shape: Of the unknown, if it is not an image.
     """
-    start = partial(_flat_start, shape=shape)
-    if not (isinstance(sparsity, L1) and _is_small_matrix(problem)):
+    optimiser: Optimiser
+    if isinstance(sparsity, L1) and _is_small_matrix(problem):
+        optimiser = DouglasRachford.of(problem, sparsity, care)
+    else:
+        optimiser = PrimalDual(sparsity, care)
         problem = replace(problem, operator=prepared(problem.operator))
-        return partial(_minimum, problem, start, PrimalDual(sparsity, care), care)
-    units = torch.eye(flat(problem.y).shape[1], device=problem.y.device)
-    design = sparsity.transform(problem.adjoint(units))
-    optimiser, shape = DouglasRachford.of(design.flatten(1), care), design.shape[1:]
+    steps, tolerance = MOST_ITERATIONS // ITERATIONS, TOLERANCE / care**2
+    schedule = Schedule(optimiser, steps, tolerance=tolerance, round=1)
 
-    def in_the_basis(y: Tensor) -> Minimum:
-        found = _minimum(
-            problem, lambda part: sparsity.transform(start(part)).flatten(1), optimiser, care, y
-        )
-        return found._replace(point=sparsity.inverse(found.point.view(-1, *shape)))
+    def minimum(y: Tensor) -> Minimum:
+        start = partial(_flat_start, shape=shape)
+        found = minimise_in_parts(replace(problem, y=y), start, schedule, copies=16)
+        return found._replace(steps=ITERATIONS * found.steps)
 
-    return in_the_basis
+    return minimum
 
 
 def _is_small_matrix(problem: Problem) -> bool:
     """Measurements that form an image have a quicker operator than its matrix."""
     shared = problem.operator.images is None
     return shared and problem.y.ndim == 2 and flat(problem.y).shape[1] <= FEW_MEASUREMENTS
-
-
-def _minimum(
-    problem: Problem,
-    start: Callable[[Problem], Tensor],
-    optimiser: Optimiser,
-    care: float,
-    y: Tensor,
-) -> Minimum:
-    steps, tolerance = MOST_ITERATIONS // ITERATIONS, TOLERANCE / care**2
-    schedule = Schedule(optimiser, steps, tolerance=tolerance, round=1)
-    minimum = minimise_in_parts(replace(problem, y=y), start, schedule, 16)
-    return minimum._replace(steps=ITERATIONS * minimum.steps)
 
 
 def _flat_start(problem: Problem, shape: tuple[int, ...]) -> Tensor:

@@ -66,10 +66,8 @@ class SparseGen:
         return with_level_brightness(problem, self._solve)
 
     def _solve(self, problem: Problem) -> Solution:
-        explain, search = (
-            sparsest(problem, look_up("basis", self.basis, BASES), care=2),
-            self.search,
-        )
+        explain = sparsest(problem, look_up("basis", self.basis, BASES), care=2)
+        search = self.search
         deviation = problem.y.new_zeros(len(problem), *problem.prior.image_shape).real
         for _ in range(TURNS):
             z = LatentSearch(squared_error, no_penalty, search)(_without(problem, deviation)).z
