@@ -70,7 +70,7 @@ def project(x: Tensor, prior: Prior, *, thorough: bool = True, seed: int = 0) ->
 
 def _in_batches(solver: Solver, problem: Problem, together: int = 1) -> Solution:
     """So that beyond one batch, memory grows only by the solution."""
-    size = together * images_per_search(problem.prior, copies=4)
+    size = together * images_per_search(problem.prior, copies=3)
     if len(problem) <= size:
         return solver(problem)
     return Solution.join(map(solver, problem.split(size)), len(problem))

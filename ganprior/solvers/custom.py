@@ -16,6 +16,9 @@ from ganprior.solution import Solution
 from ganprior.solvers.preset import Preset
 from ganprior.solvers.solver import conclude_at
 
+# A user's solver may learn from its images together, so it is given all of them.
+ALL = 2**32
+
 
 def custom_preset(name: str, function: Callable[..., Any]) -> Preset:
     """The default of the function's `lam` is the centre of its sweep."""
@@ -28,10 +31,10 @@ def custom_preset(name: str, function: Callable[..., Any]) -> Preset:
             "any other argument"
         ) from error
     if (lam := parameters.parameters.get("lam")) is None:
-        return Preset(Custom(name, function, tuned=False))
+        return Preset(Custom(name, function, tuned=False), batches=ALL)
     if not isinstance(lam.default, Real) or lam.default <= 0:
         raise InputError(f"the solver {name} needs a positive default for lam")
-    return Preset(Custom(name, function, tuned=True), lam=float(lam.default))
+    return Preset(Custom(name, function, tuned=True), lam=float(lam.default), batches=ALL)
 
 
 @dataclass(frozen=True)

@@ -141,3 +141,13 @@ def test_a_users_solver_gets_each_lambda_as_a_number(prior, digits, tmp_path, mo
     for name, message in faults.items():
         with pytest.raises(InputError, match=message):
             solve(digits[:3], Identity(), prior, f"dimming:{name}")
+
+
+def count_images(y, operator, prior):
+    return torch.full_like(y, len(y) / 10)
+
+
+def test_a_users_solver_gets_every_image_at_once(prior, digits, monkeypatch):
+    monkeypatch.setattr("ganprior.solving.images_per_search", lambda *_, **__: 2)
+    monkeypatch.setattr("ganprior.count_images", count_images, raising=False)
+    assert (solve(digits[:5], lambda x: x, prior, "ganprior:count_images").x == 0.5).all()
