@@ -3,7 +3,7 @@
 import torch
 from torch.backends import mkldnn
 
-TINY = torch.finfo(torch.float32).tiny
+TINY, EPSILON = torch.finfo(torch.float32).tiny, torch.finfo(torch.float32).eps
 
 
 def has_bfloat16(device_type: str) -> bool:

@@ -41,8 +41,9 @@ class Problem:
         return replace(self, y=self.y[rows], operator=self.operator.take(rows), lam=self.lam[rows])
 
     def split(self, size: int) -> Iterator[Self]:
-        for rows in torch.arange(len(self), device=self.y.device).split(size):
-            yield self.take(rows)
+        """Into even parts of at most `size` rows."""
+        rows = torch.arange(len(self), device=self.y.device)
+        return map(self.take, rows.tensor_split(-(-len(self) // size)))
 
     def given(self, alpha: Tensor | None) -> Self:
         """With the operator's unknown parameters filled in, if it has any."""

@@ -59,6 +59,11 @@ def padded(function: Callable[[Tensor], Tensor], rows: Tensor, group: int) -> Te
     return function(torch.cat([rows, rows.new_zeros(-count % group, *rows.shape[1:])]))[:count]
 
 
+def stamp(weight: Tensor) -> tuple[int, int]:
+    """A key for what is laid out from a weight. Moving or overwriting the weight changes it."""
+    return weight.data_ptr(), weight.is_inference() or weight._version
+
+
 class _ByOneDnn(torch.autograd.Function):
     """It has derivatives of every order."""
 

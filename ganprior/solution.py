@@ -67,4 +67,4 @@ class Solution:
                         tensors[name] = value.new_empty(count, *value.shape[1:])
                     tensors[name][len(status) :][: len(value)] = value
             status += part.status
-        return replace(part, **tensors, status=tuple(status))
+        return Solution(z=tensors.pop("z", None), **tensors, status=tuple(status))

@@ -13,12 +13,13 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 from ganprior import onednn
 from ganprior.priors.prior import Prior
 from ganprior.priors.product import Product
-from ganprior.row_groups import AffineMap, padded
+from ganprior.row_groups import AffineMap, padded, stamp
 
 Layer = Callable[[Tensor], Tensor]
 
 # oneDNN compiles anew for each number of rows, which costs a small dense network more than padding.
-FEW_ROWS, MANY_ROWS = (8, 24), 16
+FEW_ROWS = 8, 24
+LATER_GROUP = 16
 
 
 def folded(prior: Prior, dtype: torch.dtype = torch.float32) -> Prior:
@@ -27,11 +28,7 @@ def folded(prior: Prior, dtype: torch.dtype = torch.float32) -> Prior:
         return _paired(folded(prior.first, dtype), folded(prior.second, dtype))
     if prior.architecture is None:  # A user's module may do anything in its forward pass.
         return prior
-    # Moving, replacing or overwriting a weight makes a new one.
-    tensors = *prior.parameters(), *prior.buffers()
-    return _folded(
-        prior, dtype, tuple((t.data_ptr(), t.is_inference() or t._version) for t in tensors)
-    )
+    return _folded(prior, dtype, tuple(map(stamp, (*prior.parameters(), *prior.buffers()))))
 
 
 _paired = lru_cache(maxsize=2)(Product)
@@ -63,7 +60,7 @@ class Folded(nn.Module):
         self.cheap = all(w.ndim < 4 for w in weights) and sum(map(torch.numel, weights)) < 2**20
 
     def forward(self, x: Tensor) -> Tensor:
-        group = next((n for n in FEW_ROWS if n >= len(x)), MANY_ROWS) if self.cheap else 1
+        group = next((n for n in FEW_ROWS if n >= len(x)), LATER_GROUP) if self.cheap else 1
         return padded(self._through_layers, x.to(self.dtype), group).float()
 
     def _through_layers(self, x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ganprior.dct import dct, inverse_dct
 from ganprior.precision import has_bfloat16
-from ganprior.row_groups import AffineMap, rows_times
+from ganprior.row_groups import AffineMap, rows_times, stamp
 from ganprior.seeds import stream
 
 MANY_VALUES = 2**20
@@ -67,7 +67,9 @@ class Gaussian(nn.Module):
                 bfloat16, which halves the memory to read.
         """
         noise = sigma.square()[:, None]
-        factors = _laid_out(self.factors) if often else AffineMap(self.factors, lay_out=False)
+        factors = AffineMap(self.factors, lay_out=False)
+        if often:
+            factors = _for_many_calls(self.factors, stamp(self.factors))
         dtype = factors.weight.dtype
         weights = factors(x.flatten(1).to(dtype)) / (self.principal_variances + noise)
         principal = factors.transposed(weights.to(dtype)).to(x.dtype).view_as(x)
@@ -84,7 +86,7 @@ class Gaussian(nn.Module):
 
 
 @lru_cache(maxsize=2)
-def _laid_out(factors: Tensor) -> AffineMap:
+def _for_many_calls(factors: Tensor, version: tuple) -> AffineMap:
     rough = factors.numel() > MANY_VALUES and has_bfloat16(factors.device.type)
     return AffineMap(factors.bfloat16() if rough else factors)
 

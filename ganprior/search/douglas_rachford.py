@@ -1,7 +1,7 @@
 """Douglas–Rachford splitting (Lions 1979) on ‖y − Dc‖² + λ‖c‖₁, for a matrix D with few rows.
 
-Its data step is exact, so it needs a third of the primal-dual method's iterations, however badly
-D is conditioned.
+Its data step is exact, so it needs a third of the primal-dual method's iterations, and no more
+where D is ill-conditioned.
 """
 
 from dataclasses import dataclass
@@ -12,18 +12,20 @@ from torch import Tensor
 
 from ganprior.objectives.objective import Objective
 from ganprior.objectives.sparsity import L1
+from ganprior.precision import EPSILON
 from ganprior.problem import Problem
 from ganprior.row_groups import rows_times
 from ganprior.rows import energy, flat
 from ganprior.search.minimise import State
-from ganprior.search.primal_dual import ITERATIONS, LEAST_LAMBDA, RELAXATION
+from ganprior.search.primal_dual import ITERATIONS, LEAST_LAMBDA
 
 # Of the shrinking step. The method is quickest near this, for images on [0, 1].
 THRESHOLD = 0.2
 # A share of the objective.
 GAP = 0.03
-# Against the largest. Directions that are any weaker are rounding.
-LEAST_GAIN = 1e-6
+# A mean disagreement below this is no error in any image.
+NEGLIGIBLE = 5e-5
+RELAXATION = 1.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +50,14 @@ class DouglasRachford:
     def of(cls, problem: Problem, basis: L1, care: float) -> Self:
         units = torch.eye(flat(problem.y).shape[1], device=problem.y.device)
         design = basis.transform(problem.adjoint(units)).flatten(1)
-        gains, rotation = torch.linalg.eigh(rows_times(design, design.T))
-        gains = gains.clamp(min=LEAST_GAIN * gains[-1])
-        return cls(basis, rotation, rows_times(rotation.T, design), gains, care)
+        gram = rows_times(design, design.T)
+        gains, rotation = (each.float() for each in torch.linalg.eigh(gram.double()))
+        rounding = EPSILON * (gram.diagonal().sqrt() @ rotation.abs()).square()
+        return cls(basis, rotation, rows_times(rotation.T, design), gains.maximum(rounding), care)
 
     def start(self, objective: Objective, point: Tensor) -> State:
         y = rows_times(flat(objective.problem.y), self.rotation)
-        lam = objective.problem.lam.maximum(LEAST_LAMBDA * self.gains[-1])
+        lam = objective.problem.lam.maximum(LEAST_LAMBDA * self.gains[self.gains != 0].median())
         coefficients = self.basis.transform(point).flatten(1)
         residual = y - rows_times(coefficients, self.design.T)
         guide = coefficients + rows_times(residual / (self.gains + _ridge(lam)), self.design)
@@ -74,7 +77,8 @@ class DouglasRachford:
         fitting = reflected + correction
         value = energy(ridge * weights) + state["lam"] * fitting.abs().sum(1)
         # The value does not fall steadily, but the sparse point and the fitting one must meet.
-        still = state["lam"] * disagreement.abs().sum(1) <= GAP / self.care * value
+        gap = disagreement.abs().sum(1) * self.care
+        still = (state["lam"] * gap <= GAP * value) | (gap < NEGLIGIBLE * guide.shape[1])
         point = self.basis.inverse(fitting.view_as(state["point"]))
         return state | {"point": point, "value": value, "guide": guide, "still": still}
 

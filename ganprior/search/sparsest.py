@@ -1,5 +1,6 @@
 """Minimising ‖r‖² + λ·sparsity(x) for a linear T, by whichever of two methods is quicker."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -17,8 +18,9 @@ from ganprior.search.primal_dual import ITERATIONS, PrimalDual
 
 MOST_ITERATIONS = 2000
 TOLERANCE = 0.01
-# With more, factorising the matrix would take longer than it saves.
+# With more, factorising the matrix would take longer than it saves, or too much memory.
 FEW_MEASUREMENTS = 1000
+FEW_ENTRIES = 2**24
 
 
 def sparsest(
@@ -30,7 +32,7 @@ def sparsest(
         shape: Of the unknown, if it is not an image.
     """
     optimiser: Optimiser
-    if isinstance(sparsity, L1) and _is_small_matrix(problem):
+    if isinstance(sparsity, L1) and _is_small_matrix(problem, shape):
         optimiser = DouglasRachford.of(problem, sparsity, care)
     else:
         optimiser = PrimalDual(sparsity, care)
@@ -46,10 +48,13 @@ def sparsest(
     return minimum
 
 
-def _is_small_matrix(problem: Problem) -> bool:
+def _is_small_matrix(problem: Problem, shape: tuple[int, ...]) -> bool:
     """Measurements that form an image have a quicker operator than its matrix."""
-    shared = problem.operator.images is None
-    return shared and problem.y.ndim == 2 and flat(problem.y).shape[1] <= FEW_MEASUREMENTS
+    operator, count = problem.operator, flat(problem.y).shape[1]
+    entries = count * math.prod(shape or problem.prior.image_shape)
+    # An image's own operator must get the same method alone as in a batch.
+    shared = operator.images is None and all(getattr(operator, f) is None for f in operator.by_row)
+    return shared and problem.y.ndim == 2 and count <= FEW_MEASUREMENTS and entries <= FEW_ENTRIES
 
 
 def _flat_start(problem: Problem, shape: tuple[int, ...]) -> Tensor:

@@ -36,7 +36,7 @@ def random(problem: Problem, count: int) -> Tensor:
 
 
 def encoded(problem: Problem, count: int) -> Tensor:
-    """The encoder's estimate, and then the best of a small bank."""
+    """The encoder's estimate after two turns, and then the best of a small bank."""
     return _with_banked(problem, encode(problem, encode(problem)), count)
 
 

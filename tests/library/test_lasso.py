@@ -7,7 +7,7 @@ from sklearn.linear_model import Lasso
 
 from ganprior import simulate, solve
 from ganprior.dct import inverse_dct
-from ganprior.operators import Matrix
+from ganprior.operators import Function, Matrix
 from lightning_modules.evaluation.metrics import psnr
 
 
@@ -80,3 +80,28 @@ def test_a_row_is_alike_in_any_batch(prior, digits):
 def test_a_matrix_that_overflows_diverges(prior, digits):
     operator = Matrix(1e25 * Matrix.gaussian(50, 784).matrix)
     assert solve(operator(digits[:1]), operator, prior, "lasso-dct").status == ("diverged",)
+
+
+@pytest.mark.parametrize("factors", [[1e4], [0] * 300], ids=["one huge row", "mostly zero rows"])
+def test_the_other_rows_still_count(factors, prior, digits):
+    matrix = Matrix.gaussian(200 + len(factors), 784).matrix
+    plain = Matrix(matrix[len(factors) :].clone())
+    matrix[: len(factors)] *= torch.tensor(factors)[:, None]
+    found, expected = (
+        psnr(solve(op(digits[:3]), op, prior, "lasso-dct", lam=0).x, digits[:3])
+        for op in (Matrix(matrix), plain)
+    )
+    assert (found > expected - 0.3).all()
+
+
+def test_an_images_own_matrix_is_solved_alike_alone(prior, digits, random):
+    matrices = torch.randn(2, 100, 784, generator=random) / 10
+    operator = Function(lambda x, a: (a @ x.flatten(1)[..., None])[..., 0], matrices)
+    y, last = operator(digits[:2]), torch.tensor([1])
+    together = solve(y, operator, prior, "lasso-dct").x
+    assert psnr(solve(y[last], operator.take(last), prior, "lasso-dct").x, together[last]) > 60
+
+
+def test_sparse_gen_converges_where_nothing_is_left_to_explain(prior, random):
+    x, operator = prior(torch.randn(4, 20, generator=random)), Matrix.gaussian(300, 784)
+    assert set(solve(operator(x), operator, prior, "sparse-gen").status) == {"converged"}

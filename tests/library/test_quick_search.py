@@ -144,6 +144,14 @@ def test_a_users_operator_is_not_taken_for_the_matrix_in_it(solver, prior, rando
         assert psnr(solve(operator(x), operator, prior, solver).x, x).min() > 35
 
 
+def test_the_wiener_filter_follows_changed_weights(prior, digits):
+    gaussian, sigma = deepcopy(prior.gaussian), torch.ones(4)
+    gaussian.wiener(digits[:4], sigma, often=True)
+    gaussian.factors *= 0.5
+    found, expected = (gaussian.wiener(digits[:4], sigma, often) for often in (True, False))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
 def test_a_search_follows_changed_weights(prior, random):
     changed, z = deepcopy(prior), torch.randn(3, 20, generator=random)
     solve(changed(z), Identity(), changed, "map")
