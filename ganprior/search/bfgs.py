@@ -16,8 +16,8 @@ from ganprior.rows import where_rows
 from ganprior.search.curvature import inverse_curvature
 from ganprior.search.minimise import State
 
-# Root mean squares, in deviations of z.
-FIRST_STEP, LONGEST_STEP = 0.3, 0.4
+# A share of the longest.
+FIRST_STEP = 0.75
 SUFFICIENT_DECREASE = 1e-4
 STILL_STEEP = 0.7
 LARGEST_RESCALING = 2
@@ -31,10 +31,12 @@ class BFGS:
         slack: The share by which a step may raise the value. G's kinks and rounding would
             otherwise shorten the steps to nothing.
         informed: Whether the model starts from the generator's mean curvature, or the identity.
+        reach: The longest step, as a root mean square in deviations of z.
     """
 
     slack: float = 0.03
     informed: bool = True
+    reach: float = 0.4
 
     def start(self, objective: LatentObjective, point: Tensor) -> State:
         value, gradient = objective.value_and_gradient(point)
@@ -42,7 +44,7 @@ class BFGS:
         if self.informed:
             prior = objective.problem.prior
             model[: prior.latent_dim, : prior.latent_dim] = inverse_curvature(prior, prior.device)
-        scale = FIRST_STEP / _rms(rows_times(gradient, model)).clamp(min=1e-20)
+        scale = FIRST_STEP * self.reach / _rms(rows_times(gradient, model)).clamp(min=1e-20)
         return {
             "point": point,
             "value": value,
@@ -54,7 +56,7 @@ class BFGS:
     def step(self, objective: LatentObjective, state: State) -> State:
         gradient, inverse_hessian = state["gradient"], state["inverse_hessian"]
         direction = -_times(inverse_hessian, gradient)
-        length = state["length"].minimum(LONGEST_STEP / _rms(direction))
+        length = state["length"].minimum(self.reach / _rms(direction))
         move = length[:, None] * direction
         trial = state["point"] + move
         value, new_gradient = objective.value_and_gradient(trial)

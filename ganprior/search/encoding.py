@@ -9,6 +9,7 @@ from ganprior.problem import Problem
 from ganprior.rows import by_row
 from ganprior.search.gain import gain, typical_images
 
+TURNS = 2
 TRIALS = 4
 # Random matrices, masks and blurs overshoot by up to about 2, and a matrix of 0 and 1 by 3 to 20.
 MOST_OVERSHOOT = 2.5
@@ -16,22 +17,21 @@ MOST_OVERSHOOT = 2.5
 FARTHEST = 4
 
 
-def encode(problem: Problem, z: Tensor | None = None) -> Tensor:
-    """The latents of G(z) plus a filtered back-projection of its r, (B, S, k).
-
-    Without z, the mean image stands in for G(z).
-    """
-    prior, gains, count = problem.prior, gain(problem), 1 if z is None else z.shape[1]
+def encode(problem: Problem) -> Tensor:
+    """From the mean image, by turns: add a filtered back-projection of r, and encode. (B, k)."""
+    prior, gains = problem.prior, gain(problem)
+    encoder = prior.encoder
+    assert encoder is not None
 
     def one_pass(rows: Tensor) -> tuple[Tensor]:
-        assert prior.encoder is not None
-        images = rows // count
-        part, mean = problem.take(images), prior.gaussian.mean.expand(len(rows), -1, -1, -1)
-        x = mean if z is None else prior(z[images, rows % count])
-        return (prior.encoder(x + _back_projection(part, part.residual(x), gains[images])),)
+        part, x = problem.take(rows), prior.gaussian.mean.expand(len(rows), -1, -1, -1)
+        z = encoder(x + _back_projection(part, part.residual(x), gains[rows]))
+        for _ in range(TURNS - 1):
+            x = prior(z)
+            z = encoder(x + _back_projection(part, part.residual(x), gains[rows]))
+        return (z.nan_to_num().clamp(-FARTHEST, FARTHEST),)
 
-    (found,) = in_passes(one_pass, len(problem) * count, prior)
-    return found.nan_to_num().clamp(-FARTHEST, FARTHEST).unflatten(0, (-1, count))
+    return in_passes(one_pass, len(problem), prior)[0]
 
 
 def encodable(problem: Problem) -> Tensor:

@@ -36,16 +36,8 @@ def random(problem: Problem, count: int) -> Tensor:
 
 
 def encoded(problem: Problem, count: int) -> Tensor:
-    """The encoder's estimate after two turns, and then the best of a small bank."""
-    return _with_banked(problem, encode(problem, encode(problem)), count)
-
-
-def corrected(problem: Problem, count: int) -> Tensor:
-    """The same, all through the encoder. Each is nearer, but many would be too much alike."""
-    return encode(problem, _with_banked(problem, encode(problem), count))
-
-
-def _with_banked(problem: Problem, first: Tensor, count: int) -> Tensor:
+    """The encoder's estimate, and then the best of a small bank."""
+    first = encode(problem)[:, None]
     if count == 1:
         return first
     return torch.cat([first, best_fitting(problem, count - 1, SMALL_BANK * count**2)], 1)

@@ -67,6 +67,8 @@ def _restarted_adam(rate: float, steps: int) -> Search:
 
 
 _DIGIT = _search(8, 200, {20: 4, 40: 2, 60: 1})
+# With fewer starts, longer steps find better minima.
+_FEW_STARTS = _search(4, 200, {20: 2, 30: 1}, optimiser=BFGS(reach=0.8))
 # From as far off as the bank, an informed model hurries a face into a poor minimum.
 _FACE = replace(
     _search(1, 300, {}), fallback=Search(starts.best_fitting, 1, Schedule(TEXTBOOK, 300, {}, 5e-3))
@@ -77,9 +79,7 @@ _FACE = replace(
 # pgd's 0.001‖z‖² acts in the projection, after a step of 0.5.
 DIGITS = Scale(
     fast=_DIGIT,
-    several=_brisk(
-        _search(4, 200, {15: 2, 25: 1}), 1.5e-2, starts=starts.corrected, fallback=_DIGIT.fallback
-    ),
+    several=_brisk(_FEW_STARTS, 1e-2, fallback=_DIGIT.fallback),
     single=_brisk(_DIGIT, 2e-2, count=1, rough=True),
     wide=_search(32, 400, {20: 12, 40: 4, 80: 2}),
     pairs=_search(32, 400, {20: 12, 40: 4, 80: 2}),

@@ -80,15 +80,6 @@ def test_the_encoder_starts_nearer_than_the_bank(problem, prior, digits):
     assert encoded > banked + 1
 
 
-def test_the_encoder_brings_the_banks_starts_nearer(prior, digits):
-    posed = Problem(*simulate("sensing", digits[:30]), prior, torch.zeros(30))
-    banked, corrected = (
-        psnr(prior(start(posed, 4)[:, -1]), digits[:30]).mean()
-        for start in (starts.encoded, starts.corrected)
-    )
-    assert corrected > banked + 1
-
-
 def test_each_images_own_gain_is_measured_in_parts(prior, monkeypatch):
     monkeypatch.setattr("ganprior.search.gain.images_per_search", lambda *_: 2)
     factors = torch.arange(1.0, 6)
