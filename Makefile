@@ -32,6 +32,8 @@ benchmark: install
 	$(BIN)/python benchmarks/scaling.py $(or $(DIGITS),--counts 1 10 100)
 	$(BIN)/python benchmarks/commands.py $(DIGITS)
 ifdef DATA
+	$(BIN)/python benchmarks/scaling.py $(DIGITS) --counts 1000 5000 10000 --patience 600 \
+		--problems sensing --solvers csgm tv
 	$(PEERS) $(FACES) --images 6 --solvers csgm tv group-sparse
 	$(PEERS) $(FACES) --images 20 --solvers pgd yeh asim siavelis lasso-dct
 	$(PEERS) $(FACES) --images 2 --solvers dip
