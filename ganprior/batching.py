@@ -17,11 +17,15 @@ COSTLY_ROW = 2**12
 
 
 def in_passes(
-    compute: Callable[[Tensor], tuple[Tensor, ...]], count: int, prior: Prior
+    compute: Callable[[Tensor], tuple[Tensor, ...]], count: int, prior: Prior, pad: bool = True
 ) -> tuple[Tensor, ...]:
-    """Join `compute(rows)` over the row numbers below `count`, a few at a time."""
+    """Join `compute(rows)` over the row numbers below `count`, a few at a time.
+
+    Args:
+        pad: Whether the last row repeats up to a whole group. Searches need that.
+    """
     values = math.prod(prior.image_shape)
-    group = PAIR if values > COSTLY_ROW else ROW_GROUP
+    group = (PAIR if values > COSTLY_ROW else ROW_GROUP) if pad else 1
     groups = -(-count // group)
     rows = torch.arange(groups * group, device=prior.device).clamp(max=count - 1)
     passes = min(groups, -(-count * values // _values(prior)))

@@ -41,8 +41,11 @@ def _convolve(x: Tensor, kernels: Tensor) -> Tensor:
 
 
 def _shifted_copies(x: Tensor, size: int) -> Tensor:
-    windows = _padded(x, size, size).unfold(2, x.shape[2], 1).unfold(3, x.shape[3], 1)
-    return windows.permute(0, 2, 3, 1, 4, 5).reshape(len(x), size * size, -1).flip(1)
+    """In float64 already, since copying them is most of the work of fitting a kernel."""
+    (height, width), padded = x.shape[2:], _padded(x.double(), size, size)
+    across = torch.stack([padded[..., j : j + width] for j in reversed(range(size))], 1)
+    both = torch.stack([across[..., i : i + height, :] for i in reversed(range(size))], 1)
+    return both.view(len(x), size * size, -1)
 
 
 def _padded(x: Tensor, height: int, width: int) -> Tensor:

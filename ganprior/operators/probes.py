@@ -45,7 +45,7 @@ def _require_linear_in_alpha(operator: LinearParametric, x: Tensor) -> Operator:
     """The operator at a random α, since the guess may be 0."""
     alpha = torch.rand(1, *operator.guess.shape, generator=stream("probe")).to(x.device) + 0.5
     known = operator.given(alpha)
-    if _differ(flat(_measure(known, x)), alpha.flatten() @ operator.columns(x)):
+    if _differ(flat(_measure(known, x)), alpha.flatten() @ operator.columns(x).float()):
         raise InputError("the operator is not linear in α; use operators.Parametric")
     return known
 

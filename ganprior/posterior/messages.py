@@ -93,8 +93,9 @@ def _denoised(
 ) -> tuple[Tensor, Tensor]:
     """The denoised copy, and the denoiser's mean slope there, measured along random signs."""
     signs = inference.noise(copy, "slope", turn).sign()
-    copies = copy, copy + NUDGE * sigma * signs
-    x, nudged = (inference.model.denoise(each, sigma, turn % 2 == 1) for each in copies)
+    copies = torch.cat([copy, copy + NUDGE * sigma * signs])
+    twice = torch.arange(len(copy), device=copy.device).repeat(2)
+    x, nudged = inference.model.take(twice).denoise(copies, sigma[twice], turn % 2 == 1).chunk(2)
     slope = ((nudged - x) * signs).mean(1, keepdim=True) / (NUDGE * sigma)
     return x, slope.clamp(1e-4, 0.95)
 

@@ -95,7 +95,7 @@ def _denoise(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor, mirrored
         with torch.autocast(x.device.type, torch.bfloat16, has_bfloat16(x.device.type)):
             return (denoiser(x[rows], sigma[rows], prior.gaussian),)
 
-    return in_passes(one_pass, len(x), prior)[0]
+    return in_passes(one_pass, len(x), prior, pad=False)[0]
 
 
 def _covariance_times(prior: Prior, x: Tensor, sigma: Tensor) -> Tensor:

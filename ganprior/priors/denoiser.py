@@ -25,7 +25,9 @@ class Denoiser(nn.Module):
     def forward(self, noisy: Tensor, sigma: Tensor, gaussian: Gaussian) -> Tensor:
         """(B, C, H, W) and σ, (B,) → images, not yet clipped to [0, 1]."""
         with torch.autocast(noisy.device.type, enabled=False):
-            filtered, coarse = (gaussian.denoise(noisy, s) for s in (sigma, COARSER * sigma))
+            # In one pass, since reading the principal components takes longer than using them.
+            levels = torch.cat([sigma, COARSER * sigma])
+            filtered, coarse = gaussian.denoise(torch.cat([noisy, noisy]), levels).chunk(2)
             # Each input is scaled to about 1 at every noise level, and so is the output.
             removed = (noisy - filtered) / by_row(sigma, noisy)
             detail = (filtered - coarse) / gaussian.denoising_error(COARSER * sigma)

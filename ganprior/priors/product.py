@@ -29,6 +29,8 @@ class Product(Prior):
 
     def forward(self, z: Tensor) -> Tensor:
         split = self.first.latent_dim
+        if self.first is self.second:  # One pass serves both.
+            return self.first(z.reshape(-1, split)).unflatten(0, (-1, 2))
         return pair(self.first(z[:, :split]), self.second(z[:, split:]))
 
 

@@ -42,6 +42,13 @@ class Search:
         fallback = self.fallback and self.fallback.by(change)
         return replace(self, schedule=schedule, rough=False, fallback=fallback)
 
+    def loosened(self, factor: float) -> Self:
+        """With that many times the tolerance."""
+        schedule = replace(self.schedule, tolerance=factor * self.schedule.tolerance)
+        return replace(
+            self, schedule=schedule, fallback=self.fallback and self.fallback.loosened(factor)
+        )
+
     def run(self, objective: LatentObjective, noise_guess: tuple[float, ...], hops: int) -> Minimum:
         def run(search: Search, rows: Tensor) -> Minimum:
             return search._run(objective.take(rows), noise_guess, hops)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ganprior.batching import generate, images_per_search
 from ganprior.errors import InputError
-from ganprior.operators import Identity, LinearParametric, Mask
+from ganprior.operators import Identity, LinearParametric, Mask, Parametric
 from ganprior.posterior.chains import Scout
 from ganprior.posterior.estimate import estimate
 from ganprior.posterior.inference import Inference
@@ -42,10 +42,12 @@ class Auto:
     """The posterior mean under the prior's denoiser, from where `map` ends.
 
     Args:
+        haste: Loosens the search, unless that also finds an α, which nothing improves later.
         samples: How many plausible images to draw beside it. Any number adds the uncertainty.
     """
 
     search: Search
+    haste: float = 1
     samples: int = 0
 
     def __post_init__(self) -> None:
@@ -63,7 +65,8 @@ class Auto:
         return with_level_brightness(problem, self._solve)
 
     def _solve(self, problem: Problem) -> Solution:
-        outline = Map(self.search)(problem)
+        finds_alpha = isinstance(problem.operator, Parametric) and len(problem.operator.searched())
+        outline = Map(self.search.loosened(1 if finds_alpha else self.haste))(problem)
         size = images_per_search(problem.prior, max(3, self.draws))
         parts = torch.arange(len(problem), device=problem.y.device).split(size)
         refined = (self._refine(problem.take(rows), outline.take(rows)) for rows in parts)

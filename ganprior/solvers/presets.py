@@ -38,7 +38,7 @@ LINEAR = *SINGLE, need.linear
 JUDGED = *SINGLE, need.discriminator
 
 
-def _searches(scale: Scale) -> dict[str, Preset]:
+def _searches(scale: Scale, haste: float) -> dict[str, Preset]:
     def both(solver: Callable[[Search], Solver], paper: Search) -> tuple[Solver, Solver]:
         return solver(scale.several if paper.count > 1 else scale.single), solver(paper)
 
@@ -51,7 +51,7 @@ def _searches(scale: Scale) -> dict[str, Preset]:
     siavelis = partial(LatentSearch, data.absolute_error, penalties.probability_fake)
     dhar = partial(SparseGen, basis=scale.basis)
     return {
-        "auto": Preset(Auto(scale.fast), options=("samples",)),
+        "auto": Preset(Auto(scale.fast, haste), options=("samples",)),
         "map": Preset(
             Map(scale.fast, hops=scale.hops), Map(once), options=("noise", "latent_density")
         ),
@@ -115,8 +115,8 @@ _BASELINES = {
 }
 
 
-def _presets(scale: Scale) -> dict[str, Preset]:
-    return _searches(scale) | _descents(scale) | _BASELINES
+def _presets(scale: Scale, haste: float = 1) -> dict[str, Preset]:
+    return _searches(scale, haste) | _descents(scale) | _BASELINES
 
 
 SOLVERS = tuple(_presets(DIGITS))
@@ -126,9 +126,12 @@ def find_preset(name: str, prior: Prior, search: str = "fast", many_minima: bool
     """The preset for this prior's images, with as many starts as the problem calls for."""
     if is_import_path(name):
         return custom_preset(name, imported("solver", name))
-    scale = scale_of(prior)
-    if search == "thorough" or isinstance(prior, Product) or many_minima:
-        usual = scale.pairs if isinstance(prior, Product) else scale.wide
-        wider = scale.thorough if search == "thorough" else usual
-        scale = scale._replace(fast=wider, several=wider, single=wider)
-    return look_up("solver", name, _presets(scale))
+    scale, haste = scale_of(prior), 1.0
+    if search == "thorough":
+        scale = scale.with_only(scale.thorough)
+    elif isinstance(prior, Product):
+        haste = min(scale_of(part).haste for part in (prior.first, prior.second))
+        scale = scale.with_only(scale.pairs)
+    elif many_minima:
+        scale, haste = scale.with_only(scale.wide), scale.haste
+    return look_up("solver", name, _presets(scale, haste))

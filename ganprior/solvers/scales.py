@@ -27,6 +27,7 @@ class Scale(NamedTuple):
         csgm: Bora et al.'s schedule.
         basis: Where what the generator misses is sparse.
         hops: For `map`.
+        haste: Loosens `wide` and `pairs` for `auto`, whose denoiser undoes their last steps.
     """
 
     fast: Search
@@ -40,6 +41,11 @@ class Scale(NamedTuple):
     pgd_lam: float
     basis: str
     hops: int
+    haste: float
+
+    def with_only(self, search: Search) -> "Scale":
+        """With one search in place of the three default ones."""
+        return self._replace(fast=search, several=search, single=search)
 
 
 def _search(
@@ -89,6 +95,7 @@ DIGITS = Scale(
     pgd_lam=0.001 / 0.5,
     basis="pixels",
     hops=24,
+    haste=1,
 )
 FACES = Scale(
     fast=_brisk(_FACE, 6e-3, round=10, rough=True),
@@ -102,6 +109,7 @@ FACES = Scale(
     pgd_lam=0.001 / 0.5 / 4,
     basis="dct",
     hops=0,
+    haste=10,
 )
 
 
