@@ -37,8 +37,7 @@ def in_passes(
             if passes == groups:
                 raise
             passes = min(groups, 2 * passes)
-    joined = parts[0] if passes == 1 else map(torch.cat, zip(*parts, strict=True))
-    return tuple(outputs[:count] for outputs in joined)
+    return tuple(torch.cat(outputs)[:count] for outputs in zip(*parts, strict=True))
 
 
 def generate(prior: Prior, z: Tensor) -> Tensor:

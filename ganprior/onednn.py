@@ -1,6 +1,6 @@
 """oneDNN's kernels, called directly. PyTorch would use MKL, or lay out weights at every call.
 
-On AMD they are twice as fast as MKL's. They round a row alike in any batch with an even size.
+On AMD they are up to twice as fast as MKL's. They round a row alike in any batch with an even size.
 """
 
 from functools import cached_property

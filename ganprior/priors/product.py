@@ -29,7 +29,7 @@ class Product(Prior):
 
     def forward(self, z: Tensor) -> Tensor:
         split = self.first.latent_dim
-        if self.first is self.second:  # One pass serves both.
+        if self.first is self.second and z.shape[1:] == (2 * split,):  # One pass serves both.
             return self.first(z.reshape(-1, split)).unflatten(0, (-1, 2))
         return pair(self.first(z[:, :split]), self.second(z[:, split:]))
 

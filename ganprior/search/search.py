@@ -45,9 +45,8 @@ class Search:
     def loosened(self, factor: float) -> Self:
         """With that many times the tolerance."""
         schedule = replace(self.schedule, tolerance=factor * self.schedule.tolerance)
-        return replace(
-            self, schedule=schedule, fallback=self.fallback and self.fallback.loosened(factor)
-        )
+        fallback = self.fallback and self.fallback.loosened(factor)
+        return replace(self, schedule=schedule, fallback=fallback)
 
     def run(self, objective: LatentObjective, noise_guess: tuple[float, ...], hops: int) -> Minimum:
         def run(search: Search, rows: Tensor) -> Minimum:
