@@ -21,7 +21,8 @@ from lightning_modules.reporting.pictures import to_picture
 GANPRIOR = "-m", "lightning_modules.cli.main"
 UNTUNED = "--solvers", "[auto, map]", "--problems", "[{name: sensing, m: [70, 150]}, mri, inpaint]"
 START_UP = """
-from lightning_modules.cli.evaluate_solvers import uncollected
+import lightning_modules.cli.evaluate_solvers
+from lightning_modules.cli.loading import uncollected
 with uncollected():
     import lightning_modules.evaluation.run
 import wandb

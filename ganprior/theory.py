@@ -17,6 +17,7 @@ from ganprior.operators.adapting import as_operator
 from ganprior.posing import as_prior, pose, search_mode
 from ganprior.priors import Prior
 from ganprior.problem import Problem
+from ganprior.rows import energy
 from ganprior.search import starts
 from ganprior.search.bfgs import BFGS
 from ganprior.search.projected_gradient import ProjectedGradient
@@ -78,8 +79,8 @@ def diagnose(
 def _constants(problem: Problem) -> tuple[float, float, float]:
     images = starts.bank(problem)[1]
     a, b = images[: len(images) // 2 * 2].chunk(2)
-    distances = (a - b).flatten(1).square().sum(1)
-    gains = (problem.forward(a) - problem.forward(b)).square().sum(1) / distances
+    distances = energy(a - b)
+    gains = energy(problem.forward(a) - problem.forward(b)) / distances
     copies = torch.zeros(len(a), dtype=torch.long, device=a.device)
     curvatures = 2 * _bregman(problem.take(copies), a, b) / distances
     return float(gains.min()), float(curvatures.min()), float(curvatures.max())

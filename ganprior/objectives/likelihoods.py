@@ -13,7 +13,7 @@ from ganprior.objectives.objective import for_each_row
 from ganprior.operators import Parametric, Quantiser
 from ganprior.precision import TINY
 from ganprior.problem import Problem
-from ganprior.rows import flat
+from ganprior.rows import energy, flat
 
 # No measurement is trusted beyond 60 dB. Without a floor, clean data would leave no minimum.
 FLOOR = 1e-3
@@ -29,7 +29,7 @@ class Noise(NamedTuple):
 
 def log_squared_error(x: Tensor, problem: Problem) -> Tensor:
     """log‖r‖²: Gaussian noise, with its deviation eliminated."""
-    floor = FLOOR**2 * flat(problem.y).square().sum(1) + TINY
+    floor = FLOOR**2 * energy(flat(problem.y)) + TINY
     return (squared_error(x, problem) + floor).log()
 
 

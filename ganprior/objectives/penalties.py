@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from ganprior.problem import Problem
+from ganprior.rows import energy
 
 Penalty = Callable[[Tensor, Tensor, Problem], Tensor]
 
@@ -17,7 +18,7 @@ def no_penalty(z: Tensor, x: Tensor, problem: Problem) -> Tensor:
 
 def latent_norm(z: Tensor, x: Tensor, problem: Problem) -> Tensor:
     """λ‖z‖²."""
-    return problem.lam * z.square().sum(1)
+    return problem.lam * energy(z)
 
 
 def latent_surprise(z: Tensor, x: Tensor, problem: Problem) -> Tensor:
@@ -27,7 +28,7 @@ def latent_surprise(z: Tensor, x: Tensor, problem: Problem) -> Tensor:
 
 def latent_norm_per_measurement(z: Tensor, x: Tensor, problem: Problem) -> Tensor:
     """‖z‖²/N."""
-    return z.square().sum(1) / problem.measurement_count()
+    return energy(z) / problem.measurement_count()
 
 
 def log_probability_fake(z: Tensor, x: Tensor, problem: Problem) -> Tensor:

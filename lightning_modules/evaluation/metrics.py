@@ -7,7 +7,7 @@ from torchmetrics.functional.image import (
     structural_similarity_index_measure,
 )
 
-from ganprior.rows import where_rows
+from ganprior.rows import energy, where_rows
 
 PSNR_CAP = 100
 SSIM_RADIUS = 5
@@ -44,7 +44,7 @@ def in_best_order(estimate: Tensor, truth: Tensor) -> Tensor:
     """A mixture does not say which image is first, so pairs, (B, 2, C, H, W), may be swapped."""
     if truth.ndim == 4:
         return estimate
-    kept, swapped = ((x - truth).square().flatten(1).sum(1) for x in (estimate, estimate.flip(1)))
+    kept, swapped = (energy(x - truth) for x in (estimate, estimate.flip(1)))
     return where_rows(swapped < kept, estimate.flip(1), estimate)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ganprior import Prior
 from ganprior.problem import Problem
+from ganprior.rows import energy
 from ganprior.seeds import seeded_weights
 from ganprior.simulation import Simulation
 from ganprior.solvers.end_to_end import EndToEndNetwork
@@ -38,7 +39,7 @@ class EndToEndModule(UNetModule):
             if self.global_step == 0:
                 find_preset("end-to-end", self.prior).require(problem)
             inputs = self.model.inputs(problem)
-        return clipped_error(self.model(inputs), x).square().flatten(1).sum(1).mean()
+        return energy(clipped_error(self.model(inputs), x)).mean()
 
 
 def new_network(prior: Prior, seed: int = 0) -> EndToEndNetwork:
