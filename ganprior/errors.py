@@ -32,6 +32,11 @@ def require_positive(**settings: float) -> None:
             raise InputError(f"{name} must be positive, not {value!r}")
 
 
+def printable(text: object) -> str:
+    """With control characters and undecodable bytes spelt out, so that a name stays text."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+
+
 def first_line(error: BaseException) -> str:
     """Another library's message, cut to fit inside one of ours."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -50,12 +50,17 @@ class TrainingBatches:
             skipped = 0
 
 
+def on_unit_range(images: Tensor) -> Tensor:
+    """Stored images as float32 on [0, 1]."""
+    return images / 255 if images.dtype == torch.uint8 else images.float()
+
+
 def in_order(images: np.ndarray, device: torch.device, limit: int) -> Iterator[Tensor]:
     """One pass over at most `limit` evenly spaced images, as batches in [0, 1]."""
     chosen = evenly_spaced(images, limit)
     size = max(1, 2**23 // images[0].size)
     for start in range(0, len(chosen), size):
-        yield torch.tensor(chosen[start : start + size], device=device) / 255
+        yield on_unit_range(torch.tensor(chosen[start : start + size], device=device))
 
 
 def evenly_spaced(images: np.ndarray, limit: int) -> np.ndarray:

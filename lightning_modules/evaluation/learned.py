@@ -19,7 +19,7 @@ from ganprior.solvers.dictionary import DICTIONARY_STEPS
 from lightning_modules.cli import train_generator
 from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.data import ImageData
-from lightning_modules.data.batches import evenly_spaced
+from lightning_modules.data.batches import evenly_spaced, on_unit_range
 from lightning_modules.data.cache import cache_folder
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.tasks import parse_tasks
@@ -42,7 +42,7 @@ def _atoms(prior: Prior, settings: Namespace, data: ImageData) -> dict[str, Any]
 
     def learn() -> dict[str, Tensor]:
         images = data.training_images()
-        chosen = torch.tensor(evenly_spaced(images, DICTIONARY_IMAGES)) / 255
+        chosen = on_unit_range(torch.tensor(evenly_spaced(images, DICTIONARY_IMAGES)))
         return {"atoms": learn_dictionary(chosen, steps=steps, seed=settings.seed)}
 
     return _cached(learn, _folder(data, "dictionary", steps, settings.seed))

@@ -69,16 +69,22 @@ def evaluate_solvers(settings: Namespace, config: str, name: str) -> None:
     write_tables(results, out)
     write_report(results, out / "report.html", name, config)
     print(leaderboard(results), end="\n\n", flush=True)
-    with wandb_run(settings.wandb, out, "evaluate", yaml.safe_load(config)) as tracked:
+    datasets = [_dataset_of(experiment.prior, settings.dataset)]
+    datasets += [_dataset_of(experiment.second_prior)] if experiment.second_prior else []
+    with wandb_run(settings.wandb, out, "evaluate", yaml.safe_load(config), datasets) as tracked:
         if tracked:
             log_results(tracked, results)
     shutil.rmtree(out / UNFINISHED)
     log.info(f"The report is {out / 'report.html'}")
 
 
+def _dataset_of(prior: Prior, chosen: str | None = None) -> str:
+    return chosen or prior.info.get("dataset", "folder")
+
+
 def _data(settings: Namespace, prior: Prior, name: str | None = None) -> ImageData:
     assert prior.architecture is not None
-    dataset = look_up("dataset", name or prior.info.get("dataset", "folder"), DATASETS)
+    dataset = look_up("dataset", _dataset_of(prior, name), DATASETS)
     return dataset(optional_path(settings.data_dir), prior.architecture.image_shape)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,7 +29,11 @@ def logged_in() -> bool:
 
 @contextmanager
 def wandb_run(
-    settings: WandbSettings, out: Path, job_type: str, config: dict[str, Any]
+    settings: WandbSettings,
+    out: Path,
+    job_type: str,
+    config: dict[str, Any],
+    datasets: Sequence[str],
 ) -> Iterator["Run | None"]:
     """A run that is finished on the way out, or None if W&B is disabled."""
     mode: Any = os.environ.get("WANDB_MODE", "auto") if settings.mode == "auto" else settings.mode

@@ -10,6 +10,7 @@ from torch.optim.swa_utils import update_bn
 from ganprior.priors import Architecture
 from ganprior.priors.networks import new_discriminator, new_generator
 from ganprior.seeds import derive_seed, seeded_weights, stream
+from lightning_modules.data.batches import on_unit_range
 from lightning_modules.reporting import keys
 from lightning_modules.settings import GanSettings
 from lightning_modules.training.losses import find_game
@@ -42,7 +43,7 @@ class GanModule(LightningModule):
 
     def training_step(self, batch: Tensor) -> None:
         self._seed_step()
-        real = batch / 255
+        real = on_unit_range(batch)
         fake = self.generator(
             torch.randn(len(real), self.architecture.latent_dim, device=self.device)
         )

@@ -40,7 +40,9 @@ def train_generator(settings: Namespace, config: str, name: str) -> None:
         loggers: list[Logger] = []
         if first_rank:
             write_atomically(out / CONFIG, config)
-            tracked = wandb_run(settings.wandb, out, "train", yaml.safe_load(config))
+            tracked = wandb_run(
+                settings.wandb, out, "train", yaml.safe_load(config), [settings.dataset]
+            )
             if experiment := stack.enter_context(tracked):
                 loggers.append(WandbLogger(experiment=experiment))
         if not training.train(loggers):

@@ -9,6 +9,7 @@ from lightning import LightningModule
 from torch import Tensor, nn
 
 from ganprior.priors.unet import Convolution, UNet
+from lightning_modules.data.batches import on_unit_range
 
 MUON_RATE = 0.025
 ADAM_RATE = 3e-3
@@ -49,7 +50,7 @@ class UNetModule(LightningModule, ABC):
             share * MUON_RATE,
             share * ADAM_RATE,
         )
-        loss = self.loss(batch / 255)
+        loss = self.loss(on_unit_range(batch))
         self.zero_grad()
         self.manual_backward(loss)
         # Stepping through the strategy keeps mixed precision, but is not counted in `global_step`.

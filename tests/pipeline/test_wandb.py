@@ -101,7 +101,7 @@ def test_with_a_login_the_run_is_online(tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setattr(tracking, "logged_in", lambda: True)
     monkeypatch.setattr("wandb.init", init)
-    run = tracking.wandb_run(tracking.WandbSettings(), tmp_path, "train", {})
+    run = tracking.wandb_run(tracking.WandbSettings(), tmp_path, "train", {}, ["mnist"])
     with pytest.raises(KeyboardInterrupt, match="online"), run:
         pass
 
