@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from platformdirs import user_cache_path
 from tqdm import tqdm
 
 from ganprior.atomic import atomic_path
 from ganprior.seeds import derive_seed
+from lightning_modules.cache_folder import cache_folder
 
 CHUNK = 256
 
@@ -34,13 +34,6 @@ def decode_once(
             with atomic_path(cache) as scratch:
                 _write(scratch, paths, decode)
         return np.load(cache, mmap_mode="r")
-
-
-def cache_folder(identity: object) -> Path:
-    root = Path(os.environ.get("GANPRIOR_CACHE") or user_cache_path("ganprior"))
-    folder = root / f"{derive_seed(identity):016x}"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _write(target: Path, paths: Sequence[Path], decode: Callable[[Path], np.ndarray]) -> None:

@@ -16,11 +16,11 @@ from ganprior.atomic import write_atomically
 from ganprior.priors.file import locate_prior
 from ganprior.seeds import derive_seed
 from ganprior.solvers.dictionary import DICTIONARY_STEPS
+from lightning_modules.cache_folder import cache_folder
 from lightning_modules.cli import train_generator
 from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.data import ImageData
 from lightning_modules.data.batches import evenly_spaced, on_unit_range
-from lightning_modules.data.cache import cache_folder
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.tasks import parse_tasks
 from lightning_modules.training.end_to_end import END_TO_END_STEPS, new_network, train_end_to_end
