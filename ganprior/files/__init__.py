@@ -1,0 +1,1 @@
+"""Users' files: images, masks and arrays."""

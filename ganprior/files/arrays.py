@@ -1,0 +1,203 @@
+"""Matrices, measurements and kernels, from NumPy, MATLAB, PyTorch and text files.
+
+No reader runs pickled code. Each lists a file's arrays with their shapes, so that one that is too
+large is refused before it is read.
+"""
+
+import math
+import pickle
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import ZipFile
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganprior.errors import InputError, first_line, unknown_name
+
+MATLAB_NUMBERS = "double", "single", "logical", "sparse", "int", "uint"
+
+
+class Stored(NamedTuple):
+    """An array in a file, before it is read."""
+
+    shape: tuple[int, ...]
+    read: Callable[[], Any]
+
+
+def split_name(path: Path) -> tuple[Path, str | None]:
+    """`data.mat:A` names the array A in data.mat."""
+    file, _, name = path.name.rpartition(":")
+    if Path(file).suffix.lower() in SUFFIXES and not path.exists():
+        return path.with_name(file), name
+    return path, None
+
+
+def read_array(path: Path, axes: tuple[int, ...], largest: int) -> Tensor:
+    """A file's array of real, finite numbers, in float32.
+
+    Args:
+        path: A file with one array, or `file:name` for one of several.
+        axes: The numbers of axes that the array may have.
+        largest: The most entries that it may have.
+    """
+    file, name = split_name(path)
+    if file.suffix.lower() not in READERS:
+        raise InputError(f"{file} is not an array file: use {', '.join(READERS)}")
+    try:
+        stored = _choose(file, READERS[file.suffix.lower()](file), name)
+        if math.prod(stored.shape) > largest:
+            raise InputError(f"{path} has over {largest:,} entries: {stored.shape}")
+        array = stored.read()
+    except InputError:
+        raise
+    except pickle.UnpicklingError as error:
+        raise InputError(f"cannot read {file}: it holds more than tensors") from error
+    except Exception as error:  # On a damaged file, these parsers raise errors of every kind.
+        raise InputError(f"cannot read {file}: {first_line(error)}") from error
+    if array.ndim not in axes or array.size == 0 or array.dtype.kind not in "biuf":
+        wanted = " or ".join(map(str, axes))
+        raise InputError(
+            f"{path} must hold real numbers on {wanted} axes, not {array.dtype} {array.shape}"
+        )
+    with np.errstate(over="ignore"):
+        values = torch.from_numpy(np.array(array, np.float32, order="C"))
+    if not values.sum().isfinite():
+        raise InputError(f"{path} holds NaN or infinite values")
+    return values
+
+
+def _choose(file: Path, arrays: dict[str, Stored], name: str | None) -> Stored:
+    if not arrays:
+        raise InputError(f"{file} holds no array of numbers")
+    if name is None and len(arrays) > 1:
+        listed = ", ".join(f"{each} {stored.shape}" for each, stored in arrays.items())
+        raise InputError(
+            f"{file} holds several arrays: {listed}; name one, as in {file}:{next(iter(arrays))}"
+        )
+    if name is not None and name not in arrays:
+        raise unknown_name(f"array in {file}", name, arrays)
+    return arrays[name or next(iter(arrays))]
+
+
+def _npy(file: Path) -> dict[str, Stored]:
+    array = np.lib.format.open_memmap(file, mode="r")
+    return {file.stem: Stored(array.shape, lambda: array)}
+
+
+def _npz(file: Path) -> dict[str, Stored]:
+    def read(name: str) -> np.ndarray:
+        with np.load(file) as archive:
+            return archive[name]
+
+    shapes = {}
+    with ZipFile(file) as archive:
+        for member in archive.namelist():
+            with archive.open(member) as stream:
+                np.lib.format.read_magic(stream)
+                shapes[member.removesuffix(".npy")] = np.lib.format.read_array_header_1_0(stream)[0]
+    if {"format", "shape", "data"} <= shapes.keys():  # The parts of one SciPy sparse matrix.
+        from scipy.sparse import load_npz
+
+        shape = tuple(read("shape").tolist())
+        return {file.stem: Stored(shape, lambda: load_npz(file).toarray())}
+    return {name: Stored(shape, partial(read, name)) for name, shape in shapes.items()}
+
+
+def _mat(file: Path) -> dict[str, Stored]:
+    from scipy.io import loadmat, matlab, whosmat
+    from scipy.sparse import issparse
+
+    def read(name: str) -> np.ndarray:
+        array = loadmat(file, variable_names=[name])[name]
+        return array.toarray() if issparse(array) else array
+
+    if matlab.matfile_version(file)[0] == 2:
+        return _mat_7_3(file)
+    return {
+        name: Stored(shape, partial(read, name))
+        for name, shape, kind in whosmat(file)
+        if kind.startswith(MATLAB_NUMBERS)
+    }
+
+
+def _mat_7_3(file: Path) -> dict[str, Stored]:
+    """HDF5, in which MATLAB stores an array transposed, and a sparse one as a group of parts."""
+    import h5py
+    from scipy.sparse import csc_array
+
+    def shape_of(node: Any) -> tuple[int, ...]:
+        if isinstance(node, h5py.Dataset):
+            return node.shape[::-1]
+        return int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1
+
+    def read(name: str) -> np.ndarray:
+        with h5py.File(file) as variables:
+            if isinstance(node := variables[name], h5py.Dataset):
+                return node[()].T
+            parts = tuple(node[part][()] for part in ("data", "ir", "jc"))
+            return csc_array(parts, shape_of(node)).toarray()
+
+    with h5py.File(file) as variables:
+        return {
+            name: Stored(shape_of(node), partial(read, name))
+            for name, node in variables.items()
+            if np.bytes_(node.attrs.get("MATLAB_class", "")).decode().startswith(MATLAB_NUMBERS)
+        }
+
+
+def _pt(file: Path) -> dict[str, Stored]:
+    def read(tensor: Tensor) -> np.ndarray:
+        dense = tensor.detach().to_dense()
+        return (dense.float() if dense.is_floating_point() else dense).numpy()
+
+    content = torch.load(file, map_location="cpu", weights_only=True)
+    if isinstance(content, list | tuple):
+        content = dict(enumerate(content))
+    named = content if isinstance(content, dict) else {file.stem: content}
+    return {
+        str(name): Stored(tuple(tensor.shape), partial(read, tensor))
+        for name, tensor in named.items()
+        if torch.is_tensor(tensor)
+    }
+
+
+def _text(file: Path) -> dict[str, Stored]:
+    """A row a line. Beside semicolons or tabs, a comma is a decimal mark."""
+    text = file.read_text("utf-8-sig", errors="replace").replace('"', "")
+    lines = [line for line in text.splitlines() if line.strip(" \t,;") and line[0] not in "#%"]
+    if not lines:
+        return {}
+    separator = next((mark for mark in ";\t," if mark in lines[-1]), None)
+    if separator != ",":
+        lines = [line.replace(",", ".") for line in lines]
+    lines = _without_labels([line.rstrip().rstrip(separator) for line in lines], separator)
+    shape = len(lines), len(lines[0].split(separator))
+    return {file.stem: Stored(shape, partial(np.loadtxt, lines, delimiter=separator, ndmin=2))}
+
+
+def _without_labels(lines: list[str], separator: str | None) -> list[str]:
+    """Without a first line of column names, nor the row names that an empty corner announces."""
+    first = [cell.strip() for cell in lines[0].split(separator)]
+    if len(lines) == 1:
+        return lines
+    if not first[0]:
+        return [line.split(separator, 1)[-1] for line in lines[1:]]
+    named = all(cell[:1].isalpha() and cell.lower() not in ("nan", "inf") for cell in first)
+    # pandas calls columns 0, 1, 2 and so on, above numbers that it writes with a point.
+    numbered = first == [str(n) for n in range(max(2, len(first)))] and "." in lines[1]
+    return lines[1:] if named or numbered else lines
+
+
+READERS: dict[str, Callable[[Path], dict[str, Stored]]] = {
+    ".npy": _npy,
+    ".npz": _npz,
+    ".mat": _mat,
+    ".pt": _pt,
+    ".csv": _text,
+    ".tsv": _text,
+}
+SUFFIXES = frozenset(READERS)
