@@ -64,11 +64,13 @@ class WandbSettings:
         project: The W&B project.
         entity: The user or team. By default, the login's own.
         mode: auto is online if you are logged in and offline if not; WANDB_MODE overrides it.
+        images: Whether pictures and names of your own images are sent too.
     """
 
     project: str = "ganprior"
     entity: str | None = None
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    images: bool = False
 
 
 def optional_path(setting: str | None) -> Path | None:

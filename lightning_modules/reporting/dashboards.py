@@ -1,11 +1,14 @@
 """Saved W&B workspaces for the two kinds of run."""
 
+from collections.abc import Sequence
+
 import wandb_workspaces.reports.v2 as panels
 from wandb_workspaces.workspaces import RunsetSettings, Section, Workspace
 
 from lightning_modules.evaluation.experiment import PROJECTION, Experiment
 from lightning_modules.reporting import keys
 from lightning_modules.reporting.curves import curves_over_m
+from lightning_modules.reporting.privacy import anonymous_task, pictured_tasks
 
 
 def training_workspace(entity: str, project: str) -> Workspace:
@@ -29,8 +32,16 @@ def training_workspace(entity: str, project: str) -> Workspace:
     return _workspace(entity, project, "Training", "train", sections)
 
 
-def evaluation_workspace(entity: str, project: str, experiment: Experiment) -> Workspace:
-    tasks, tuned = list(map(experiment.applicable, experiment.tasks)), experiment.tuned_solvers
+def evaluation_workspace(
+    entity: str,
+    project: str,
+    experiment: Experiment,
+    datasets: Sequence[str] = (),
+    own_images: bool = False,
+) -> Workspace:
+    """`datasets` and `own_images` decide, as they do for a run, which tasks have pictures."""
+    tasks = [anonymous_task(experiment.applicable(task)) for task in experiment.tasks]
+    tuned = experiment.tuned_solvers
     leaderboards = [
         panels.BarPlot(
             title=f"{task}: {metric.upper()}",
@@ -62,7 +73,7 @@ def evaluation_workspace(entity: str, project: str, experiment: Experiment) -> W
     ]
     pictures = [
         panels.MediaBrowser(title=str(task), media_keys=[keys.reconstructions(task)])
-        for task in tasks
+        for task in pictured_tasks(experiment, datasets, own_images)
     ]
     descents = [
         panels.LinePlot(
@@ -71,7 +82,7 @@ def evaluation_workspace(entity: str, project: str, experiment: Experiment) -> W
             y=[keys.over_iteration(task, curve) for curve in ("measured", "predicted")],
             log_y=True,
         )
-        for task in experiment.diagnosed_tasks()
+        for task in map(anonymous_task, experiment.diagnosed_tasks())
     ]
     tables = [keys.SUMMARY_TABLE, keys.RESULTS_TABLE]
     tables += [keys.SWEEPS_TABLE] * bool(sweeps) + [keys.THEORY_TABLE] * bool(descents)

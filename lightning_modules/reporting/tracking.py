@@ -4,13 +4,17 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 from PIL import Image
 
-from ganprior.errors import first_line
+from ganprior.errors import first_line, printable
+from lightning_modules.reporting.privacy import anonymous_config, may_show
 from lightning_modules.settings import WandbSettings
 
 if TYPE_CHECKING:
@@ -18,10 +22,39 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# Left alone, wandb describes the machine, the command line, the code and its environment.
+NOTHING_ABOUT_THE_MACHINE: dict[str, Any] = {
+    "console": "off",
+    "host": "",
+    "docker": "",
+    "program": "ganprior",
+    "save_code": False,
+    "disable_code": True,
+    "disable_git": True,
+    "sagemaker_disable": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
+
+
+@cache
+def _scratch() -> TemporaryDirectory:
+    """A folder that lasts as long as the process."""
+    return TemporaryDirectory(prefix="ganprior-", ignore_cleanup_errors=True)
+
+
+def _quieten_wandb() -> None:
+    # wandb's service keeps its log there. In a home that cannot be written, it would print it.
+    os.environ.setdefault("WANDB_CACHE_DIR", _scratch().name)
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")
+
 
 def logged_in() -> bool:
     """Whether there are credentials. It neither prompts nor contacts the server."""
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    _quieten_wandb()
     import wandb
 
     return wandb.login(prompt=False, verify=False)
@@ -35,13 +68,16 @@ def wandb_run(
     config: dict[str, Any],
     datasets: Sequence[str],
 ) -> Iterator["Run | None"]:
-    """A run that is finished on the way out, or None if W&B is disabled."""
+    """A run that is finished on the way out, or None if W&B is disabled.
+
+    Args:
+        datasets: The names of those that the run reads. They decide whether pictures are sent.
+    """
     mode: Any = os.environ.get("WANDB_MODE", "auto") if settings.mode == "auto" else settings.mode
     if mode == "disabled":
         yield None
         return
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    os.environ.setdefault("WANDB_SILENT", "true")
+    _quieten_wandb()
     import wandb
 
     def start(mode: Any) -> "Run":
@@ -49,11 +85,11 @@ def wandb_run(
             settings.entity,
             settings.project,
             dir=out,
-            name=out.resolve().name,
+            name=printable(out.resolve().name) if settings.images else None,
             job_type=job_type,
-            config=config,
+            config=anonymous_config(config) | {"wandb": asdict(settings), "datasets": datasets},
             mode=mode,
-            settings=wandb.Settings(console="off"),
+            settings=wandb.Settings(**NOTHING_ABOUT_THE_MACHINE),
         )
 
     try:
@@ -62,6 +98,8 @@ def wandb_run(
         log.warning(f"W&B refused the run, so it is kept offline: {first_line(error)}")
         run = start("offline")
     with run:
+        # A link to the service's log, which lies outside the run's folder.
+        Path(run.settings.log_dir, "debug-core.log").unlink(missing_ok=True)
         if run.offline:
             log.info(f"W&B is offline. To upload this run: wandb sync {Path(run.dir).parent}")
         else:
@@ -69,6 +107,11 @@ def wandb_run(
         yield run
 
 
+def permission(run: "Run") -> tuple[list[str], bool]:
+    """The run's datasets, and whether the user lets their own images go."""
+    return run.config["datasets"], run.config["wandb"]["images"]
+
+
 def log_picture(logger: Logger, name: str, picture: Image.Image, step: int) -> None:
-    if isinstance(logger, WandbLogger):
+    if isinstance(logger, WandbLogger) and may_show(*permission(logger.experiment)):
         logger.log_image(name, [picture], step)

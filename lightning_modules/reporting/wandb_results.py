@@ -4,11 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ganprior.errors import printable
 from lightning_modules.evaluation.results import Results
+from lightning_modules.evaluation.tasks import Task
 from lightning_modules.reporting import keys, tables
 from lightning_modules.reporting.comparison import comparison
 from lightning_modules.reporting.curves import curves_over_m
 from lightning_modules.reporting.pictures import grid
+from lightning_modules.reporting.privacy import anonymous_results, may_show, pictured_tasks
+from lightning_modules.reporting.tracking import permission
 
 if TYPE_CHECKING:
     from wandb import Run
@@ -20,6 +24,8 @@ Points = dict[float, dict[str, float]]
 
 
 def log_results(run: "Run", results: Results) -> None:
+    pictured = pictured_tasks(results.experiment, *permission(run))
+    results = anonymous_results(results)
     _log_curves(run, keys.LAMBDA, _points_over_lambda(results))
     _log_curves(run, keys.M, _points_over_m(results))
     _log_curves(run, keys.ITERATION, _points_over_iteration(results), ["loss"])
@@ -32,14 +38,17 @@ def log_results(run: "Run", results: Results) -> None:
     }
     run.log(
         scores
-        | _pictures(results)
-        | _tables(keys.RESULTS_TABLE, tables.RESULT_COLUMNS, tables.result_rows(results))
-        | _tables(keys.SUMMARY_TABLE, tables.SUMMARY_COLUMNS, summary)
-        | _tables(keys.THEORY_TABLE, tables.THEORY_COLUMNS, tables.theory_rows(results))
+        | _pictures(results, pictured)
+        | _tables(run, keys.RESULTS_TABLE, tables.RESULT_COLUMNS, _result_rows(run, results))
+        | _tables(run, keys.SUMMARY_TABLE, tables.SUMMARY_COLUMNS, summary)
+        | _tables(run, keys.THEORY_TABLE, tables.THEORY_COLUMNS, tables.theory_rows(results))
         | _tables(
-            keys.UNCERTAINTY_TABLE, tables.UNCERTAINTY_COLUMNS, tables.uncertainty_rows(results)
+            run,
+            keys.UNCERTAINTY_TABLE,
+            tables.UNCERTAINTY_COLUMNS,
+            tables.uncertainty_rows(results),
         )
-        | _tables(keys.SWEEPS_TABLE, tables.SWEEP_COLUMNS, tables.sweep_rows(results))
+        | _tables(run, keys.SWEEPS_TABLE, tables.SWEEP_COLUMNS, tables.sweep_rows(results))
     )
 
 
@@ -81,24 +90,36 @@ def _log_curves(
         run.log({axis: position, **points[position]})
 
 
-def _pictures(results: Results) -> dict[str, Any]:
+def _result_rows(run: "Run", results: Results) -> list[tables.Row]:
+    """An id may be the name of the user's file. If so, the image's position stands for it."""
+    shown = may_show(*permission(run))
+    ids = {id_: printable(id_) if shown else str(n) for n, id_ in enumerate(results.test.ids)}
+    return [row | {"image_id": ids[row["image_id"]]} for row in tables.result_rows(results)]
+
+
+def _pictures(results: Results, tasks: Sequence[Task]) -> dict[str, Any]:
     import wandb
 
     pictures = {}
-    for task in results.experiment.tasks:
+    for task in tasks:
         rows = comparison(results, task)
         caption = f"From the top: {'; '.join(rows)}"
         pictures[keys.reconstructions(task)] = wandb.Image(grid([*rows.values()]), caption=caption)
     return pictures
 
 
-def _tables(key: str, columns: Sequence[str], rows: list[tables.Row]) -> dict[str, Any]:
+def _tables(run: "Run", key: str, columns: Sequence[str], rows: list[tables.Row]) -> dict[str, Any]:
     """`key`, then `key_2` and so on if one table cannot hold the rows."""
     import wandb
 
     cells = [[row[column] for column in columns] for row in rows]
     parts = [cells[start : start + TABLE_ROWS] for start in range(0, len(cells), TABLE_ROWS)]
-    return {
+    named = {
         key if number == 1 else f"{key}_{number}": wandb.Table(list(columns), part)
         for number, part in enumerate(parts, start=1)
     }
+    # Bound, a table is a file in the run's folder. Unbound, it also becomes an artifact, which
+    # is staged in the home folder and recorded by its absolute path.
+    for name, table in named.items():
+        table.bind_to_run(run, name, run.step)
+    return named

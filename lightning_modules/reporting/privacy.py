@@ -1,0 +1,98 @@
+"""What W&B may be told: settings and scores, without the user's paths, file names or pictures."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ganprior.priors.file import bundled_priors
+from ganprior.seeds import derive_seed
+from lightning_modules.cli.parsing import bundled_configs
+
+if TYPE_CHECKING:
+    from lightning_modules.evaluation.experiment import Experiment
+    from lightning_modules.evaluation.results import Results
+    from lightning_modules.evaluation.tasks import Task
+
+PUBLIC_DATASETS = {"mnist", "mnist-phase", "celeba"}
+# Their text is a choice from a table, or an import path. Any other setting may name a file.
+CHOICES = "architecture", "dataset", "gan", "rule", "search", "solvers", "trainer", "wandb"
+WORD_OR_NUMBER = re.compile(r"[\w-]*|[+-]?\d*\.?\d*(e[+-]?\d+)?", re.IGNORECASE)
+
+
+def anonymous(value: Any) -> Any:
+    """With an alias for each text that may name a file. One text always has the same alias."""
+    if isinstance(value, dict):
+        return {anonymous(key): anonymous(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [anonymous(each) for each in value]
+    if isinstance(value, str) and _may_name_a_file(value):
+        return f"file-{derive_seed(value) % 16**6:06x}"
+    return value
+
+
+def _may_name_a_file(text: str) -> bool:
+    if text in bundled_priors() or text in bundled_configs("train"):
+        return False
+    return not WORD_OR_NUMBER.fullmatch(text) or os.path.lexists(text)
+
+
+def anonymous_config(config: dict[str, Any]) -> dict[str, Any]:
+    def setting(name: str, value: Any) -> Any:
+        if name == "problems":
+            return [_anonymous_problem(problem) for problem in value]
+        if name == "end_to_end":
+            return _anonymous_problem(value)
+        return value if name in CHOICES else anonymous(value)
+
+    return {name: setting(name, value) for name, value in config.items()}
+
+
+def _anonymous_problem(problem: str | dict[str, Any]) -> str | dict[str, Any]:
+    if isinstance(problem, str):
+        return problem
+    return {k: v if k in ("name", "solvers") else anonymous(v) for k, v in problem.items()}
+
+
+def anonymous_task(task: "Task") -> "Task":
+    """The same task, under a name with aliases for its files."""
+    options = task.simulation.describe(re.findall(r"(\w+)=", task.setting))
+    options |= {"recipe": task.recipe} if task.recipe else {}
+    words = [f"{name}={anonymous(value)}" for name, value in options.items()]
+    return replace(task, setting=" ".join(words + ["rotated"] * (task.view == "rotated")))
+
+
+def anonymous_results(results: "Results") -> "Results":
+    """The same results, under the tasks' anonymous names."""
+    renamed = {task: anonymous_task(task) for task in results.experiment.tasks}
+    return replace(
+        results,
+        experiment=replace(results.experiment, tasks=list(renamed.values())),
+        sweeps=[sweep._replace(task=renamed[sweep.task]) for sweep in results.sweeps],
+        leaderboards={
+            renamed[task]: [entry._replace(task=renamed[task]) for entry in entries]
+            for task, entries in results.leaderboards.items()
+        },
+        diagnoses={renamed[task]: each for task, each in results.diagnoses.items()},
+        uncertainties={renamed[task]: each for task, each in results.uncertainties.items()},
+    )
+
+
+def may_show(datasets: Iterable[str], own_images: bool) -> bool:
+    """Whether these datasets' pictures and ids may go. `own_images` is `--wandb.images`."""
+    return own_images or PUBLIC_DATASETS.issuperset(datasets)
+
+
+def pictured_tasks(
+    experiment: "Experiment", datasets: Iterable[str], own_images: bool
+) -> list["Task"]:
+    """The tasks whose pictures may go, under their anonymous names.
+
+    A reconstruction also shows what the prior was trained on, and any file such as a mask.
+    """
+    priors = filter(None, (experiment.prior, experiment.second_prior))
+    trained_on = [prior.info.get("dataset", "folder") for prior in priors]
+    if not may_show([*datasets, *trained_on], own_images):
+        return []
+    return [anonymous_task(t) for t in experiment.tasks if own_images or anonymous_task(t) == t]
