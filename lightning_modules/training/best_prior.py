@@ -1,10 +1,9 @@
-"""Validation: the prior file always holds the generator that represents unseen images best."""
+"""Validation: the run keeps the generator that represents unseen images best."""
 
 import logging
 import math
 from copy import deepcopy
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from ganprior import project
-from ganprior.priors import Denoiser, Gaussian, Prior, fit_gaussian, load_prior, save_prior
+from ganprior.priors import Denoiser, Gaussian, Prior, fit_gaussian
 from ganprior.seeds import stream
 from lightning_modules.data import ImageData
 from lightning_modules.data.batches import in_order
@@ -21,6 +20,7 @@ from lightning_modules.reporting import keys
 from lightning_modules.reporting.pictures import grid
 from lightning_modules.reporting.tracking import log_picture
 from lightning_modules.training.gan import GanModule
+from lightning_modules.training.prior_files import PriorFiles
 
 COLLAPSED_DIVERSITY = 0.25
 COLLAPSED_DECIBELS = 2
@@ -33,16 +33,16 @@ class BestPrior(Callback):
     """Projects validation images onto the averaged generator, and saves it when that improves.
 
     Args:
-        path: The prior file.
+        files: Where it is saved.
         data: Its training images give the prior's Gaussian model.
         covariance_rank: Principal components in that model.
         info: Goes into the prior file.
     """
 
     def __init__(
-        self, path: Path, data: ImageData, covariance_rank: int, info: dict[str, Any]
+        self, files: PriorFiles, data: ImageData, covariance_rank: int, info: dict[str, Any]
     ) -> None:
-        self.path = path
+        self.files = files
         self.data = data
         self.covariance_rank = covariance_rank
         self.info = info
@@ -56,9 +56,10 @@ class BestPrior(Callback):
         if not trainer.is_global_zero:
             return
         images = batch.float()
-        if self.best_psnr == -math.inf and self.path.exists():
+        if self.best_psnr == -math.inf and self.files.exist():
             # Scored again, since a resumed run may have more validation images.
-            earlier = load_prior(self.path).to(module.device)
+            earlier = self.files.load_best().to(module.device)
+            earlier.encoder = earlier.inverse_curvature = None  # Its rivals have neither yet.
             self.best_psnr = psnr(project(images, earlier, thorough=False).x, images).mean().item()
             if earlier.denoiser:  # It owes nothing to the generator, so it outlives this one.
                 self.gaussian, self.denoiser = earlier.gaussian, earlier.denoiser
@@ -98,4 +99,4 @@ class BestPrior(Callback):
         if score > self.best_psnr:
             self.best_psnr = score
             prior.info = {**self.info, "step": trainer.global_step, "validation_psnr": score}
-            save_prior(prior, self.path)
+            self.files.save_best(prior)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ganprior.atomic import atomic_path
 from ganprior.errors import InputError, first_line
+from lightning_modules.training.recorded_settings import recorded_settings, require_unchanged
 
 FORMAT_VERSION = 1
 
@@ -22,13 +23,18 @@ class LastCheckpoint(Callback):
     Args:
         path: The checkpoint.
         identity: Plain values that a run must share with the checkpoint to go on from it.
+        settings: More such values. Release 0.3 recorded them only in config.yaml, and it cannot
+            read a longer identity.
         images: Validation images. A run must share at least one, so its data may move or grow,
             but not be swapped for other data.
     """
 
-    def __init__(self, path: Path, identity: dict[str, Any], images: Tensor) -> None:
+    def __init__(
+        self, path: Path, identity: dict[str, Any], settings: dict[str, Any], images: Tensor
+    ) -> None:
         self.path = path
         self.identity = identity
+        self.settings = settings
         self.fingerprints = [zlib.crc32(image.numpy().tobytes()) for image in images]
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
@@ -45,6 +51,7 @@ class LastCheckpoint(Callback):
         checkpoint["ganprior"] = {
             "format_version": FORMAT_VERSION,
             "identity": self.identity,
+            "settings": self.settings,
             "fingerprints": self.fingerprints,
         }
 
@@ -63,16 +70,11 @@ class LastCheckpoint(Callback):
             raise InputError(
                 f"{self.path} has the newer format version {version}; upgrade ganprior"
             )
-        for name, stored in checkpoint["ganprior"]["identity"].items():
-            if stored != self.identity[name]:
-                raise InputError(
-                    f"{self.path.parent} holds a run with {name} {stored}, "
-                    f"not {self.identity[name]}; choose another --out"
-                )
-        if set(self.fingerprints).isdisjoint(checkpoint["ganprior"]["fingerprints"]):
-            raise InputError(
-                f"{self.path.parent} holds a run on other images; choose another --out"
-            )
+        out, entry = self.path.parent, checkpoint["ganprior"]
+        require_unchanged(out, entry["identity"], self.identity)
+        require_unchanged(out, entry.get("settings") or recorded_settings(out), self.settings)
+        if set(self.fingerprints).isdisjoint(entry["fingerprints"]):
+            raise InputError(f"{out} holds a run on other images; choose another --out")
         return int(checkpoint["global_step"])
 
 

@@ -2,19 +2,19 @@
 
 import logging
 import math
-from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
-from ganprior.priors import Denoiser, Prior, save_prior
+from ganprior.priors import Denoiser, Prior
 from ganprior.rows import by_row
 from ganprior.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.evaluation.metrics import psnr
 from lightning_modules.reporting import keys
 from lightning_modules.settings import DenoiserSettings
+from lightning_modules.training.prior_files import PriorFiles
 from lightning_modules.training.unet_module import UNetModule, clipped_error
 
 MEDIAN_SIGMA = 0.14
@@ -53,10 +53,10 @@ def with_noise(x: Tensor, draws: torch.Generator) -> tuple[Tensor, Tensor]:
 
 
 class BestDenoiser(Callback):
-    """Keeps the denoiser that is best on validation images in the prior file, at `path`."""
+    """Keeps the denoiser that is best on validation images in the prior file."""
 
-    def __init__(self, path: Path, prior: Prior) -> None:
-        self.path = path
+    def __init__(self, files: PriorFiles, prior: Prior) -> None:
+        self.files = files
         self.prior = prior
 
     def on_validation_batch_start(  # type: ignore[override]
@@ -76,7 +76,7 @@ class BestDenoiser(Callback):
                 "denoiser_steps": trainer.global_step,
                 "denoiser_mirror": module.settings.mirror,
             }
-            save_prior(prior, self.path)
+            self.files.save_best(prior)
 
     def _score(self, denoiser: Denoiser, images: Tensor) -> float:
         noisy, sigma = with_noise(images.float(), stream("validation"))

@@ -1,5 +1,6 @@
 """The stages of `train-generator`: the GAN, its encoder, and the denoiser."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -12,7 +13,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import Logger
 
-from ganprior.priors import load_prior, save_prior
+from ganprior.errors import InputError
 from lightning_modules.data import ImageData
 from lightning_modules.progress import TrainingProgress
 from lightning_modules.trainer import build_trainer
@@ -22,6 +23,15 @@ from lightning_modules.training.denoiser import BestDenoiser, DenoiserModule
 from lightning_modules.training.encoder import EncoderModule
 from lightning_modules.training.gan import GanModule
 from lightning_modules.training.health import StopOnNaN
+from lightning_modules.training.prior_files import PriorFiles
+from lightning_modules.training.recorded_settings import (
+    amend_settings,
+    recorded_settings,
+    require_unchanged,
+)
+from lightning_modules.training.slurm import requeue_on_signal
+
+Stage = Callable[[], Trainer | None]
 
 
 class TrainingRun:
@@ -30,20 +40,26 @@ class TrainingRun:
     def __init__(self, settings: Namespace, data: ImageData, out: Path) -> None:
         self.settings = settings
         self.data = data
-        self.path = out / "prior.safetensors"
+        self.out = out
+        self.files = PriorFiles(out)
+        self.path = self.files.path
         self.started = time.monotonic()
         self.loggers: list[Logger] = []
         validation = data.held_out("validation", settings.validation_images).images
         identity = {"dataset": settings.dataset, **asdict(settings.architecture)}
-        self.gan_checkpoint = LastCheckpoint(out / "last.ckpt", identity, validation)
+        fixed = {"seed": settings.seed, "covariance_rank": int(settings.covariance_rank)}
+        self.gan_checkpoint = LastCheckpoint(out / "last.ckpt", identity, fixed, validation)
         identity = {"denoiser.width": settings.denoiser.width}
-        self.denoiser_checkpoint = LastCheckpoint(out / "denoiser.ckpt", identity, validation)
+        self.denoiser_checkpoint = LastCheckpoint(out / "denoiser.ckpt", identity, {}, validation)
         self.gan_steps = self.gan_checkpoint.steps_done()
         self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self._has_denoiser() else 0
+        if self.gan_steps and self.files.exist():
+            self._require_same_parts()
+        self.amendments = self._amendments() if self.gan_steps else {}
 
-    def stages(self) -> list[Callable[[], Trainer | None]]:
+    def stages(self) -> list[Stage]:
         settings, most = self.settings, self.settings.trainer.max_steps
-        stages: list[Callable[[], Trainer | None]] = [self._gan] if self.gan_steps < most else []
+        stages: list[Stage] = [self._gan] if self.gan_steps < most else []
         if stages or self._encoder_is_due():
             stages.append(self._encoder)
         if self.denoiser_steps < min(settings.denoiser.steps, most):
@@ -53,16 +69,61 @@ class TrainingRun:
     def train(self, loggers: list[Logger]) -> bool:
         """Whether every stage finished within `trainer.max_time`."""
         self.loggers = loggers
-        for stage in self.stages():
-            if (trainer := stage()) and trainer.global_step < trainer.max_steps:
-                return False
+        with requeue_on_signal():
+            if self.amendments and build_trainer(self.settings.trainer, self.out).is_global_zero:
+                amend_settings(self.out, self.amendments)
+            for stage in self.stages():
+                if (trainer := stage()) and trainer.global_step < trainer.max_steps:
+                    return False
         return True
+
+    def _require_same_parts(self) -> None:
+        """Refuse settings that ask for another denoiser than the prior has, or a lesser encoder."""
+        prior, settings = self.files.load_published(), self.settings
+        if prior.denoiser:
+            width, mirror = prior.denoiser.width, prior.info.get("denoiser_mirror", False)
+            stored = {"denoiser.width": width, "denoiser.mirror": mirror}
+            given = {f"denoiser.{name}": value for name, value in asdict(settings.denoiser).items()}
+            require_unchanged(self.out, stored, given)
+        if (steps := prior.info.get("encoder_steps", 0)) > settings.encoder_steps:
+            raise InputError(
+                f"{self.out} holds a run with encoder_steps {steps}, not {settings.encoder_steps}; "
+                "ask for at least as many, or choose another --out"
+            )
+
+    def _amendments(self) -> dict[str, Any]:
+        """What config.yaml must say where a change comes too late to take effect."""
+        settings, stages = self.settings, set(self.stages())
+        users: dict[str, set[Stage]] = {
+            "gan.": {self._gan},
+            "batch_size": {self._gan, self._encoder},
+            "validation_images": {self._gan, self._denoiser},
+            "denoiser.batch_size": {self._denoiser},
+        }
+        unused = tuple(prefix for prefix in users if stages.isdisjoint(users[prefix]))
+        earlier = recorded_settings(self.out)
+        amendments = {name: value for name, value in earlier.items() if name.startswith(unused)}
+
+        # A lowered count undoes no step, and a lowered max_steps still bounds the later stages.
+        most = settings.trainer.max_steps
+        longest = amendments["trainer.max_steps"] = int(max(most, self.gan_steps))
+        info = self.files.load_best().info if self.files.exist() else {}
+        denoiser_steps = max(self.denoiser_steps, info.get("denoiser_steps", 0))
+        for name, asked, done in (
+            ("encoder_steps", settings.encoder_steps, info.get("encoder_steps", 0)),
+            ("denoiser.steps", settings.denoiser.steps, denoiser_steps),
+        ):
+            if (total := max(done, min(asked, most))) != min(asked, longest):
+                amendments[name] = int(total)
+        return amendments
 
     def _gan(self) -> Trainer:
         settings = self.settings
+        if not self.gan_steps and not self.path.exists():
+            self.files.candidate.unlink(missing_ok=True)  # It is left from a run that was deleted.
         module = GanModule(settings.architecture, settings.gan, settings.seed)
         info = {"dataset": settings.dataset}
-        best = BestPrior(self.path, self.data, settings.covariance_rank, info)
+        best = BestPrior(self.files, self.data, settings.covariance_rank, info)
         steps = self.gan_steps, settings.trainer.max_steps
         return self._resume("GAN", module, best, self.gan_checkpoint, *steps)
 
@@ -71,28 +132,28 @@ class TrainingRun:
         if not self._encoder_is_due():
             return None
         settings = self.settings
-        module = EncoderModule(load_prior(self.path), settings.batch_size, settings.seed)
+        module = EncoderModule(self.files.load_best(), settings.batch_size, settings.seed)
         steps = settings.encoder_steps
         trainer = self._trainer("Encoder", steps, max_time=None, val_check_interval=None)
         trainer.fit(module)
         if trainer.is_global_zero:
-            save_prior(module.finished_prior(), self.path)
+            self.files.save_best(module.finished_prior())
         trainer.strategy.barrier()
         return trainer
 
     def _encoder_is_due(self) -> bool:
         steps = min(self.settings.encoder_steps, self.settings.trainer.max_steps)
-        return steps > load_prior(self.path).info.get("encoder_steps", 0)
+        return steps > self.files.load_best().info.get("encoder_steps", 0)
 
     def _has_denoiser(self) -> bool:
-        stored = self.denoiser_checkpoint.path.exists() and self.path.exists()
-        return stored and load_prior(self.path).denoiser is not None
+        stored = self.denoiser_checkpoint.path.exists() and self.files.exist()
+        return stored and self.files.load_best().denoiser is not None
 
     def _denoiser(self) -> Trainer:
-        prior, settings = load_prior(self.path), self.settings.denoiser
+        prior, settings = self.files.load_best(), self.settings.denoiser
         module = DenoiserModule(prior, settings, self.settings.seed)
         self.data.batch_size = settings.batch_size
-        best = BestDenoiser(self.path, prior)
+        best = BestDenoiser(self.files, prior)
         steps = self.denoiser_steps, settings.steps
         return self._resume("Denoiser", module, best, self.denoiser_checkpoint, *steps)
 
@@ -129,7 +190,7 @@ class TrainingRun:
     ) -> Trainer:
         trainer = build_trainer(
             self.settings.trainer,
-            self.path.parent,
+            Path(os.devnull),  # Under SLURM, Lightning would resume from any hpc_ckpt_* in `out`.
             callbacks=[StopOnNaN(), TrainingProgress(title), *callbacks],
             max_steps=min(steps, self.settings.trainer.max_steps),
             **fixed,

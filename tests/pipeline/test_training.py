@@ -117,7 +117,11 @@ def test_two_ranks_train_and_resume(command, arguments, tmp_path):
         two = "--trainer.devices", 2, "--denoiser.steps", 10
         assert command(*arguments(tmp_path / out, steps, *two), apart=True) == 0
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
-    assert ganprior.load_prior(tmp_path / "parts/prior.safetensors").denoiser.width == 2
+    whole, parts = (
+        ganprior.load_prior(tmp_path / o / "prior.safetensors") for o in ("whole", "parts")
+    )
+    assert parts.denoiser.width == 2
+    torch.testing.assert_close(parts.encoder.state_dict(), whole.encoder.state_dict())
 
 
 def test_each_rank_and_step_draws_its_own_latents(monkeypatch):
