@@ -5,11 +5,13 @@ import json
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ganprior.architecture import Architecture
 from ganprior.atomic import write_atomically
@@ -54,7 +56,8 @@ def load_prior(source: str | Path) -> Prior:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}
             _check_format(path, header)
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            # Copies, or the prior would map the file, and die when that is overwritten.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if header["sha256"] != _checksum(tensors):
             raise ValueError("its weights do not match their checksum")
         return _assemble(header, tensors)
@@ -88,7 +91,9 @@ def _check_format(path: Path, header: dict[str, str]) -> None:
 
 def _assemble(header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
     architecture = Architecture(**json.loads(header["architecture"]))
-    with seeded_weights("replaced by the file's"):
+    if tensors["gaussian.mean"].shape != architecture.image_shape:
+        raise ValueError("its header and its tensors give different image shapes")
+    with seeded_weights("replaced by the file's"), _OnlyStoredShapes(tensors):
         networks = new_generator(architecture), new_discriminator(architecture)
         encoder = (
             new_encoder(architecture) if any(n.startswith("encoder.") for n in tensors) else None
@@ -100,6 +105,24 @@ def _assemble(header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
     prior = Prior(architecture, *networks, gaussian, info, encoder, denoiser, curvature)
     prior.load_state_dict(tensors)
     return prior
+
+
+class _OnlyStoredShapes(TorchFunctionMode):
+    """Stops a network's constructor before it allocates a weight that the file does not hold.
+
+    Building on the meta device first would do the same, but takes a second to import SymPy.
+    """
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self.shapes = {tensor.shape for tensor in tensors.values()}
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        allocates = function in (torch.empty, torch.ones, torch.randn, torch.zeros)
+        if allocates and (shape := torch.empty(*args, device="meta").shape) not in self.shapes:
+            raise ValueError(f"its header calls for a weight of {tuple(shape)}, which it lacks")
+        return function(*args, **kwargs or {})
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:

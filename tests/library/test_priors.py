@@ -1,4 +1,8 @@
+import json
+import sys
 from copy import deepcopy
+from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +12,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from ganprior import InputError, load_prior
-from ganprior.priors import Architecture, bundled_priors, fit_gaussian, save_prior
+from ganprior.architecture import KINDS
+from ganprior.priors import Architecture, Prior, bundled_priors, fit_gaussian, save_prior
 from ganprior.priors.networks import new_discriminator, new_generator
 
 
@@ -84,6 +89,28 @@ def test_a_bad_prior_file_gets_one_line(message, colour_prior, tmp_path):
         load_prior(path)
     assert str(path) in str(raised.value)
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("claim", ["width", "latent_dim"])
+def test_a_header_is_compared_with_the_tensors_before_anything_is_built(kind, claim, tmp_path):
+    shape, path = Architecture(kind, 4, 2, 8, 4, spectral_norm=True), tmp_path / "prior.safetensors"
+    gaussian = fit_gaussian(lambda: [torch.rand(8, 2, 8, 8)], rank=1)
+    save_prior(Prior(shape, new_generator(shape), new_discriminator(shape), gaussian), path)
+    assert load_prior(path).architecture == shape
+    # No machine has the memory for this, so only a check can give this message.
+    rewrite_header(path, architecture=json.dumps(asdict(shape) | {claim: 10**12}))
+    with pytest.raises(InputError, match="header calls for a weight"):
+        load_prior(path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the process's memory map")
+def test_a_loaded_prior_holds_nothing_of_its_file(prior, tmp_path):
+    save_prior(prior, path := tmp_path / "prior.safetensors")
+    loaded = load_prior(path)
+    assert str(path) not in Path("/proc/self/maps").read_text()
+    path.write_bytes(b"another file, copied over it")
+    torch.testing.assert_close(loaded.state_dict(), prior.state_dict(), rtol=0, atol=0)
 
 
 def test_a_misspelt_prior_gets_the_closest_name():
