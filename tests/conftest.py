@@ -14,6 +14,7 @@ from ganprior.priors import Architecture, Prior, fit_gaussian
 from ganprior.priors.networks import new_discriminator, new_generator
 from lightning_modules.cli.main import main
 from lightning_modules.data import MnistData
+from lightning_modules.evaluation.metrics import all_metrics
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -57,6 +58,17 @@ def colour_prior():
     torch.optim.swa_utils.update_bn([torch.randn(64, 6)], generator)
     gaussian = fit_gaussian(lambda: [images], rank=5)
     return Prior(architecture, generator, new_discriminator(architecture), gaussian)
+
+
+@pytest.fixture(scope="session")
+def assert_recovered():
+    """Every image counts: the worst has a floor in dB, and so has the mean."""
+
+    def check(estimate, truth, worst, mean):
+        decibels = np.array(all_metrics(estimate, truth)[0])
+        assert decibels.min() > worst and decibels.mean() > mean, decibels.round(1)
+
+    return check
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ def scores(solution, truth):
     return np.mean(all_metrics(solution.x, truth)[:2], 1)
 
 
-@pytest.mark.parametrize(("m", "decibels"), [(25, 17), (50, 21), (100, 26), (200, 34)])
+@pytest.mark.parametrize(("m", "decibels"), [(25, 20.5), (50, 28.5), (100, 37.5), (200, 46.9)])
 def test_real_digits_come_back_and_agree_with_the_measurements(m, decibels, prior, digits):
     y, operator = simulate("sensing", digits[:16], m=m)
     solution = solve(y, operator, prior)
@@ -39,23 +39,24 @@ def test_real_digits_come_back_and_agree_with_the_measurements(m, decibels, prio
 
 
 @pytest.mark.parametrize(
-    ("problem", "rivals"),
+    ("problem", "decibels", "rivals"),
     [
-        ("denoise", ["map", "tv"]),
-        ("inpaint", ["map", "gaussian"]),
-        ("super-resolve", ["map", "gaussian"]),
-        ("deblur", ["gaussian", "tv"]),
-        ("dequantize", ["map", "gaussian"]),
-        ("sinusoid", ["map"]),
-        ("sigmoid", ["map"]),
-        ("phase-retrieval", ["map"]),
-        ("mri", ["map", "tv"]),
-        ("modulo", ["map"]),
+        ("denoise", 31.1, ["map", "tv"]),
+        ("inpaint", 17.1, ["map", "gaussian"]),
+        ("super-resolve", 20.6, ["map", "gaussian"]),
+        ("deblur", 35.7, ["gaussian", "tv"]),
+        ("dequantize", 29.0, ["map", "gaussian"]),
+        ("sinusoid", 37.1, ["map"]),
+        ("sigmoid", 31.1, ["map"]),
+        ("phase-retrieval", 28.4, ["map"]),
+        ("mri", 39.8, ["map", "tv"]),
+        ("modulo", 24.2, ["map"]),
     ],
 )
-def test_it_is_first_in_psnr_and_ssim(problem, rivals, prior, digits):
+def test_it_is_first_in_psnr_and_ssim(problem, decibels, rivals, prior, digits):
     y, operator = simulate(problem, digits[:12])
     ours = scores(solve(y, operator, prior), digits[:12])
+    assert ours[0] > decibels
     for rival in rivals:
         assert (ours > scores(solve(y, operator, prior, rival), digits[:12])).all()
 

@@ -1,9 +1,12 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
+import ganprior
 from ganprior import InputError, solve
 from ganprior.operators import Identity, Mask, Matrix
 
@@ -58,8 +61,18 @@ def test_bad_operators_are_refused_when_made():
         Matrix(torch.ones(784))
 
 
+IMPORT_EVERY_MODULE = """
+import importlib, pkgutil, sys, ganprior
+for module in pkgutil.walk_packages(ganprior.__path__, "ganprior."):
+    importlib.import_module(module.name)
+print(*sys.modules)
+"""
+
+
 def test_the_library_imports_nothing_of_the_pipeline():
-    check = (
-        "import sys, ganprior; print({'lightning', 'lightning_modules', 'wandb'} & {*sys.modules})"
-    )
-    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+    pipeline = {"jsonargparse", "lightning", "lightning_modules", "pytorch_lightning", "wandb"}
+    loaded = subprocess.check_output([sys.executable, "-c", IMPORT_EVERY_MODULE], text=True).split()
+    assert "ganprior.solvers.auto" in loaded and pipeline.isdisjoint(loaded)
+    for path in Path(ganprior.__file__).parent.rglob("*.py"):  # Imports within functions too.
+        named = re.findall(r"^\s*(?:from|import) (\w+)", path.read_text("utf-8"), re.MULTILINE)
+        assert pipeline.isdisjoint(named), path

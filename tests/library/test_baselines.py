@@ -50,15 +50,12 @@ def test_yeh_keeps_the_generators_gradients_and_meets_the_known_pixels(colour_pr
     assert torch.equal(solution.x[..., ~hole], x[..., ~hole])
 
 
-def test_sparse_gen_recovers_a_planted_digit_with_spots(prior, random):
+def test_sparse_gen_recovers_a_planted_digit_with_spots(prior, random, assert_recovered):
     x = prior(torch.randn(20, prior.latent_dim, generator=random))
     x[..., 1, 2:26:3] = 1
     y, operator = simulate("sensing", x, m=200, noise=0)
-    in_range, with_spots = (
-        psnr(solve(y, operator, prior, s).x, x).median() for s in ("map", "sparse-gen")
-    )
-    assert in_range < 21
-    assert with_spots > 30
+    assert psnr(solve(y, operator, prior, "map").x, x).max() < 21
+    assert_recovered(solve(y, operator, prior, "sparse-gen").x, x, 24, 31.5)
 
 
 def test_the_deep_image_prior_fills_in_and_each_image_has_its_own_network(prior, digits):

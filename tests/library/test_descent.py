@@ -31,9 +31,11 @@ def planted(prior, random):
         ("phase-retrieval", "phase-pgd", {"complex": True}),
     ],
 )
-def test_descent_recovers_planted_digits(problem, solver, options, prior, planted):
+def test_descent_recovers_planted_digits(
+    problem, solver, options, prior, planted, assert_recovered
+):
     y, operator = simulate(problem, planted, m=200, noise=0, **options)
-    assert psnr(solve(y, operator, prior, solver, lam=1e-5).x, planted).median() > 30
+    assert_recovered(solve(y, operator, prior, solver, lam=1e-5).x, planted, 44, 68)
 
 
 def test_the_sigmoids_loss_has_the_published_gradient(digits, random):
@@ -44,10 +46,12 @@ def test_the_sigmoids_loss_has_the_published_gradient(digits, random):
     assert Sigmoid(matrix).matched_loss(x, matrix(x).sigmoid()).abs().max() < 1e-4
 
 
-def test_the_encoder_projects_and_learned_pgd_descends(prior, colour_prior, planted):
-    assert psnr(prior(prior.encoder(planted)), planted).median() > 20
+def test_the_encoder_projects_and_learned_pgd_descends(
+    prior, colour_prior, planted, assert_recovered
+):
+    assert_recovered(prior(prior.encoder(planted)), planted, 17, 20.5)
     y, operator = simulate("sensing", planted, m=200)
-    assert psnr(solve(y, operator, prior, "learned-pgd").x, planted).median() > 20
+    assert_recovered(solve(y, operator, prior, "learned-pgd").x, planted, 17, 20)
     with pytest.raises(NotApplicable, match="an encoder"):
         solve(torch.ones(1, 3, 12, 12), Identity(), colour_prior, "learned-pgd")
 
@@ -92,7 +96,7 @@ def test_the_measured_constants_bracket_one_and_set_a_step_that_converges(prior,
     assert 1 / (2 * found.srec) < found.step_size < 1 < 1 / found.srec
     assert found.losses[-1] < found.predicted[-1] < 1
     stepped, stalled = (
-        psnr(solve(matrix(planted), matrix, prior, "pgd", step_size=step).x, planted).median()
+        psnr(solve(matrix(planted), matrix, prior, "pgd", step_size=step).x, planted)
         for step in (found.step_size, 1e-9)
     )
-    assert stepped > 30 > stalled
+    assert stepped.min() > 35 and stalled.max() < 25

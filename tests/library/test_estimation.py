@@ -13,7 +13,7 @@ from ganprior.operators import Identity, LinearParametric, Parametric, Quantise
 from ganprior.priors import Product
 from ganprior.simulation import find_simulation
 from ganprior.solvers.requirements import NotApplicable
-from lightning_modules.evaluation.metrics import all_metrics, psnr
+from lightning_modules.evaluation.metrics import psnr
 
 NOTHING = torch.empty(0)
 
@@ -56,25 +56,27 @@ def test_eliminated_parameters_match_scipys_least_squares(random):
 @pytest.mark.parametrize(
     "problem", ["deblur", "blind-deblur", "sinusoid", "sigmoid", "phase-retrieval"]
 )
-def test_map_recovers_planted_digits(problem, prior, random):
+def test_map_recovers_planted_digits(problem, prior, random, assert_recovered):
     x = plant(prior, 5, random)
     y, operator = simulate(problem, x, noise=0, **{} if "deblur" in problem else {"m": 200})
-    assert psnr(solve(y, operator, prior, "map").x, x).median() > 30
+    assert_recovered(solve(y, operator, prior, "map").x, x, 85, 95)
 
 
 @pytest.mark.parametrize("problem", ["separate", "blind-separate", "separate-nonlinear"])
-def test_map_separates_planted_digits(problem, prior, random):
+def test_map_separates_planted_digits(problem, prior, random, assert_recovered):
     pairs = plant(Product(prior, prior), 5, random)
     solution = solve(*simulate(problem, pairs, noise=0), (prior, prior), "map")
     assert solution.x.shape == (5, 2, 1, 28, 28)
-    assert np.median(all_metrics(solution.x, pairs)[0]) > 30
+    assert_recovered(solution.x, pairs, 88, 94)
 
 
-def test_a_mixture_may_have_priors_of_different_shapes(prior, colour_prior, random):
+def test_a_mixture_may_have_priors_of_different_shapes(
+    prior, colour_prior, random, assert_recovered
+):
     pairs = plant(Product(colour_prior, prior), 3, random)
     assert pairs.shape == (3, 2, 3, 28, 28)
     solution = solve(*simulate("separate", pairs, noise=0), (colour_prior, prior), "map")
-    assert psnr(solution.x[:, 1], pairs[:, 1]).median() > 25
+    assert_recovered(solution.x[:, 1], pairs[:, 1], 24, 60)
 
 
 def test_blind_colourisation_finds_each_images_weights(colour_prior, random):
@@ -83,7 +85,7 @@ def test_blind_colourisation_finds_each_images_weights(colour_prior, random):
         torch.tensor([[0.3, 0.6, 0.1], [0.5, 0.2, 0.3], [0.2, 0.2, 0.6]]),
     )
     solution = solve(operators.grey(weights)(x), operators.blind_grey(), colour_prior, "map")
-    assert (solution.alpha - weights).abs().amax(1).median() < 0.02
+    assert (solution.alpha - weights).abs().max() < 0.002
 
 
 def test_a_users_parameters_are_searched_with_z(prior, random):
@@ -92,7 +94,7 @@ def test_a_users_parameters_are_searched_with_z(prior, random):
 
     x, gains = plant(prior, 5, random), torch.linspace(0.6, 1.8, 5)
     solution = solve(exposure(x, gains), Parametric(exposure, torch.tensor(1.0)), prior, "map")
-    assert (solution.alpha / gains - 1).abs().median() < 0.01
+    assert (solution.alpha / gains - 1).abs().max() < 0.001
 
 
 def test_the_noise_level_is_estimated(prior, random):
@@ -107,10 +109,10 @@ def test_laplace_and_a_users_noise_resist_outliers(prior, random):
     x = plant(prior, 5, random)
     y = x + 3 * (torch.rand(x.shape, generator=random) < 0.1)
     gaussian, laplace, cauchy = (
-        psnr(solve(y, Identity(), prior, "map", noise=noise).x, x).median()
+        psnr(solve(y, Identity(), prior, "map", noise=noise).x, x)
         for noise in ("gaussian", "laplace", lambda r: (10 * r).square().log1p().sum(1))
     )
-    assert min(laplace, cauchy) > gaussian + 8
+    assert (laplace.minimum(cauchy) > gaussian + 15).all()
 
 
 def test_a_users_latent_density_replaces_the_normal(prior, digits):

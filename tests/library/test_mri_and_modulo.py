@@ -45,4 +45,4 @@ def test_planted_digits_come_back_through_the_wrap(prior, random):
     x = prior(torch.randn(10, prior.latent_dim, generator=random))
     y, operator = simulate("modulo", x, m=200, noise=0)
     assert (y != operator.linear(x)).float().mean() > 0.4
-    assert (psnr(solve(y, operator, prior, "map").x, x) > 30).sum() >= 8
+    assert (psnr(solve(y, operator, prior, "map").x, x) > 80).sum() >= 9

@@ -28,15 +28,17 @@ class Tutorial(nn.Module):
         return (8 * self.layers(z)).tanh()
 
 
-@pytest.mark.parametrize("solver", ["auto", "map", "csgm", "pgd"])
-def test_any_module_is_a_prior(solver, random):
+@pytest.mark.parametrize(
+    ("solver", "decibels"), [("auto", 85), ("map", 85), ("csgm", 35), ("pgd", 62)]
+)
+def test_any_module_is_a_prior(solver, decibels, random):
     generator = Tutorial()
     prior = Wrapped(generator, (5, 1, 1), (-1, 1))
     assert generator.training and all(weights.requires_grad for weights in generator.parameters())
     z = torch.randn(3, 5, generator=random)
     x = (generator.eval()(z[..., None, None]).detach() + 1) / 2
     torch.testing.assert_close(prior(z), x)
-    assert psnr(solve(*simulate("sensing", x, noise=0), prior, solver).x, x).min() > 30
+    assert psnr(solve(*simulate("sensing", x, noise=0), prior, solver).x, x).min() > decibels
 
 
 def test_a_discriminator_may_give_logits_or_probabilities(random):

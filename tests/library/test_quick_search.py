@@ -109,10 +109,10 @@ def test_rows_with_even_and_uneven_operators_share_a_batch(prior, digits):
 
 
 @pytest.mark.parametrize("solver", ["csgm", "asim", "yeh", "siavelis"])
-def test_a_matrix_of_zeros_and_ones_gets_a_patient_search(solver, prior, random):
+def test_a_matrix_of_zeros_and_ones_gets_a_patient_search(solver, prior, random, assert_recovered):
     x = prior(torch.randn(6, 20, generator=random))
     bits = Matrix(torch.rand(200, 784, generator=random) > 0.5)
-    assert psnr(solve(bits(x), bits, prior, solver).x, x).median() > 35
+    assert_recovered(solve(bits(x), bits, prior, solver).x, x, 25, 50)
 
 
 @pytest.mark.parametrize("solver", ["map", "tv"])
@@ -147,7 +147,7 @@ def test_a_search_follows_changed_weights(prior, random):
     changed, z = deepcopy(prior), torch.randn(3, 20, generator=random)
     solve(changed(z), Identity(), changed, "map")
     changed.generator[6].bias += 1
-    assert psnr(solve(changed(z), Identity(), changed, "map").x, changed(z)).median() > 50
+    assert psnr(solve(changed(z), Identity(), changed, "map").x, changed(z)).min() > 80
 
 
 @pytest.mark.parametrize("kind", ["large", "no lambda", "zeros and ones"])
@@ -158,18 +158,46 @@ def test_tv_keeps_its_penalty_at_any_scale(kind, prior, digits):
     assert psnr(solution.x, x).min() > 28
 
 
-def test_low_precision_does_not_limit_an_exact_fit(faces, random):
-    x = faces(torch.randn(2, 100, generator=random))
+@pytest.fixture
+def in_precision(monkeypatch):
+    """`solve`, with its search in a given precision on any processor. It checks that it was."""
+
+    def run(dtype, *arguments):
+        used = []
+        monkeypatch.setattr("ganprior.search.search.has_bfloat16", lambda _: dtype != torch.float32)
+        monkeypatch.setattr(
+            "ganprior.search.search.folded", lambda p, d: used.append(d) or folded(p, d)
+        )
+        x = solve(*arguments).x
+        assert dtype in used
+        return x
+
+    return run
+
+
+def test_low_precision_does_not_limit_an_exact_fit(faces, random, in_precision):
+    x = faces(torch.randn(1, 100, generator=random))
     y, operator = simulate("sensing", x, m=600, noise=0)
-    assert psnr(solve(y, operator, faces, "least-squares").x, x).max() > 65
+    assert psnr(in_precision(torch.bfloat16, y, operator, faces, "least-squares"), x) > 80
 
 
-def test_low_precision_bears_a_matrix_of_zeros_and_ones(faces, random, monkeypatch):
-    x = faces(torch.randn(4, 100, generator=random)).roll(1, 3)
+def test_low_precision_costs_real_images_nothing(prior, digits, in_precision):
+    y, operator = simulate("sensing", digits[:40], m=200)
+    low, full = (
+        psnr(in_precision(dtype, y, operator, prior, "asim"), digits[:40]).mean()
+        for dtype in (torch.bfloat16, torch.float32)
+    )
+    assert low > full - 0.15
+
+
+def test_low_precision_bears_a_matrix_of_zeros_and_ones(faces, random, in_precision):
+    x = faces(torch.randn(2, 100, generator=random)).roll(1, 3)
     bits = Matrix(torch.rand(300, x[0].numel(), generator=random) > 0.5)
-    found = psnr(solve(bits(x), bits, faces, "csgm").x, x)
-    monkeypatch.setattr("ganprior.search.search.has_bfloat16", lambda _: False)
-    assert found.mean() > psnr(solve(bits(x), bits, faces, "csgm").x, x).mean() - 0.5
+    low, full = (
+        psnr(in_precision(dtype, bits(x), bits, faces, "csgm"), x).mean()
+        for dtype in (torch.bfloat16, torch.float32)
+    )
+    assert low > full - 0.1
 
 
 @pytest.mark.parametrize("solver", ["lasso-dct", "tv"])

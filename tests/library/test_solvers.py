@@ -10,7 +10,6 @@ from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.evaluation.metrics import psnr
 
 LINEAR_ONLY = ["lasso-dct", "gaussian"]
-GENERATIVE = ["auto", "map", "least-squares", "csgm", "asim", "yeh", "siavelis", "pgd"]
 # The others need a certain operator or training, or are slow, and have tests of their own.
 SPECIAL = "phase-pgd", "harmonic", "zero-filled", "dictionary", "end-to-end", "dip"
 GENERAL = [name for name in SOLVERS if name not in SPECIAL]
@@ -28,39 +27,60 @@ def planted(prior, random):
     return prior(torch.randn(10, prior.latent_dim, generator=random))
 
 
+# The worst image and the mean, in dB. A single start sometimes ends in a nearby local minimum.
+PLANTED = {
+    "auto": (45, 80),
+    "map": (75, 93),
+    "least-squares": (36, 83),
+    "csgm": (46, 55),
+    "asim": (35, 55),
+    "yeh": (28, 55),
+    "siavelis": (28, 50),
+    "pgd": (28, 46),
+}
+PLANTED_BY_PAPER = {
+    "map": (47, 51),
+    "least-squares": (29, 35),
+    "csgm": (29, 35),
+    "asim": (75, 82),
+    "yeh": (34, 43),
+    "siavelis": (34, 43),
+}
+
+
 @pytest.mark.parametrize("problem", WELL_POSED)
-@pytest.mark.parametrize("solver", GENERATIVE)
-def test_planted_images_come_back(solver, problem, prior, planted):
+@pytest.mark.parametrize("solver", PLANTED)
+def test_planted_images_come_back(solver, problem, prior, planted, assert_recovered):
     operator = WELL_POSED[problem]
-    y = operator(planted)
-    solution = solve(y, operator, prior, solver, lam=SMALL_LAMBDA.get(solver))
-    assert psnr(prior(solution.z), planted).median() > 30
+    solution = solve(operator(planted), operator, prior, solver, lam=SMALL_LAMBDA.get(solver))
+    assert_recovered(prior(solution.z), planted, *PLANTED[solver])
 
 
-@pytest.mark.parametrize("solver", GENERATIVE)
-def test_the_authors_schedule_fits_planted_images(solver, prior, planted):
+@pytest.mark.parametrize("solver", PLANTED_BY_PAPER)
+def test_the_authors_schedule_fits_planted_images(solver, prior, planted, assert_recovered):
     y, operator = simulate("sensing", planted[:4], m=200, noise=0)
     solution = solve(y, operator, prior, solver, lam=SMALL_LAMBDA.get(solver), search="paper")
-    assert psnr(solution.x, planted[:4]).max() > 25
+    assert_recovered(solution.x, planted[:4], *PLANTED_BY_PAPER[solver])
 
 
 @pytest.mark.parametrize(
-    "function",
+    ("function", "worst", "mean"),
     [
-        lambda x: x[..., ::2, ::2],
-        lambda x: (x + 0.1).sqrt().cumsum(-1).double(),
-        lambda x: torch.fft.fft2(x)[..., :8, :8],
+        (lambda x: x[..., ::2, ::2], 19, 52),
+        (lambda x: (x + 0.1).sqrt().cumsum(-1).double(), 27, 75),
+        (lambda x: torch.fft.fft2(x)[..., :8, :8], 34, 78),
     ],
     ids=["strided", "nonlinear", "complex"],
 )
-def test_any_differentiable_callable_is_an_operator(function, prior, planted):
-    assert psnr(solve(function(planted), function, prior).x, planted).median() > 30
+def test_any_differentiable_callable_is_an_operator(
+    function, worst, mean, prior, planted, assert_recovered
+):
+    assert_recovered(solve(function(planted), function, prior).x, planted, worst, mean)
 
 
-def test_a_callable_can_differ_between_images(prior, planted):
+def test_a_callable_can_differ_between_images(prior, planted, assert_recovered):
     gains = torch.linspace(0.5, 5, 10).view(-1, 1, 1, 1)
-    solution = solve(gains * planted, Function(torch.mul, gains), prior)
-    assert psnr(solution.x, planted).median() > 30
+    assert_recovered(solve(gains * planted, Function(torch.mul, gains), prior).x, planted, 55, 83)
 
 
 def test_the_bundled_prior_recovers_real_digits(prior, digits):
@@ -77,7 +97,7 @@ def test_a_row_depends_on_neither_its_batch_nor_the_passes(solver, prior, digits
     monkeypatch.setattr(batching, "CPU_VALUES", 800)
     for rows in torch.tensor([5]), torch.tensor([6, 0, 3]):
         part = solve(y[rows], operator.take(rows), prior, solver)
-        assert psnr(part.x, whole.x[rows]).min() > 40
+        assert psnr(part.x, whole.x[rows]).min() > 80
 
 
 @pytest.mark.parametrize("solver", ["csgm", "lasso-dct", "gaussian"])
@@ -100,7 +120,7 @@ def test_a_diverged_row_gets_a_status_and_spoils_no_other(solver, problem, prior
     solution = solve(y, operator, prior, solver)
     assert [status == Status.DIVERGED for status in solution.status] == [False, True, False, False]
     assert solution.x.isfinite().all()
-    assert psnr(solution.x, healthy.x)[[0, 2, 3]].min() > 40
+    assert psnr(solution.x, healthy.x)[[0, 2, 3]].min() > 80
 
 
 def test_the_solution_describes_itself(prior, digits):
@@ -150,7 +170,7 @@ def test_batches_are_joined_whole_and_in_order(solver, options, prior, digits, m
     joined = solve(y, operator, prior, solver, **options)
     assert joined.status == whole.status
     for name in "x", "z", "residual", "steps", "noise", "samples", "deviation":
-        torch.testing.assert_close(getattr(joined, name), getattr(whole, name), atol=0.1, rtol=0.1)
+        torch.testing.assert_close(getattr(joined, name), getattr(whole, name), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("largest_dense", [0, 6000], ids=["iterated", "factorised"])
