@@ -24,7 +24,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms.functional import to_tensor
 
 import ganprior
-from ganprior.images import list_images
+from ganprior.files.images import list_files
 from ganprior.priors import Architecture, Prior, fit_gaussian
 from ganprior.priors.networks import new_discriminator, new_generator
 from lightning_modules.cli.parsing import bundled_configs
@@ -39,7 +39,7 @@ SNAPSHOTS = 5
 class Faces(Dataset):
     def __init__(self, data):
         self.data = data
-        self.paths = data.split(list_images(data.root))["train"]
+        self.paths = data.split(list_files(data.root)[0])["train"]
 
     def __len__(self):
         return len(self.paths)

@@ -1,6 +1,7 @@
 """Writing a file so that a reader sees the old one or the new one, never a part."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,9 @@ from pathlib import Path
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    # The name may already be as long as the file system allows, so only its end is kept.
+    checksum = zlib.crc32(os.fsencode(path.name))
+    scratch = path.with_name(f".{os.getpid()}.{checksum:08x}.{path.name[-32:]}")
     try:
         yield scratch
         scratch.replace(path)

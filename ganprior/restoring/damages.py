@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ganprior import operators
-from ganprior.errors import InputError
 from ganprior.operators import Operator
 from ganprior.posterior.saved_noise import noise_in, unclipped, whitened
 from ganprior.restoring.frame import Frame, Size, resize
@@ -42,12 +41,6 @@ class Inpaint(Damage):
     """`mask` is (H, W), and True where pixels are missing."""
 
     mask: Tensor
-
-    def restored_size(self, size: Size, side: int) -> Size:
-        if size != tuple(self.mask.shape):
-            sizes = (" × ".join(map(str, each[::-1])) for each in (size, self.mask.shape))
-            raise InputError("it has {} pixels, but the mask has {}".format(*sizes))
-        return size
 
     def operator(self, frame: Frame) -> Operator:
         return operators.Mask(self._known_share(frame) > 0.5)

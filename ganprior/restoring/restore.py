@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from ganprior.images import require_within_limit
 from ganprior.priors import Prior
 from ganprior.restoring.damages import Damage
 from ganprior.restoring.frame import Frame
@@ -18,7 +17,6 @@ def restore(
     """The solution for damaged images, (B, C, H, W) on the CPU, with x there and at full size."""
     side = prior.image_shape[-1]
     frame = Frame(damage.restored_size((y.shape[2], y.shape[3]), side), side)
-    require_within_limit("the restored image", *frame.size[::-1])
     solution = solve(*damage.pose(y, frame), prior, solver, seed=seed)
     alpha = None if solution.alpha is None else solution.alpha.cpu()
     x = damage.finish(frame.view(solution.x.cpu(), frame.size), y, frame, alpha)

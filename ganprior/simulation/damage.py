@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import unknown_name
-from ganprior.images import read_mask
+from ganprior.files.masks import read_mask
 from ganprior.operators import Downsample, Identity, Mask, Operator, Quantise
 from ganprior.simulation.simulation import Simulation, each_image
 
@@ -23,7 +23,7 @@ class Denoise(Simulation):
 
 @dataclass(frozen=True)
 class Inpaint(Simulation):
-    """`mask` is centre, half, random, or an image file in which white marks what is missing."""
+    """`mask` is centre, half, random, or an image file that marks what is missing."""
 
     mask: str = "centre"
 

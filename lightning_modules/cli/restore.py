@@ -1,6 +1,7 @@
-"""Restore damaged images, and write OUT/<stem>.png for each."""
+"""Restore damaged images, and write OUT/<stem>.png, or .tif, for each."""
 
 import argparse
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,16 +31,28 @@ def build_parser() -> argparse.ArgumentParser:
     add("--prior", help="A name or a file. By default, mnist-fc for 28 × 28, else celeba-dcgan.")
     add("--solver", default="auto")
     add("--sheet", action="store_true", help="Also write sheet.png, with before and after.")
+    add(
+        "--range",
+        type=float,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="The values of black and white. By default, each file's own.",
+    )
     add("--seed", type=int, default=0)
     add("--device", help="cpu or cuda. By default, cuda if there is one.")
     add = parser.add_argument_group("the problems' options").add_argument
-    add("--mask", type=_path, help="inpaint: an image in which white marks what is missing.")
+    add("--mask", type=_path, help="inpaint: what is missing, in white or on a clear layer.")
     add("--factor", type=int, help="super-resolve: by default, up to the prior's size.")
-    add("--kernel", type=_path, help="deblur: the blur, as a .npy array or a grey image.")
+    add("--kernel", type=_path, help="deblur: the blur, as an array file or a grey image.")
     add("--levels", type=int, help="dequantize: by default, as many as the image shows.")
     add("--weights", type=float, nargs=2, help="separate: by default, they are estimated.")
     add("--second_prior", help="separate: for the second image.")
-    add("--matrix", type=_path, help="sensing: A as .npy, (m, C·H·W). Inputs are then .npy too.")
+    add(
+        "--matrix",
+        type=_path,
+        help="sensing: A, (m, C*H*W), as .npy, .npz, .mat, .csv or .pt. FILE:NAME picks one of "
+        "several arrays. Inputs are then such files too.",
+    )
     return parser
 
 
@@ -55,6 +68,10 @@ def run(arguments: Sequence[str]) -> None:
             raise InputError(f"{settings.problem} needs --{name}")
         if given and name not in needed + optional:
             raise InputError(f"{settings.problem} takes no --{name}")
+    if settings.range and settings.matrix:
+        raise InputError("sensing takes no --range")
+    if settings.range and not 0 < settings.range[1] - settings.range[0] < math.inf:
+        raise InputError("--range needs a finite LOW below a finite HIGH")
     with uncollected():
         from lightning_modules.restoring.run import restore_files
 

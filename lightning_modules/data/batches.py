@@ -14,7 +14,7 @@ from ganprior.seeds import stream
 
 @dataclass(eq=False)
 class TrainingBatches:
-    """Shuffled batches of bytes, (B, C, H, W).
+    """Shuffled batches of stored images, (B, C, H, W).
 
     A batch follows from the seed, the step and the rank alone, so a resumed run goes on with the
     very images that it would have seen.

@@ -1,36 +1,51 @@
 """Any folder of images."""
 
+import logging
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from ganprior.errors import InputError
-from ganprior.images import list_images, read_image, to_array
+from ganprior.errors import InputError, printable
+from ganprior.files.images import list_files, passed_over, read_pages
+from ganprior.files.page import Page, require_image_channels, to_channels
+from ganprior.files.scale import Extent, Scale, choose_scales
 from ganprior.seeds import derive_seed
-from lightning_modules.data.cache import decode_once
+from lightning_modules.data.cache import decode_once, in_type
 from lightning_modules.data.image_data import ImageData, Split
 
 HELD_OUT_SHARE = 0.05
+FEWEST_TO_SPLIT = 3
+
+log = logging.getLogger(__name__)
 
 
 class FolderData(ImageData):
     """The images in and below a folder, each cut to its central square and resized.
 
-    An image's id is its path within the folder, and that alone decides its split.
+    An image's id is its path within the folder, and that alone decides its split. Later pages of
+    a file add `#2`, `#3` and so on, and stay with the first, which they may much resemble.
     """
 
     def training_images(self) -> np.ndarray:
+        def decode(path: Path) -> list[np.ndarray]:
+            return [image for _, image in self._images(path, "train")]
+
         paths = self._paths("train")
         identity = type(self).__name__, str(self.root.resolve()), self.image_shape
-        return decode_once(paths, self._decode, identity)
+        training = set(paths)
+        held_out = [path for path in self._files if path not in training]
+        return decode_once(paths, decode, identity, held_out)  # They have a say in the scale.
 
     def first_images(self, split: Split, count: int) -> tuple[np.ndarray, list[str]]:
-        paths = self._paths(split)[:count]
-        return np.stack([self._decode(path) for path in paths]), [self._id(p) for p in paths]
+        found = (each for path in self._paths(split) for each in self._images(path, split))
+        names, images = zip(*islice(found, count), strict=True)
+        dtype = np.result_type(*{image.dtype for image in images})
+        return np.stack([in_type(image, dtype) for image in images]), list(map(self._id, names))
 
     @cached_property
     def root(self) -> Path:
@@ -39,7 +54,7 @@ class FolderData(ImageData):
         return self.folder
 
     def split(self, paths: Sequence[Path]) -> dict[Split, list[Path]]:
-        if len(paths) < 3:
+        if len(paths) < FEWEST_TO_SPLIT:
             raise InputError(f"{self.root} has {len(paths)} images; a split needs at least 3")
         lots = {path: derive_seed("split", self._id(path)) / 2**63 for path in paths}
         ordered = sorted(paths, key=lots.__getitem__)
@@ -56,19 +71,76 @@ class FolderData(ImageData):
         return image
 
     @cached_property
+    def _files(self) -> list[Path]:
+        files, others = list_files(self.root)
+        if others:
+            log.info(printable(passed_over(others, "not images")))
+        return files
+
+    @cached_property
     def _splits(self) -> dict[Split, list[Path]]:
-        return self.split(list_images(self.root))
+        """Of files, or else of pages, where there are too few files for each split to have one."""
+        if len(self._files) >= FEWEST_TO_SPLIT:
+            return self.split(self._files)
+        return self.split([name for path in self._files for name in _named_pages(path)])
 
     def _paths(self, split: Split) -> list[Path]:
+        """The files that hold the split's images."""
         if not self._splits[split]:
             raise InputError(f"{self.root} has no images in the {split} split")
-        return self._splits[split]
+        return self._splits[split] if len(self._files) >= FEWEST_TO_SPLIT else self._files
 
     def _id(self, path: Path) -> str:
         # Some file systems decompose accents; that must not move an image to another split.
         return normalize("NFC", path.relative_to(self.root).as_posix())
 
-    def _decode(self, path: Path) -> np.ndarray:
-        channels, height, width = self.image_shape
-        image = self.crop(read_image(path, channels))
-        return to_array(ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR))
+    def _images(self, path: Path, split: Split) -> list[tuple[Path, np.ndarray]]:
+        """A file's pages in the split, by name, as (C, H, W)."""
+        channels = self.image_shape[0]
+        require_image_channels(channels)
+        pages = _named_pages(path)
+        if len(self._files) < FEWEST_TO_SPLIT:
+            pages = {name: pages[name] for name in self._splits[split] if name in pages}
+        return [
+            (name, self._bytes(page) if page.colours.dtype == np.uint8 else self._floats(page))
+            for name, page in pages.items()
+        ]
+
+    def _bytes(self, page: Page) -> np.ndarray:
+        image = Image.fromarray(page.samples)
+        if page.alpha is not None:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        fitted = self._fit(image.convert("L" if self.image_shape[0] == 1 else "RGB"))
+        return np.atleast_3d(fitted).transpose(2, 0, 1)
+
+    def _floats(self, page: Page) -> np.ndarray:
+        values = self._scales[page.colours.dtype.char].to_unit(page.colours).clip(0, 1)
+        on_white = to_channels(values * page.opacity + (1 - page.opacity), self.image_shape[0])
+        planes = on_white.transpose(2, 0, 1)  # Pillow holds floats one channel at a time.
+        return np.stack([self._fit(Image.fromarray(plane)) for plane in planes]).clip(0, 1)
+
+    def _fit(self, image: Image.Image) -> np.ndarray:
+        _, height, width = self.image_shape
+        fitted = ImageOps.fit(self.crop(image), (width, height), Image.Resampling.BILINEAR)
+        return np.asarray(fitted)
+
+    @cached_property
+    def _scales(self) -> dict[str, Scale]:
+        """Common to all splits. This reads every file, which a folder of 8-bit images is spared."""
+        rows = decode_once(self._files, _extents, ("extents", str(self.root.resolve())))
+        return choose_scales(Extent(chr(int(kind)), low, high) for kind, low, high in rows.tolist())
+
+
+def _named_pages(path: Path) -> dict[Path, Page]:
+    first, *later = read_pages(path)
+    return {path: first} | {Path(f"{path}#{n}"): page for n, page in enumerate(later, 2)}
+
+
+def _extents(path: Path) -> list[np.ndarray]:
+    """Each page's extent as a row of numbers, so that it can be cached."""
+    extents = (Extent.of(page.colours) for page in read_pages(path))
+    rows = [np.array([ord(kind), low, high]) for kind, low, high in extents]
+    if not np.isfinite(rows).all():
+        raise InputError(f"the image {path} holds NaN or infinite values")
+    return rows

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ganprior.errors import InputError
-from lightning_modules.data.batches import TrainingBatches
+from lightning_modules.data.batches import TrainingBatches, on_unit_range
 
 Split = Literal["train", "validation", "test"]
 DEFAULT_FOLDER = Path("data")
@@ -62,16 +62,16 @@ class ImageData(LightningDataModule, ABC):
 
     @abstractmethod
     def training_images(self) -> np.ndarray:
-        """(N, C, H, W) bytes, in memory or mapped from disk."""
+        """(N, C, H, W) bytes, or floats on [0, 1], in memory or mapped from disk."""
 
     @abstractmethod
     def first_images(self, split: Split, count: int) -> tuple[np.ndarray, list[str]]:
-        """Up to `count` held-out images as bytes, and their ids."""
+        """Up to `count` held-out images, stored in the same way, and their ids."""
 
     def held_out(self, split: Split, count: int) -> HeldOut:
         """The first `count` images of a split, or all that it has."""
         images, ids = self.first_images(split, count)
-        return HeldOut(torch.tensor(images) / 255, ids)
+        return HeldOut(on_unit_range(torch.tensor(images)), ids)
 
     def train_dataloader(self) -> TrainingBatches:
         assert self.trainer is not None

@@ -1,5 +1,6 @@
 """What `restore` reads: the inputs, and each problem's options."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -9,61 +10,50 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ganprior.errors import InputError, first_line, require_positive
-from ganprior.images import image_size, list_images, read_image, read_mask, to_array
+from ganprior.errors import InputError, printable, require_positive
+from ganprior.files import arrays, images
+from ganprior.files.page import to_channels
 from ganprior.restoring import damages
-from ganprior.simulation.sensing import LARGEST_MATRIX
-from lightning_modules.restoring.outputs import origin_of
 
 LARGEST_KERNEL = 255
 MOST_LEVELS = 64
+
+log = logging.getLogger(__name__)
 
 
 def list_inputs(settings: Namespace) -> list[Path]:
     """Each file once. A folder gives its images, but not the options' files or earlier results."""
     options = {path.resolve() for path in option_files(settings)}
-    out, paths = settings.out.resolve(), []
+    out, paths, others, results = settings.out.resolve(), [], [], []
     for given in settings.inputs:
         if not given.is_dir():
             paths.append(given)
             continue
-        found = _list_arrays(given) if settings.matrix else list_images(given)
+        suffixes = arrays.SUFFIXES if settings.matrix else images.SUFFIXES
+        found, unread = images.list_files(given, suffixes)
         if given.resolve() in (out, *out.parents):
-            found = [
-                path for path in found if out not in path.resolve().parents or not origin_of(path)
-            ]
+            earlier = {
+                p for p in found + unread if out in p.resolve().parents and images.read_note(p)
+            }
+            found, unread = ([p for p in group if p not in earlier] for group in (found, unread))
+            results += sorted(earlier)
+        others += [path for path in unread if path.resolve() not in options]
         paths += [path for path in found if path.resolve() not in options] or [given]
+    kind = "not arrays" if settings.matrix else "not images"
+    for group, reason in (others, kind), (results, "earlier results"):
+        if group:
+            log.info(printable(images.passed_over(group, reason)))
     return list({path.resolve(): path for path in paths}.values())
 
 
 def option_files(settings: Namespace) -> list[Path]:
-    return [path for path in (settings.mask, settings.kernel, settings.matrix) if path]
+    options = settings.mask, settings.kernel, settings.matrix
+    return [arrays.split_name(path)[0] for path in options if path]
 
 
-def read_array(path: Path, axes: tuple[int, ...], largest: int = LARGEST_MATRIX) -> Tensor:
-    """A .npy file of real numbers. Its size is checked before it is read."""
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except (EOFError, OSError, ValueError) as error:
-        raise InputError(f"cannot read {path} as a .npy array: {first_line(error)}") from error
-    if array.size > largest:
-        raise InputError(f"{path} has over {largest:,} entries: {array.shape}")
-    if array.ndim not in axes or array.size == 0 or array.dtype.kind not in "biuf":
-        wanted = " or ".join(map(str, axes))
-        raise InputError(
-            f"{path} must hold real numbers on {wanted} axes, not {array.dtype} {array.shape}"
-        )
-    values = torch.from_numpy(np.array(array, np.float32, order="C"))
-    if not values.sum().isfinite():
-        raise InputError(f"{path} holds NaN or infinite values")
-    return values
-
-
-def read_pixels(path: Path, channels: int) -> Tensor:
-    return torch.tensor(to_array(read_image(path, channels))) / 255
-
-
-def damage_of(settings: Namespace) -> Callable[[Tensor], damages.Damage]:
+def damage_of(
+    settings: Namespace, missing: np.ndarray | None
+) -> Callable[[Tensor], damages.Damage]:
     """A damaged image → its damage. Images with equal damages can share a batch."""
     require_positive(
         **{n: v for n in ("factor", "levels") if (v := getattr(settings, n)) is not None}
@@ -71,7 +61,7 @@ def damage_of(settings: Namespace) -> Callable[[Tensor], damages.Damage]:
     if settings.problem == "dequantize":
         return lambda y: damages.Dequantize(settings.levels or _levels_in(y))
     builders: dict[str, Callable[[], damages.Damage]] = {
-        "inpaint": lambda: damages.Inpaint(torch.from_numpy(read_mask(settings.mask))),
+        "inpaint": lambda: damages.Inpaint(torch.as_tensor(missing)),
         "denoise": damages.Denoise,
         "super-resolve": lambda: damages.SuperResolve(settings.factor),
         "deblur": lambda: damages.Deblur(_read_kernel(settings.kernel)),
@@ -83,17 +73,15 @@ def damage_of(settings: Namespace) -> Callable[[Tensor], damages.Damage]:
     return lambda y: damage
 
 
-def _list_arrays(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() == ".npy")
-
-
 def _read_kernel(path: Path) -> Tensor:
     """Scaled to a sum of one. An even side gets a zero at its end, so its centre is side // 2."""
-    is_array = path.suffix.lower() == ".npy"
-    if not is_array and max(image_size(path)) > LARGEST_KERNEL:
-        raise InputError(f"the kernel {path} has a side of over {LARGEST_KERNEL} pixels")
-    kernel = read_array(path, (2,), LARGEST_KERNEL**2) if is_array else read_pixels(path, 1)[0]
-    if max(kernel.shape) > LARGEST_KERNEL or kernel.sum() <= 0:
+    if arrays.split_name(path)[0].suffix.lower() in arrays.SUFFIXES:
+        kernel = arrays.read_array(path, (2,), LARGEST_KERNEL**2)
+    else:
+        page = images.read_single_page(path, LARGEST_KERNEL**2)
+        taps = to_channels(page.colours.astype(np.float32), 1) * page.opacity
+        kernel = torch.from_numpy(taps[..., 0])
+    if max(kernel.shape) > LARGEST_KERNEL or not 0 < kernel.sum() < torch.inf:
         raise InputError(
             f"the kernel {path} needs a positive sum, and sides up to {LARGEST_KERNEL}"
         )
@@ -102,7 +90,7 @@ def _read_kernel(path: Path) -> Tensor:
 
 def _levels_in(y: Tensor) -> int:
     """The fewest even levels that the image's values lie on."""
-    values = (255 * y).round().byte().flatten().bincount().nonzero()[:, 0] / 255
+    values = (255 * y.clamp(0, 1)).round().byte().flatten().bincount().nonzero()[:, 0] / 255
     for levels in range(2, MOST_LEVELS + 1):
         steps = values * (levels - 1)
         if (steps - steps.round()).abs().max() <= 1.01 * (levels - 1) / 255:

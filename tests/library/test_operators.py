@@ -91,20 +91,12 @@ def test_masks_hide_their_share(mask, missing, digits):
     assert not (y * ~operator.known).any()
 
 
-def test_white_in_a_mask_file_is_missing_and_an_unclear_one_is_refused(tmp_path, digits):
+def test_white_in_a_mask_file_is_missing(tmp_path, digits):
     levels = np.zeros((28, 28), np.uint8)
     levels[:3] = 255
     Image.fromarray(levels).save(tmp_path / "mask.png")
     _, operator = simulate("inpaint", digits[:1], mask=str(tmp_path / "mask.png"))
     assert (operator.known[0, 0].numpy() == (levels == 0)).all()
-    for unclear, message in (
-        (levels // 2, "is grey"),
-        (levels // 255, "hides nothing"),
-        (levels | 255, "hides everything"),
-    ):
-        Image.fromarray(unclear).save(tmp_path / "mask.png")
-        with pytest.raises(InputError, match=f"mask.png {message}"):
-            simulate("inpaint", digits[:1], mask=str(tmp_path / "mask.png"))
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tifffile
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ganprior import InputError
 from lightning_modules.data import CelebaData, FolderData, MnistData, folder
-from lightning_modules.data.batches import TrainingBatches
+from lightning_modules.data.batches import TrainingBatches, on_unit_range
 
 DIGIT, SMALL = (1, 28, 28), (3, 8, 8)
 
@@ -90,15 +91,15 @@ def test_a_folder_is_cropped_not_stretched(tmp_path):
 
 
 def test_images_are_decoded_once_until_the_folder_changes(image_folder, monkeypatch):
-    reads, read_image = [], folder.read_image
-    monkeypatch.setattr(folder, "read_image", lambda *a: reads.append(a[0]) or read_image(*a))
+    reads, read_pages = [], folder.read_pages
+    monkeypatch.setattr(folder, "read_pages", lambda path: reads.append(path) or read_pages(path))
 
     def load():
         reads.clear()
         return FolderData(image_folder, SMALL).training_images()
 
     first = np.array(load())
-    edited = reads[0]
+    edited = FolderData(image_folder, SMALL).split(sorted(image_folder.iterdir()))["train"][0]
     again = load()
     assert isinstance(again, np.memmap)
     assert np.array_equal(again, first)
@@ -111,6 +112,68 @@ def test_images_are_decoded_once_until_the_folder_changes(image_folder, monkeypa
     assert np.array_equal(changed, first[1:])
     assert len(list(changed.filename.parent.glob("*.npy"))) == 1
     assert changed.filename.is_relative_to(os.environ["GANPRIOR_CACHE"])
+
+
+def all_images(data):
+    held_out = [data.held_out(split, 99).images for split in ("validation", "test")]
+    return torch.cat([on_unit_range(torch.tensor(data.training_images())), *held_out])
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_eight_bit_images_keep_the_bytes_that_checkpoints_remember(channels, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (13, 17, 4), dtype=np.uint8)
+    for name in "RGBA.png", "LA.png", "P.gif", "1.bmp", "RGB.jpg", "CMYK.tif", "RGBA.tif", "L.tif":
+        Image.fromarray(pixels).convert(name.split(".")[0]).save(tmp_path / name)
+    data = FolderData(tmp_path, (channels, 8, 8))
+    for split in "train", "validation", "test":
+        for image, name in zip(*data.first_images(split, 9), strict=True):
+            layer = Image.open(tmp_path / name).convert("RGBA")
+            flat = Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer)
+            flat = flat.convert("L" if channels == 1 else "RGB")
+            expected = np.atleast_3d(ImageOps.fit(flat, (8, 8), Image.Resampling.BILINEAR))
+            np.testing.assert_array_equal(image.transpose(1, 2, 0), expected, strict=True)
+    assert data.training_images().dtype == np.uint8
+
+
+@pytest.mark.parametrize(("dtype", "low", "high"), [("u2", 0, 4095), ("f4", 100, 3000)])
+def test_deep_images_share_one_scale_and_are_not_rounded(dtype, low, high, tmp_path):
+    paths = [tmp_path / f"{number}.tif" for number in range(6)]
+    splits = FolderData(tmp_path, SMALL).split(paths)
+    order = splits["train"] + splits["validation"] + splits["test"]
+    for brightest in 200, 3000:  # A held-out file changes, and so does the scale of the others.
+        values = [100, 101, 102, 103, 104, brightest]
+        for path, value in zip(order, values, strict=True):
+            if not path.exists() or value == brightest:
+                tifffile.imwrite(path, np.full((9, 12), value, dtype))
+        found = all_images(FolderData(tmp_path, SMALL)).mean((1, 2, 3))
+    assert found.tolist() == pytest.approx((np.array(values) - low) / (high - low), abs=1e-6)
+
+
+def test_bytes_keep_their_brightness_among_deep_images(tmp_path):
+    for number in range(12):
+        pixels = np.full((8, 8), 204, "u1") * (np.uint16(257) if number % 2 else 1)
+        Image.fromarray(pixels).save(tmp_path / f"{number}.png")
+    images = all_images(FolderData(tmp_path, SMALL))
+    torch.testing.assert_close(images, torch.full((12, *SMALL), 0.8))
+
+
+@pytest.mark.parametrize("files", [1, 2, 4])
+def test_every_page_counts_once(files, tmp_path):
+    stacks = np.arange(20, dtype="u1").repeat(64).reshape(files, -1, 8, 8)
+    for number, stack in enumerate(stacks):
+        tifffile.imwrite(tmp_path / f"{number}.tif", stack)
+    data = FolderData(tmp_path, SMALL)
+    assert sorted((255 * all_images(data)[:, 0, 0, 0]).round().tolist()) == list(range(20))
+    if files == 4:
+        first, *later = data.held_out("test", 5).ids
+        assert later == [f"{first}#{page}" for page in range(2, 6)]
+
+
+def test_a_training_image_with_nan_is_named(image_folder):
+    for name, value in ("good", 0.5), ("bad", np.nan):
+        tifffile.imwrite(image_folder / f"{name}.tif", np.full((8, 8), value))
+    with pytest.raises(InputError, match=r"bad\.tif holds NaN"):
+        all_images(FolderData(image_folder, SMALL))
 
 
 def test_a_damaged_training_image_is_named(image_folder):

@@ -1,15 +1,21 @@
+import os
 import subprocess
 import sys
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 import torch
-from PIL import Image
+from PIL import Image, ImageCms
+from PIL.PngImagePlugin import PngInfo
+from scipy.io import savemat
 from scipy.ndimage import convolve
 from skimage.metrics import peak_signal_noise_ratio
 
 import ganprior
-from ganprior.images import MOST_PIXELS
+from ganprior.files.page import MOST_PIXELS
+from ganprior.seeds import derive_seed
 
 
 def save(path, pixels, **options):
@@ -46,6 +52,7 @@ def restore(command, tmp_path):
     return run
 
 
+QUICK = "--solver", "gaussian"
 SIZES = [(28, 28), (24, 20), (84, 70)]
 
 
@@ -99,7 +106,7 @@ def test_noise_that_is_not_white_is_removed(form, command, tmp_path, random):
     path = save(tmp_path / ("a.jpg" if form == "jpeg" else "a.png"), noisy)
     assert command("restore", path, "--problem", "denoise", "--out", tmp_path / "out") == 0
     restored = load(tmp_path / "out/a.png")
-    assert decibels(truth, restored if form == "jpeg" else restored[..., 0]) > 29
+    assert decibels(truth, restored) > 29
 
 
 def test_estimates_are_reported_and_a_sheet_written(digits, restore, tmp_path, capsys):
@@ -127,7 +134,7 @@ def test_raw_measurements_come_with_a_matrix(command, digits, tmp_path):
         assert decibels(digits[digit, 0].numpy(), load(tmp_path / f"o/{name}.png")) > 30
 
 
-def test_images_as_people_save_them_give_the_same_result(digit, restore, tmp_path):
+def test_images_as_people_save_them_give_the_same_result(digit, restore, tmp_path, capsys):
     folder = tmp_path / "in"
     clean = Image.open(save(folder / "clean.png", digit))
     turned = Image.Exif()
@@ -136,11 +143,139 @@ def test_images_as_people_save_them_give_the_same_result(digit, restore, tmp_pat
     clean.convert("RGBA").save(folder / "été à deux.webp", lossless=True)
     clean.convert("CMYK").save(folder / "cmyk.tif")
     clean.rotate(90).save(folder / "turned.PNG", exif=turned)
-    Image.fromarray(np.asarray(clean).astype("u2") * 257).save(folder / "deep.png")
+    clean.save(folder / "netpbm.pgm")
     (folder / "Thumbs.db").write_text("stray")
     assert restore("super-resolve", folder, "--solver", "tv") == 0
-    results = [load(path) for path in (tmp_path / "out").iterdir()]
+    assert "Passed over 1 file (not images)" in capsys.readouterr().err
+    results = [np.asarray(Image.open(path).convert("L")) for path in (tmp_path / "out").iterdir()]
     assert len(results) == 6 and all((result == results[0]).all() for result in results)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high", "name"),
+    [
+        ("u2", 0, 4095, "a.png"),
+        ("u4", 0, 2**20 - 1, "a.tif"),
+        ("i2", -1000, 3000, "a.tif"),
+        ("f4", 0, 1, "a.tif"),
+        ("f8", 50, 255, "a.tif"),
+    ],
+)
+def test_a_deep_image_comes_back_in_its_units(dtype, low, high, name, digit, restore, tmp_path):
+    noisy = (digit + np.random.default_rng(0).normal(0, 0.1, digit.shape)).clip(0, 1)
+    tifffile.imwrite(tmp_path / "a.tif", (low + (high - low) * noisy).astype(dtype))
+    assert restore("denoise", tmp_path / "a.tif", save(tmp_path / "b.png", noisy), *QUICK) == 0
+    result = imagecodecs.imread(tmp_path / "out" / name)
+    assert result.dtype == dtype
+    assert decibels((result - low) / (high - low), load(tmp_path / "out/b.png")) > 45
+
+
+def test_a_given_range_says_what_is_black_and_white(digit, restore, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", 1000 * digit)
+    assert restore("denoise", tmp_path / "a.tif", "--range", -100, 500, *QUICK) == 0
+    assert tifffile.imread(tmp_path / "out/a.tif").max() == 500
+
+
+@pytest.mark.parametrize(("dtype", "paint"), [("u2", 65535), ("i4", -(2**31)), ("f8", np.nan)])
+def test_known_pixels_are_exact_whatever_fills_the_hole(dtype, paint, digit, restore, tmp_path):
+    hole = np.zeros((28, 28), bool)
+    hole[13:15] = True
+    truth = (3000 * digit + np.random.default_rng(0).random(digit.shape)).astype(dtype)
+    tifffile.imwrite(tmp_path / "a.tif", np.where(hole, paint, truth).astype(dtype))
+    mask = save(tmp_path / "mask.png", hole)
+    assert restore("inpaint", tmp_path / "a.tif", "--mask", mask, *QUICK) == 0
+    result = imagecodecs.imread(next((tmp_path / "out").iterdir()))
+    assert np.array_equal(result[~hole], truth[~hole])
+    assert decibels(truth / 3000, result / 3000) > 25
+
+
+def test_every_page_comes_back_or_none(digits, restore, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("lightning_modules.restoring.run.BATCH_IMAGES", 2)
+    pages = [*(200 * digits[:3, 0].numpy()), 20 * digits[3, 0, 4:].numpy()]
+    for name, last in ("a", pages[3]), ("bad", pages[3] * np.nan):
+        for page in *pages[:3], last:
+            tifffile.imwrite(tmp_path / f"{name}.tif", page, append=True)
+    for _ in range(2):
+        assert restore("super-resolve", tmp_path, "--factor", 1, *QUICK) == 1
+        assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.tif"]
+    assert "bad.tif: it holds NaN" in capsys.readouterr().err
+    with tifffile.TiffFile(tmp_path / "out/a.tif") as file:
+        for page, result in zip(pages, file.pages, strict=True):
+            np.testing.assert_allclose(result.asarray(), page, atol=0.01)
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_alpha_profile_and_resolution_are_carried_over(factor, command, tmp_path):
+    pixels = np.linspace((200, 90, 40, 0), (90, 60, 160, 255), 16)[None].repeat(12, 0).astype("u1")
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    image = Image.fromarray(pixels)
+    image.save(tmp_path / "a.png", icc_profile=profile, dpi=(254, 508))
+    image.convert("CMYK").save(tmp_path / "b.tif", icc_profile=profile.replace(b"RGB ", b"CMYK"))
+    line = "--problem", "super-resolve", "--factor", factor, "--out", tmp_path / "out"
+    assert command("restore", tmp_path, *line, *QUICK) == 0
+    result = Image.open(tmp_path / "out/a.png")
+    assert result.info["icc_profile"] == profile
+    assert result.info["dpi"] == pytest.approx((254 * factor, 508 * factor))
+    blocks = np.asarray(result).reshape(12, factor, 16, factor, 4).mean((1, 3))
+    np.testing.assert_allclose(blocks, pixels, atol=2 * (factor - 1))
+    assert "icc_profile" not in Image.open(tmp_path / "out/b.png").info
+
+
+def test_a_kernel_is_the_same_in_every_kind_of_file(digit, restore, tmp_path):
+    kernel = np.array([[0, 1000, 3], [700, 4000, 300], [0, 90, 0]])
+    np.save(tmp_path / "k.npy", kernel)
+    np.savetxt(tmp_path / "k.csv", kernel, delimiter=";")
+    savemat(tmp_path / "k.mat", {"other": np.eye(2), "k": kernel})
+    tifffile.imwrite(tmp_path / "k.tif", kernel.astype("f4"))
+    Image.fromarray(kernel.astype("u2")).save(tmp_path / "k.png")
+    path, results = save(tmp_path / "a.png", digit), set()
+    for name in "k.npy", "k.csv", "k.mat:k", "k.tif", "k.png":
+        assert restore("deblur", path, "--kernel", tmp_path / name, *QUICK) == 0
+        results.add((tmp_path / "out/a.png").read_bytes())
+    assert len(results) == 1
+
+
+def test_measurements_come_as_matlab_and_text_files_hold_them(restore, digit, tmp_path, capsys):
+    matrix = np.random.default_rng(0).normal(size=(40, 784))
+    y, data = matrix @ digit.flatten(), tmp_path / "data.mat"
+    savemat(data, {"A": matrix, "y": y})
+    np.savetxt(tmp_path / "column.csv", y)
+    np.savetxt(tmp_path / "row.csv", y[None], delimiter=",")
+    np.save(tmp_path / "batch.npy", y[None])
+    np.save(tmp_path / "turned.npy", np.stack([y, y], 1))
+    assert restore("sensing", tmp_path, f"{data}:y", "--matrix", f"{data}:A", *QUICK) == 1
+    assert "turned.npy: it is (40, 2), which looks transposed" in capsys.readouterr().err
+    results = {path.stem: load(path) for path in (tmp_path / "out").iterdir()}
+    assert results.keys() == {"data", "column", "row", "batch-0"}
+    assert np.ptp(list(results.values()), 0).max() < 0.01
+
+
+def test_the_longest_names_are_cut_to_fit(digit, restore, tmp_path):
+    inputs = [save(tmp_path / folder / f"{'é' * 125}.png", digit) for folder in "ab"]
+    assert restore("separate", *inputs, "--weights", 0.7, 0.3) == 0
+    endings = {path.name.lstrip("é") for path in (tmp_path / "out").iterdir()}
+    assert endings == {".png", "-2.png", "-second.png", "-second-2.png"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_odd_names_are_restored_and_shown_as_text(digit, restore, tmp_path, capsys):
+    name = os.fsdecode(b"caf\xe9\x1b[2J")
+    tifffile.imwrite(save(tmp_path / f"in/{name}.png", digit).with_suffix(".tif"), digit)
+    for stray in "txt", "jpg":
+        (tmp_path / f"in/{name}.{stray}").touch()
+    assert restore("denoise", tmp_path / "in", *QUICK) == 1
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {f"{name}.png", f"{name}.tif"}
+    shown = capsys.readouterr().err
+    assert shown.count(r"caf\udce9\x1b[2J") == 6 and "\x1b[2J" not in shown
+
+
+def test_a_result_of_an_earlier_release_is_replaced(digit, restore, tmp_path):
+    source, note = save(tmp_path / "a.png", digit), PngInfo()
+    note.add_text("ganprior", f"{derive_seed('denoise', str(source.resolve()), 'a'):016x}")
+    earlier = save(tmp_path / "out/a.png", np.ones((3, 3)), pnginfo=note)
+    assert restore("denoise", tmp_path, *QUICK) == 0
+    assert list((tmp_path / "out").iterdir()) == [earlier]
+    assert load(earlier).shape == (28, 28)
 
 
 def test_nothing_is_overwritten_but_its_own_earlier_result(digits, restore, tmp_path):
@@ -185,6 +320,8 @@ def test_bad_files_are_named_and_stop_no_other(digit, restore, tmp_path, capsys)
         ("inpaint --mask mask.png", "but the mask has 2 × 1"),
         ("super-resolve --factor 0", "factor must be positive"),
         ("super-resolve --factor 1000", "restored image has over"),
+        ("denoise --range 5 5", "LOW below"),
+        ("sensing --matrix tall.npy", "(784, 9), which looks transposed"),
         ("dequantize", "give --levels"),
         ("denoise --solver mapp", "did you mean map"),
         ("blind-deblur --solver tv", "no unknowns"),
@@ -195,6 +332,7 @@ def test_bad_files_are_named_and_stop_no_other(digit, restore, tmp_path, capsys)
 def test_bad_options_are_explained(line, message, digit, restore, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     save(tmp_path / "mask.png", np.array([[0, 1]]))
+    np.save("tall.npy", np.ones((784, 9)))
     np.save("pickled.npy", np.array([{}]))
     np.lib.format.open_memmap("vast.npy", "w+", "u1", (2**15, 2**15 + 1))
     problem, *options = line.split()
@@ -211,4 +349,7 @@ def test_it_starts_without_the_heavy_libraries(digit, tmp_path):
         [*module, *line], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "torch" in loaded and not {"lightning", "sympy", "wandb"} & loaded
+    assert (
+        "torch" in loaded
+        and not {"h5py", "lightning", "pillow_heif", "sympy", "tifffile", "wandb"} & loaded
+    )

@@ -1,0 +1,103 @@
+"""Finding, reading and writing image files, at their own depth and with every page."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import BinaryIO
+
+from PIL import Image, UnidentifiedImageError
+
+from ganprior.atomic import atomic_path
+from ganprior.errors import InputError, first_line
+from ganprior.files.page import MOST_PIXELS, Page, require_within_limit
+
+LOSSY_SUFFIXES = frozenset(
+    {".avif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".webp"}
+)
+NETPBM_SUFFIXES = frozenset({".pbm", ".pfm", ".pgm", ".pnm", ".ppm"})
+SUFFIXES = LOSSY_SUFFIXES | NETPBM_SUFFIXES | {".apng", ".bmp", ".gif", ".png", ".tif", ".tiff"}
+TIFF_SIGNATURES = b"II", b"MM"
+
+
+def list_files(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> tuple[list[Path], list[Path]]:
+    """The files in and below `folder`, sorted: those with one of `suffixes`, and the others.
+
+    Links are followed. Hidden files are left out, and so are W&B's folders.
+    """
+    wanted: list[Path] = []
+    others: list[Path] = []
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != "." and name != "wandb")
+        for path in (Path(parent, name) for name in files if name[0] != "."):
+            (wanted if path.suffix.lower() in suffixes else others).append(path)
+    return sorted(wanted), sorted(others)
+
+
+def passed_over(paths: Sequence[Path], reason: str) -> str:
+    """A line that tells the user of files that a run does not read."""
+    if len(paths) == 1:
+        return f"Passed over 1 file ({reason}): {paths[0]}"
+    return f"Passed over {len(paths)} files ({reason}), such as {paths[0]}"
+
+
+def read_pages(path: Path, most_pixels: int = MOST_PIXELS) -> list[Page]:
+    """Every page or frame, upright. Previews and thumbnails are not pages.
+
+    Args:
+        most_pixels: The limit for all pages together, checked before they are decoded.
+    """
+    with _opened(path) as (file, reader):
+        return reader.read(
+            file, lambda pixels: require_within_limit(f"the image {path}", pixels, most_pixels)
+        )
+
+
+def read_single_page(path: Path, most_pixels: int = MOST_PIXELS) -> Page:
+    first, *others = read_pages(path, most_pixels)
+    if others:
+        raise InputError(f"{path} must have one page, not {1 + len(others)}")
+    return first
+
+
+def suffix_for(pages: Sequence[Page]) -> str:
+    """PNG holds one page of 8 or 16 unsigned bits. All else needs TIFF."""
+    return ".png" if len(pages) == 1 and pages[0].colours.dtype in ("u1", "u2") else ".tif"
+
+
+def write_pages(path: Path, pages: Sequence[Page], note: str) -> None:
+    """`path` ends in `suffix_for(pages)`. `read_note` gives back the note, which is ASCII."""
+    writer = import_module("ganprior.files.png" if path.suffix == ".png" else "ganprior.files.tiff")
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        writer.write(file, pages, note)
+
+
+def read_note(path: Path) -> str | None:
+    """The note of a file from `write_pages`, or None for any other file."""
+    with suppress(InputError), _opened(path) as (file, reader):
+        return reader.read_note(file)
+    return None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[BinaryIO, ModuleType]]:
+    """A file and its reader. The content decides, since many files have the wrong suffix."""
+    try:
+        with path.open("rb") as file:
+            is_tiff = file.peek(2)[:2] in TIFF_SIGNATURES
+            yield file, import_module("ganprior.files.tiff" if is_tiff else "ganprior.files.photos")
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"the image {path} has over {MOST_PIXELS:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise InputError(f"cannot read the image {path}: its format is unknown") from error
+    except Exception as error:  # On a damaged file, decoders raise errors of every kind.
+        raise InputError(f"cannot read the image {path}: {first_line(error)}") from error
