@@ -11,6 +11,7 @@ class TrainingProgress(Callback):
 
     def __init__(self, title: str) -> None:
         self.title = title
+        self.bar = tqdm(disable=True)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.bar = progress_bar(trainer, self.title, trainer.max_steps, trainer.global_step)
@@ -23,6 +24,9 @@ class TrainingProgress(Callback):
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.bar.close()
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
+        self.bar.close()  # So that the error is the last line.
 
 
 def progress_bar(trainer: Trainer, title: str, total: int, done: int = 0) -> tqdm:

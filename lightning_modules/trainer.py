@@ -13,12 +13,10 @@ from jsonargparse import Namespace
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.strategies import DDPStrategy
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from ganprior.errors import InputError, first_line
 from ganprior.precision import has_bfloat16
-
-log = logging.getLogger(__name__)
+from lightning_modules.ranks import stop_children
 
 
 def build_trainer(
@@ -46,7 +44,7 @@ def build_trainer(
     try:
         return Trainer(
             **arguments,
-            callbacks=[*callbacks, _FailWhenTerminated()],
+            callbacks=[_StopPromptly(), *callbacks],
             default_root_dir=out,  # Under SLURM, Lightning resumes from what it finds here.
             logger=False,
             enable_checkpointing=False,
@@ -55,7 +53,7 @@ def build_trainer(
             inference_mode=False,  # Solvers need gradients.
             use_distributed_sampler=False,  # It pads with duplicate images.
         )
-    except (MisconfigurationException, TypeError, ValueError) as error:
+    except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"bad --trainer settings: {first_line(error)}") from error
 
 
@@ -65,13 +63,22 @@ def fastest_precision(accelerator: str) -> str:
     return "32-true" if accelerator == "cpu" else "16-mixed"
 
 
-class _FailWhenTerminated(Callback):
-    """Lightning exits with 0 on SIGTERM, which scripts and schedulers take for success."""
+class _StopPromptly(Callback):
+    """Keeps the program's own answer to SIGTERM.
+
+    Lightning's waits for the end of the batch, can deadlock the ranks, and then exits with 0.
+    """
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        signal.signal(signal.SIGTERM, self.handler)
+
+    on_test_start = on_train_start  # type: ignore[assignment]
 
     def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
-        if isinstance(error, SIGTERMException):
-            log.error("error: stopped by SIGTERM before the end")
-            error.code = 128 + signal.SIGTERM
+        stop_children()  # Now, since finishing a W&B run may take a while.
 
 
 def _quieten_lightning() -> None:

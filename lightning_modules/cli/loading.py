@@ -4,13 +4,16 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lightning_modules.stopping import stopping_at_once
+
 
 @contextmanager
 def uncollected() -> Iterator[None]:
     """Imports make a million objects that never die. Scanning them would cost a second."""
     gc.disable()
     try:
-        yield
+        with stopping_at_once():
+            yield
     finally:
         gc.freeze()
         gc.enable()

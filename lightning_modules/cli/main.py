@@ -1,12 +1,12 @@
 """The `ganprior` command. A subcommand imports PyTorch only once its settings are read."""
 
-import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from types import ModuleType
 
 from ganprior.errors import InputError, look_up
+from lightning_modules.cli.console import console, show_error
+from lightning_modules.stopping import Stopped, stoppable
 
 COMMANDS = {
     "restore": "Restore your own damaged images.",
@@ -18,35 +18,25 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if command in ("-h", "--help"):
-        print("usage: ganprior COMMAND [--help] ...\n")
-        print(*(f"  {name:18}{summary}" for name, summary in COMMANDS.items()), sep="\n")
-        return 0
-    _show_messages()
-    try:
-        _command(command).run(rest)
-    except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+    with stoppable():
+        try:
+            with console():
+                _run(command, rest)
+        except Stopped as stop:
+            return stop.report()
+        except (InputError, OSError) as error:
+            show_error(error)
+            return 1
     return 0
 
 
-def _command(name: str) -> ModuleType:
-    look_up("command", name, COMMANDS)
-    return import_module(f"lightning_modules.cli.{name.replace('-', '_')}")
-
-
-class _AboveProgressBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        tqdm.write(record.getMessage(), file=sys.stderr)
-
-
-def _show_messages() -> None:
-    log = logging.getLogger("lightning_modules")
-    log.setLevel(logging.INFO)
-    log.handlers = [_AboveProgressBars()]
+def _run(command: str, arguments: Sequence[str]) -> None:
+    if command in ("-h", "--help"):
+        print("usage: ganprior COMMAND [--help] ...\n")
+        print(*(f"  {name:18}{summary}" for name, summary in COMMANDS.items()), sep="\n")
+        return
+    look_up("command", command, COMMANDS)
+    import_module(f"lightning_modules.cli.{command.replace('-', '_')}").run(arguments)
 
 
 if __name__ == "__main__":

@@ -55,8 +55,10 @@ def parse(
         settings = parser.parse_args(overrides, namespace=parser.parse_object(config))
     except ArgumentError as error:
         raise InputError(" ".join(str(error).replace("Parser key", "bad").split())) from error
+    _require_values(settings, parser)
     if chosen.print_config:
-        print(to_yaml(parser, settings), end="")
+        # With YAML's own escapes, it is the same config in whatever encoding it is saved.
+        print(yaml.safe_dump(yaml.safe_load(to_yaml(parser, settings)), sort_keys=False), end="")
         raise SystemExit
     return settings, path.stem
 
@@ -84,6 +86,13 @@ def _check_names(names: Iterable[str], parser: ArgumentParser) -> None:
     for name in names:
         if name not in [*known, "help"] and name.rpartition(".")[0] not in free_form:
             raise unknown_name("setting", name, known)
+
+
+def _require_values(settings: Namespace, parser: ArgumentParser) -> None:
+    """jsonargparse lets any setting be null. Only those that are null by default may be."""
+    for name, default in parser.get_defaults().items(branches=True):
+        if default is not None and settings.get(name) is None:
+            raise InputError(f"the setting {name} has no value")
 
 
 def _dotted_names(config: dict) -> Iterator[str]:

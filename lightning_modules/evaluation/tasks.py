@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any, Literal
 
 from ganprior import InputError
+from ganprior.errors import printable
 from ganprior.simulation import Simulation, find_simulation
 from ganprior.simulation.twins import Separate
 
@@ -49,10 +50,14 @@ def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]
             raise InputError(f"the problem {entry} has no name")
         if [] in options.values():
             raise InputError(f"the problem {entry} has an empty list")
+        for name in "name", "solvers":
+            if None in _as_list(options.get(name, [])):
+                raise InputError(f"in the problem {entry}, {name} has no value")
         problem = str(options.pop("name"))
         own = tuple(map(str, _as_list(options.pop("solvers", list(solvers)))))
         for values in product(*map(_as_list, options.values())):
             task = _task(problem, dict(zip(options, map(_number_if_possible, values), strict=True)))
+            task = replace(task, setting=printable(task.setting))  # It may name a file.
             earlier = tasks.get(str(task), task).solvers
             tasks[str(task)] = replace(task, solvers=tuple(dict.fromkeys(earlier + own)))
     return list(tasks.values())

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
 from ganprior.atomic import write_atomically
+from ganprior.errors import printable
 from lightning_modules.evaluation.experiment import PROJECTION
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.tasks import Task
@@ -41,7 +42,7 @@ def write_report(results: Results, path: Path, title: str, config: str) -> None:
         config=config,
         white_deviation=WHITE_DEVIATION,
     )
-    write_atomically(path, page)
+    write_atomically(path, printable(page))
 
 
 def _section(results: Results, task: Task) -> dict[str, Any]:

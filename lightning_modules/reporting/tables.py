@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 
 from ganprior import Status
 from ganprior.atomic import write_atomically
+from ganprior.errors import printable
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.scoring import Entry
 from lightning_modules.evaluation.sweep import Trial
@@ -107,7 +108,7 @@ def _place(task: Task) -> Row:
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:.6g}"
+    if not isinstance(value, str):
+        return value
     # A spreadsheet would run such a file name as a formula.
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"
-    return value
+    return ("'" if value.startswith(("=", "+", "-", "@")) else "") + printable(value)
