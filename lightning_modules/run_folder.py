@@ -1,17 +1,23 @@
-"""A run's folder: its config.yaml, and the checks that keep earlier work from being overwritten."""
+"""A run's folder: its config.yaml, its lock, and the checks that keep earlier work safe."""
 
 import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 import yaml
+from filelock import FileLock, Timeout
+from lightning import Trainer
 
 from ganprior.errors import InputError
 from ganprior.priors.file import locate_prior
+from lightning_modules.ranks import decided_by_first_rank, failing_together
 
 CONFIG = "config.yaml"
 SIGNATURE = "# Written by ganprior."
 UNFINISHED = "unfinished"
+LOCK = ".lock"
 PRODUCTS = "results.csv", "prior.safetensors", "last.ckpt", UNFINISHED
 # These change where and how fast a run goes, but not what it gives.
 INCIDENTAL = "out", "trainer", "wandb"
@@ -23,15 +29,67 @@ def signed(config: str, *priors: str | None) -> str:
     return SIGNATURE + "".join(f" Prior SHA-256: {digest}" for digest in digests) + f"\n{config}"
 
 
+def essence(config: str | bytes) -> dict:
+    """The settings that decide what a run gives."""
+    return {k: v for k, v in (yaml.safe_load(config) or {}).items() if k not in INCIDENTAL}
+
+
+def numbered(folder: Path) -> Iterator[Path]:
+    """`folder`, and then the same name with each number."""
+    return (folder if n == 1 else folder.with_name(f"{folder.name}-{n}") for n in count(1))
+
+
+@contextmanager
+def claimed(
+    folders: Iterable[Path], check: Callable[[Path], None], trainer: Trainer
+) -> Iterator[Path]:
+    """The first of `folders` that no other run is using and that passes `check`, on every rank.
+
+    The first rank holds it for the whole run. If none will do, the last one's error is raised.
+
+    Args:
+        check: Raises an `InputError` if what the folder holds forbids this run.
+    """
+
+    def claim() -> Path:
+        for folder in folders:
+            try:
+                with ExitStack() as attempt:
+                    attempt.enter_context(_locked(folder))
+                    check(folder)
+                    held.push(attempt.pop_all())
+                    return folder
+            except InputError as error:
+                refusal = error
+        raise refusal
+
+    with ExitStack() as held, failing_together():
+        yield decided_by_first_rank(trainer, claim)
+
+
 def require_free(folder: Path, config: str) -> None:
     if obstacle := _obstacle(folder, config):
         raise InputError(f"{folder} holds {obstacle}; choose another --out")
 
 
-def first_free(folder: Path, config: str) -> Path:
-    """`folder`, or else the same name with a number."""
-    numbered = (folder if n == 1 else folder.with_name(f"{folder.name}-{n}") for n in count(1))
-    return next(each for each in numbered if not _obstacle(each, config))
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The system releases the lock of a killed run. A run that wrote nothing leaves no folder."""
+    created = [each for each in (folder, *folder.parents) if not each.exists()]
+    try:
+        lock = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(
+            f"{folder} is in use by another run; wait for it, or choose another --out"
+        ) from error
+    try:
+        yield
+    finally:
+        with lock, suppress(OSError):  # On Windows, it is the release that removes the file.
+            (folder / LOCK).unlink()
+        with suppress(OSError):
+            for each in created:
+                each.rmdir()
 
 
 def _obstacle(folder: Path, config: str) -> str | None:
@@ -39,11 +97,15 @@ def _obstacle(folder: Path, config: str) -> str | None:
     if stored is not None and not stored.startswith(SIGNATURE.encode()):
         return f"a {CONFIG} that ganprior did not write"
     products = [name for name in PRODUCTS if (folder / name).exists()]
-    if products and (stored is None or _essence(stored) != _essence(config.encode())):
+    if products and (stored is None or not _same_run(stored, config.encode())):
         return f"{products[0]} of a run with other settings or weights"
     return None
 
 
-def _essence(config: bytes) -> tuple[bytes, dict]:
-    settings = yaml.safe_load(config) or {}
-    return config.splitlines()[0], {k: v for k, v in settings.items() if k not in INCIDENTAL}
+def _same_run(stored: bytes, config: bytes) -> bool:
+    try:
+        return stored.splitlines()[0] == config.splitlines()[0] and essence(stored) == essence(
+            config
+        )
+    except yaml.YAMLError:
+        return False

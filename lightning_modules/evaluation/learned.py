@@ -8,22 +8,22 @@ from typing import Any
 import torch
 from filelock import FileLock
 from jsonargparse import Namespace
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from ganprior import SOLVERS, InputError, Prior, learn_dictionary, load_prior
-from ganprior.atomic import write_atomically
-from ganprior.priors.file import locate_prior
-from ganprior.seeds import derive_seed
 from ganprior.solvers.dictionary import DICTIONARY_STEPS
 from lightning_modules.cache_folder import cache_folder
 from lightning_modules.cli import train_generator
-from lightning_modules.cli.parsing import bundled_configs
+from lightning_modules.cli.parsing import bundled_configs, parse
 from lightning_modules.data import ImageData
 from lightning_modules.data.batches import evenly_spaced, on_unit_range
 from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.fingerprints import defining_files, fingerprint, named_files
+from lightning_modules.evaluation.stored import stored
 from lightning_modules.evaluation.tasks import parse_tasks
 from lightning_modules.training.end_to_end import END_TO_END_STEPS, new_network, train_end_to_end
+from lightning_modules.training.run import load_data
 
 DICTIONARY_IMAGES = 5000
 
@@ -53,10 +53,8 @@ def _network(prior: Prior, settings: Namespace, data: ImageData) -> dict[str, An
     task, *others = parse_tasks([settings.end_to_end], [])
     if others:
         raise InputError("end_to_end must be one problem at one setting")
-    weights = locate_prior(settings.prior).read_bytes()
-    folder = _folder(
-        data, "end-to-end", steps, settings.seed, task.simulation, derive_seed(weights)
-    )
+    files = named_files(settings.end_to_end) + defining_files("operator", [task.problem])
+    folder = _folder(data, "end-to-end", steps, settings.seed, task.simulation, files, prior)
     network = new_network(prior)
     network.load_state_dict(
         _cached(
@@ -75,32 +73,38 @@ UNTRAINED = [name for name in SOLVERS if name not in LEARNERS]
 
 
 def _prior(recipe: str, settings: Namespace, data: ImageData) -> Prior:
-    config = bundled_configs("train").get(recipe, Path(recipe))
-    text = config.read_bytes() if config.is_file() else None
-    folder = _folder(data, "prior", text, settings.training_steps)
-    arguments = ["--config", recipe, "--out", str(folder), "--wandb.mode", "disabled"]
+    arguments = ["--config", recipe, "--wandb.mode", "disabled", "--trainer.devices", "1"]
     arguments += ["--trainer.accelerator", settings.trainer.accelerator]
     if data.folder:
         arguments += ["--data_dir", str(data.folder)]
     if settings.training_steps:
         arguments += ["--trainer.max_steps", str(settings.training_steps)]
+    folder = _recipe_folder(recipe, arguments, settings.training_steps)
     with FileLock(folder / "lock"):  # Every rank asks; the first one trains.
         if not (folder / "finished").exists():
-            train_generator.run(arguments)
+            train_generator.run([*arguments, "--out", str(folder)])
             (folder / "finished").touch()
     return load_prior(folder / "prior.safetensors")
 
 
+def _recipe_folder(recipe: str, arguments: list[str], steps: int | None) -> Path:
+    """A recipe names its own dataset and loss, which need not be the experiment's."""
+    parser = train_generator.build_parser()
+    settings = parser.instantiate(parse(parser, arguments, "train", recipe)[0])
+    data, config = load_data(settings), bundled_configs("train").get(recipe, Path(recipe))
+    validation = data.held_out("validation", settings.validation_images).images
+    loss = defining_files("loss", [settings.gan.loss])
+    return _folder(data, "prior", config, steps, loss, validation)
+
+
 def _cached(learn: Callable[[], dict[str, Tensor]], folder: Path) -> dict[str, Tensor]:
-    path = folder / "weights.safetensors"
+    def compute() -> bytes:
+        return save({name: tensor.cpu().contiguous() for name, tensor in learn().items()})
+
     with FileLock(folder / "lock"):
-        if not path.exists():
-            write_atomically(path, save({n: t.cpu().contiguous() for n, t in learn().items()}))
-    return load_file(path)
+        return load(stored(folder / "weights", compute))
 
 
-def _folder(data: ImageData, *key: object) -> Path:
-    """Its name follows the training images too, so other data gets other weights."""
-    images = data.training_images()
-    sample = evenly_spaced(images, 64).tobytes()
-    return cache_folder((*key, images.shape, derive_seed(sample)))
+def _folder(data: ImageData, *inputs: object) -> Path:
+    """Other inputs, training images or source get another folder, and so other weights."""
+    return cache_folder(fingerprint(*inputs, data.training_images()))

@@ -1,9 +1,11 @@
 """One run of `evaluate-solvers`, from its settings to its folder."""
 
 import logging
+import os
 import shutil
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,17 +18,27 @@ from ganprior.errors import look_up
 from lightning_modules.data import DATASETS, HeldOut
 from lightning_modules.data.image_data import ImageData, Split
 from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.fingerprints import defining_files, fingerprint, named_files
 from lightning_modules.evaluation.learned import UNTRAINED, with_learned
-from lightning_modules.evaluation.results import evaluate
+from lightning_modules.evaluation.results import Results, evaluate
 from lightning_modules.evaluation.tasks import parse_tasks
 from lightning_modules.reporting.leaderboard import leaderboard
 from lightning_modules.reporting.report import write_report
 from lightning_modules.reporting.tables import write_tables
 from lightning_modules.reporting.tracking import wandb_run
 from lightning_modules.reporting.wandb_results import log_results
-from lightning_modules.run_folder import CONFIG, UNFINISHED, first_free, require_free, signed
+from lightning_modules.run_folder import (
+    CONFIG,
+    UNFINISHED,
+    claimed,
+    essence,
+    numbered,
+    require_free,
+    signed,
+)
 from lightning_modules.settings import optional_path
 from lightning_modules.trainer import build_trainer
+from lightning_modules.training.slurm import requeue_on_signal
 
 log = logging.getLogger(__name__)
 
@@ -44,28 +56,57 @@ def evaluate_solvers(settings: Namespace, config: str, name: str) -> None:
     experiment = build_experiment(settings)
     validation, test = _held_out(settings, experiment)
     config = signed(config, settings.prior, settings.second_prior)
-    out = optional_path(settings.out) or first_free(Path("runs", name), config)
-    require_free(out, config)
-    experiment = with_learned(
-        experiment, settings, _data(settings, experiment.prior, settings.dataset)
+    inputs = _fingerprint(experiment, config, validation, test)
+    chosen = optional_path(settings.out)
+    folders = [chosen] if chosen else numbered(Path("runs", name))
+    trainer = build_trainer(
+        settings.trainer,
+        Path(os.devnull),  # Under SLURM, Lightning would load weights from any hpc_ckpt_* in `out`.
+        longest_wait=timedelta(days=1),  # A rank that has finished waits for the slowest one.
     )
-    # A rank that has finished its share waits for the slowest one.
-    trainer = build_trainer(settings.trainer, out, longest_wait=timedelta(days=1))
-    if trainer.is_global_zero:
-        write_atomically(out / CONFIG, config)
+    with (
+        requeue_on_signal(),
+        claimed(folders, partial(require_free, config=config), trainer) as out,
+    ):
+        experiment = with_learned(
+            experiment, settings, _data(settings, experiment.prior, settings.dataset)
+        )
+        learned = experiment.options, experiment.trained_priors
+        store = out / UNFINISHED / fingerprint(inputs, learned)
+        if trainer.is_global_zero:
+            write_atomically(out / CONFIG, config)
+            if any(other != store for other in store.parent.glob("*")) and not store.exists():
+                log.info("The code or its inputs have changed, so every score is computed again.")
+        results = evaluate(
+            trainer,
+            experiment,
+            validation,
+            test,
+            settings.rule,
+            settings.batch_size,
+            store,
+            settings.uncertainty_images,
+        )
+        if trainer.is_global_zero:
+            _report(results, settings, config, name, out)
 
-    results = evaluate(
-        trainer,
-        experiment,
-        validation,
-        test,
-        settings.rule,
-        settings.batch_size,
-        out / UNFINISHED,
-        settings.uncertainty_images,
+
+def _fingerprint(experiment: Experiment, config: str, *splits: HeldOut) -> str:
+    """Of all that the scores depend on, but for what is still to be learned."""
+    settings = essence(config)
+    return fingerprint(
+        settings,
+        named_files(settings),
+        defining_files("solver", experiment.solvers),
+        defining_files("operator", [task.problem for task in experiment.tasks]),
+        experiment.prior,
+        experiment.second_prior,
+        [vars(split) for split in splits],
     )
-    if not trainer.is_global_zero:
-        return
+
+
+def _report(results: Results, settings: Namespace, config: str, name: str, out: Path) -> None:
+    experiment = results.experiment
     write_tables(results, out)
     write_report(results, out / "report.html", name, config)
     print(leaderboard(results), end="\n\n", flush=True)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
@@ -10,11 +11,13 @@ import torch
 from lightning import LightningModule, Trainer
 from torch import distributed, nn
 from torch.utils.data import DataLoader
+from tqdm import tqdm
 
-from ganprior.atomic import atomic_path
 from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.stored import stored
 from lightning_modules.progress import progress_bar
+from lightning_modules.ranks import interruptibly
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
@@ -29,6 +32,7 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
 
     title: str
     store: Path
+    bar: tqdm
 
     def __init__(self, experiment: Experiment, held_out: HeldOut, jobs: Sequence[Job]) -> None:
         super().__init__()
@@ -55,7 +59,8 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
         """
         self.store = store
         if self.jobs:
-            trainer.test(self, verbose=False)
+            with progress_bar(trainer, self.title, len(self.jobs)) as self.bar:
+                trainer.test(self, verbose=False)
         return [self.read(job, self.records[index]) for index, job in enumerate(self.jobs)]
 
     def test_dataloader(self) -> DataLoader:
@@ -63,7 +68,6 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
         return DataLoader(turns, batch_size=None, generator=torch.Generator())
 
     def on_test_start(self) -> None:
-        self.bar = progress_bar(self.trainer, self.title, len(self.jobs))
         self.queue = self.trainer.strategy.broadcast(uuid4().hex)
 
     def test_step(self, turn: int) -> None:
@@ -73,10 +77,9 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
         self.bar.update(min(index + 1, len(self.jobs)) - self.bar.n)
 
     def on_test_end(self) -> None:
-        self.bar.close()
         if self.trainer.world_size > 1:
             shards: list[Any] = [None] * self.trainer.world_size
-            distributed.all_gather_object(shards, self.records)
+            interruptibly(self.trainer, lambda: distributed.all_gather_object(shards, self.records))
             self.records = {index: record for shard in shards for index, record in shard.items()}
 
     def _next_in_queue(self) -> int:
@@ -84,9 +87,9 @@ class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
         return distributed.group.WORLD.get_group_store().add(self.queue, 1) - 1
 
     def _record(self, index: int) -> Any:
-        path = self.store / f"{type(self).__name__}-{index}.pt"
-        if not path.exists():
-            record = self.work(self.jobs[index])
-            with atomic_path(path) as scratch:
-                torch.save(record, scratch)
-        return torch.load(path, weights_only=True)
+        def compute() -> bytes:
+            torch.save(self.work(self.jobs[index]), buffer := BytesIO())
+            return buffer.getvalue()
+
+        content = stored(self.store / f"{type(self).__name__}-{index}", compute)
+        return torch.load(BytesIO(content), weights_only=True)

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -13,7 +14,7 @@ from ganprior.errors import InputError, look_up
 from ganprior.priors import load_prior
 from lightning_modules.data import DATASETS, ImageData
 from lightning_modules.reporting.tracking import wandb_run
-from lightning_modules.run_folder import CONFIG, require_free, signed
+from lightning_modules.run_folder import CONFIG, claimed, require_free, signed
 from lightning_modules.settings import optional_path
 from lightning_modules.trainer import build_trainer
 from lightning_modules.training.losses import find_game
@@ -25,17 +26,29 @@ log = logging.getLogger(__name__)
 def train_generator(settings: Namespace, config: str, name: str) -> None:
     """`config` is the settings as YAML, and `name` that of the config that they start from."""
     find_game(settings.gan.loss)  # A bad one fails before anything is written.
-    out = optional_path(settings.out) or Path("runs", name)
-    training = TrainingRun(settings, _data(settings), out)
-    config = signed(config)
-    if not training.gan_steps:
-        require_free(out, config)
-    if not training.stages():
-        log.info(
-            f"{out} has trained for {training.gan_steps} steps; raise --trainer.max_steps to go on"
-        )
-        return
-    first_rank = build_trainer(settings.trainer, out).is_global_zero
+    data, config = load_data(settings), signed(config)
+    trainer = build_trainer(settings.trainer, Path())
+
+    @cache
+    def training_in(folder: Path) -> TrainingRun:
+        return TrainingRun(settings, data, folder)
+
+    def check(folder: Path) -> None:
+        if not training_in(folder).gan_steps:
+            require_free(folder, config)
+
+    with claimed([optional_path(settings.out) or Path("runs", name)], check, trainer) as out:
+        training = training_in(out)
+        if training.stages():
+            _train(training, settings, config, out, trainer.is_global_zero)
+        elif trainer.is_global_zero:
+            steps = training.gan_steps
+            log.info(f"{out} has trained for {steps} steps; raise --trainer.max_steps to go on")
+
+
+def _train(
+    training: TrainingRun, settings: Namespace, config: str, out: Path, first_rank: bool
+) -> None:
     with ExitStack() as stack:
         loggers: list[Logger] = []
         if first_rank:
@@ -52,7 +65,7 @@ def train_generator(settings: Namespace, config: str, name: str) -> None:
         log.info(f"Wrote {training.path}: validation images project at {score:.2f} dB")
 
 
-def _data(settings: Namespace) -> ImageData:
+def load_data(settings: Namespace) -> ImageData:
     if settings.batch_size < 2:
         raise InputError("batch_size must be at least 2, for batch normalisation")
     data = look_up("dataset", settings.dataset, DATASETS)(

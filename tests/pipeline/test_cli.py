@@ -21,6 +21,8 @@ ERRORS = {
     "evaluate-solvers --data_dir nowhere": "data folder nowhere does not exist",
     "evaluate-solvers --data_dir .": "cannot read MNIST",
     "evaluate-solvers --trainer.accelerator abacus": "abacus",
+    "evaluate-solvers --solvers [end-to-end] --end_to_end denoize": "did you mean denoise",
+    "evaluate-solvers --problems [{name}]": "name has no value",
     "train-generator --data_dir nowhere": "data folder nowhere does not exist",
     "train-generator --config celeba-dcgan": "no CelebA faces in data",
     "train-generator --dataset folder": "--data_dir",

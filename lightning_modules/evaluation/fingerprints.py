@@ -1,0 +1,83 @@
+"""Digests of everything that a stored result depends on, so that a stale one is never reused."""
+
+import hashlib
+import inspect
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+import ganprior
+import lightning_modules
+from ganprior.importing import imported, is_import_path
+
+
+def fingerprint(*inputs: Any) -> str:
+    """Of the package's source and the `inputs`.
+
+    Args:
+        inputs: Plain values, arrays, networks, and lists and mappings of these. A `Path` stands
+            for the content of its file.
+    """
+    return _digest([package_digest(), *inputs])
+
+
+@cache
+def package_digest() -> str:
+    """Cached, since the code that runs is the code that was there at the start."""
+    folders = [Path(package.__path__[0]) for package in (ganprior, lightning_modules)]
+    return _digest([sorted(folder.rglob("*.py")) for folder in folders])
+
+
+def named_files(setting: Any) -> list[Path]:
+    """The files that any text in a setting names, such as a mask."""
+    if isinstance(setting, Mapping):
+        return named_files(list(setting.values()))
+    if isinstance(setting, list | tuple):
+        return [file for each in setting for file in named_files(each)]
+    # Unlike Path.is_file, this takes text that is too long to be a name.
+    named = isinstance(setting, str) and os.path.isfile(setting)  # noqa: PTH113
+    return [Path(setting)] if named else []
+
+
+def defining_files(kind: str, names: Iterable[str]) -> list[Path]:
+    """For each import path, the module that it names and the one that defines its target."""
+    parts = []
+    for path in filter(is_import_path, names):
+        target = imported(kind, path)
+        holder = resolve_name(path.partition(":")[0] if ":" in path else path.rpartition(".")[0])
+        parts += [holder, target, getattr(target, "func", target)]  # That of a `partial`.
+    return named_files([getattr(inspect.getmodule(part), "__file__", None) for part in parts])
+
+
+def _digest(value: Any) -> str:
+    digest = hashlib.sha256()
+    for piece in _pieces(value):
+        digest.update(hashlib.sha256(piece).digest())
+    return digest.hexdigest()[:32]
+
+
+def _pieces(value: Any) -> Iterator[bytes | memoryview]:
+    match value:
+        case Path():
+            yield value.read_bytes()
+        case nn.Module():
+            yield from _pieces(value.state_dict())
+        case Tensor():
+            yield from _pieces(value.numpy(force=True))
+        case np.ndarray():
+            yield f"{value.dtype} {value.shape}".encode()
+            yield np.ascontiguousarray(value).data
+        case Mapping():
+            yield from _pieces(sorted(value.items(), key=lambda item: str(item[0])))
+        case list() | tuple():
+            yield f"{len(value)} items".encode()
+            for each in value:
+                yield from _pieces(each)
+        case _:
+            yield ascii(value).encode()
