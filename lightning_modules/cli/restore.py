@@ -4,8 +4,9 @@ import argparse
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
-from ganprior.errors import InputError, look_up
+from ganprior.errors import InputError, look_up, printable
 from lightning_modules.cli.loading import uncollected
 
 # Each problem's options: those that it needs, and those that it may have.
@@ -22,8 +23,13 @@ PROBLEMS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # It may quote a file's name.
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("ganprior restore", description=__doc__, allow_abbrev=False)
+    parser = _Parser("ganprior restore", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("inputs", nargs="+", type=_path, metavar="IMAGE", help="Files or folders.")
     add("--problem", help=f"{', '.join(PROBLEMS)}. With --matrix, it is sensing.")

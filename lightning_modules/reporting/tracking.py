@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -77,6 +78,10 @@ def wandb_run(
     if mode == "disabled":
         yield None
         return
+    if re.search(r"[\udc80-\udcff]", str(out.resolve())):
+        log.warning(f"W&B keeps no run, since it cannot use a path that is not UTF-8: {out}")
+        yield None
+        return
     _quieten_wandb()
     import wandb
 
@@ -97,7 +102,8 @@ def wandb_run(
     except wandb.Error as error:
         log.warning(f"W&B refused the run, so it is kept offline: {first_line(error)}")
         run = start("offline")
-    with run:
+    exit_code = 1
+    try:  # `with run` would print a traceback for every error.
         # A link to the service's log, which lies outside the run's folder.
         Path(run.settings.log_dir, "debug-core.log").unlink(missing_ok=True)
         if run.offline:
@@ -105,6 +111,9 @@ def wandb_run(
         else:
             log.info(f"W&B run: {run.url}")
         yield run
+        exit_code = 0
+    finally:
+        run.finish(exit_code)
 
 
 def permission(run: "Run") -> tuple[list[str], bool]:

@@ -2,6 +2,7 @@
 
 import pickle
 import zlib
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import Tensor
 
-from ganprior.atomic import atomic_path
+from ganprior.atomic import write_atomically
 from ganprior.errors import InputError, first_line
 from lightning_modules.training.recorded_settings import recorded_settings, require_unchanged
 
@@ -84,5 +85,5 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        with atomic_path(Path(path)) as scratch:
-            torch.save(checkpoint, scratch)
+        torch.save(checkpoint, buffer := BytesIO())  # To a full disk, it raises no OSError.
+        write_atomically(Path(path), buffer.getvalue())

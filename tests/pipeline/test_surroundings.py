@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def lines(mnist_folder, image_folder, tmp_path, monkeypatch):
             "torch.nn.Module.__call__",
         ),
         "train-generator": (
-            ["train-generator", *train, "--wandb.mode", "disabled", "--out", "out"],
+            ["train-generator", *train, "--wandb.mode", "offline", "--out", "out"],
             "torch.optim.Adam.zero_grad",
         ),
         "evaluate-solvers": ([*EVALUATE, "--out", "out"], "torch.save"),
@@ -89,19 +90,28 @@ def test_a_signal_during_imports_is_one_line(tmp_path):
     assert (done.returncode, done.stderr) == (130, "error: stopped by Ctrl-C before the end\n")
 
 
-@pytest.mark.parametrize("name", ["evaluate-solvers", "train-generator"])
-def test_a_write_that_fails_is_one_line(name, lines, command, tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("name", "limit", "file"),
+    [
+        ("restore", 100, "0.png"),
+        ("evaluate-solvers", 2000, "ScoringModule-0"),
+        ("train-generator", 2000, ".safetensors"),
+        ("train-generator", 12_000_000, "last.ckpt"),
+    ],
+)
+def test_a_write_that_fails_names_its_file(name, limit, file, lines, command, tmp_path, capsys):
     """A limit on the size of files makes writes fail halfway, as a full disk does."""
     import resource
 
+    untracked = [] if name == "restore" else ["--wandb.mode", "disabled"]
     earlier = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, earlier[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, earlier[1]))
     try:
-        status = command(*lines[name][0])
+        status = command(*lines[name][0], *untracked)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, earlier)
     assert status == 1
-    assert capsys.readouterr().err.endswith("File too large\n")
+    assert re.search(f"error: .*({file}.*too large|too large.*{file})", capsys.readouterr().err)
     assert not list(tmp_path.glob("out/**/.*"))
 
 
@@ -124,7 +134,6 @@ def test_odd_names_stay_text(command, colour_prior, image_folder, tmp_path, monk
     problems = [{"name": "inpaint", "mask": "\x1b[2J.png"}]
     Path(f"{ODD}.yaml").write_text(yaml.safe_dump({"problems": problems}))
     own = "--config", f"{ODD}.yaml", "--prior", "prior.safetensors", "--data_dir", ODD
-    own += "--wandb.mode", "disabled"
     for _ in "first", "again":
         assert command("evaluate-solvers", *own, "--solvers", "[map]", "--images", 1) == 0
     out, shown = Path("runs", ODD), capsys.readouterr()
@@ -147,6 +156,12 @@ def test_an_odd_name_in_an_error_stays_text(name, command, tmp_path, capsys):
     assert command(name, *own) == 1
     errors = capsys.readouterr().err
     assert rf"{SPELT}\n.png" in errors and "\x1b" not in errors
+
+
+def test_an_unknown_option_stays_text(command, capsys):
+    with pytest.raises(SystemExit):
+        command("restore", "a.png", "--out", "out", f"--{ODD}")
+    assert SPELT in capsys.readouterr().err
 
 
 def output_in(encoding, command, monkeypatch, *arguments):
