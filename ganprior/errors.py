@@ -1,11 +1,14 @@
 """The error raised for input that the user can correct."""
 
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from numbers import Real
 from typing import TypeVar
 
 T = TypeVar("T")
+# Control characters other than a line break, overrides of the text's direction, and stray bytes.
+UNSAFE = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 class InputError(ValueError):
@@ -34,7 +37,7 @@ def require_positive(**settings: float) -> None:
 
 def printable(text: object) -> str:
     """With control characters and undecodable bytes spelt out, so that a name stays text."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+    return re.sub(UNSAFE, lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def first_line(error: BaseException) -> str:

@@ -1,11 +1,11 @@
 """Lightning's Trainer, from the `--trainer.*` settings."""
 
 import logging
+import os
 import signal
 import warnings
 from collections.abc import Sequence
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,12 +21,11 @@ from lightning_modules.ranks import stop_children
 
 def build_trainer(
     settings: Namespace,
-    out: Path,
     callbacks: Sequence[Callback] = (),
     longest_wait: timedelta = timedelta(minutes=30),
     **fixed: Any,
 ) -> Trainer:
-    """A Trainer that writes nothing outside `out`.
+    """A Trainer that writes nothing by itself.
 
     Args:
         longest_wait: How long a rank waits for the others before it gives up.
@@ -45,7 +44,7 @@ def build_trainer(
         return Trainer(
             **arguments,
             callbacks=[_StopPromptly(), *callbacks],
-            default_root_dir=out,  # Under SLURM, Lightning resumes from what it finds here.
+            default_root_dir=os.devnull,  # Under SLURM, it would load any hpc_ckpt_* there.
             logger=False,
             enable_checkpointing=False,
             enable_model_summary=False,

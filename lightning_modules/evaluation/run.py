@@ -1,7 +1,6 @@
 """One run of `evaluate-solvers`, from its settings to its folder."""
 
 import logging
-import os
 import shutil
 from dataclasses import replace
 from datetime import timedelta
@@ -59,11 +58,8 @@ def evaluate_solvers(settings: Namespace, config: str, name: str) -> None:
     inputs = _fingerprint(experiment, config, validation, test)
     chosen = optional_path(settings.out)
     folders = [chosen] if chosen else numbered(Path("runs", name))
-    trainer = build_trainer(
-        settings.trainer,
-        Path(os.devnull),  # Under SLURM, Lightning would load weights from any hpc_ckpt_* in `out`.
-        longest_wait=timedelta(days=1),  # A rank that has finished waits for the slowest one.
-    )
+    # A rank that has finished waits for the slowest one.
+    trainer = build_trainer(settings.trainer, longest_wait=timedelta(days=1))
     with (
         requeue_on_signal(),
         claimed(folders, partial(require_free, config=config), trainer) as out,

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
+import wandb
 from jsonargparse import Namespace
 from wandb_workspaces.workspaces import Workspace
 from wandb_workspaces.workspaces._api import get_view_dict
 
-import wandb
 from ganprior.errors import InputError, first_line
 from lightning_modules.evaluation.run import build_experiment
 from lightning_modules.reporting.dashboards import evaluation_workspace, training_workspace

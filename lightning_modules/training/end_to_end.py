@@ -1,8 +1,5 @@
 """A network for one problem, as the `end-to-end` solver needs."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 import torch
 from jsonargparse import Namespace
 from torch import Tensor
@@ -63,11 +60,6 @@ def train_end_to_end(
         accelerator=accelerator, devices=1, num_nodes=1, strategy="auto", precision="auto"
     )
     callbacks = StopOnNaN(), TrainingProgress("End-to-end")
-    # Under SLURM, Lightning resumes from any hpc_ckpt_* in its root, and saves one to requeue.
-    with TemporaryDirectory() as root:
-        trainer = build_trainer(
-            devices, Path(root), callbacks, max_steps=steps, limit_val_batches=0
-        )
-        trainer.fit(module, data)
+    build_trainer(devices, callbacks, max_steps=steps, limit_val_batches=0).fit(module, data)
     prior.to(device)
     return module.frozen(module.model)

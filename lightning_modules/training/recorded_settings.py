@@ -6,7 +6,6 @@ from typing import Any
 
 import yaml
 
-from ganprior.atomic import write_atomically
 from ganprior.errors import InputError
 from lightning_modules.run_folder import CONFIG, SIGNATURE
 
@@ -24,10 +23,9 @@ def recorded_settings(out: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged; mend it or delete it") from error
 
 
-def amend_settings(out: Path, true_values: dict[str, Any]) -> None:
-    """Put these values, by dotted name, in config.yaml, and report each that differs."""
-    path = out / CONFIG
-    signature, _, text = path.read_text(encoding="utf-8").partition("\n")
+def amended(signed_config: str, true_values: dict[str, Any]) -> str:
+    """The text of config.yaml with these values, by dotted name. Each that differs is reported."""
+    signature, _, text = signed_config.partition("\n")
     config = yaml.safe_load(text)
     for name, value in true_values.items():
         group, _, key = name.rpartition(".")
@@ -35,8 +33,7 @@ def amend_settings(out: Path, true_values: dict[str, Any]) -> None:
         if section[key] != value:
             log.info(f"{CONFIG} records {name} {value}, not {section[key]}, to match the training")
             section[key] = value
-    if config != yaml.safe_load(text):
-        write_atomically(path, f"{signature}\n{yaml.safe_dump(config, sort_keys=False)}")
+    return f"{signature}\n{yaml.safe_dump(config, sort_keys=False)}"
 
 
 def require_unchanged(out: Path, stored: dict[str, Any], given: dict[str, Any]) -> None:

@@ -18,6 +18,7 @@ from lightning_modules.run_folder import CONFIG, claimed, require_free, signed
 from lightning_modules.settings import optional_path
 from lightning_modules.trainer import build_trainer
 from lightning_modules.training.losses import find_game
+from lightning_modules.training.recorded_settings import amended
 from lightning_modules.training.stages import TrainingRun
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def train_generator(settings: Namespace, config: str, name: str) -> None:
     """`config` is the settings as YAML, and `name` that of the config that they start from."""
     find_game(settings.gan.loss)  # A bad one fails before anything is written.
     data, config = load_data(settings), signed(config)
-    trainer = build_trainer(settings.trainer, Path())
+    trainer = build_trainer(settings.trainer)
 
     @cache
     def training_in(folder: Path) -> TrainingRun:
@@ -52,6 +53,7 @@ def _train(
     with ExitStack() as stack:
         loggers: list[Logger] = []
         if first_rank:
+            config = amended(config, training.amendments)
             write_atomically(out / CONFIG, config)
             tracked = wandb_run(
                 settings.wandb, out, "train", yaml.safe_load(config), [settings.dataset]
@@ -62,7 +64,7 @@ def _train(
             log.info("Stopped early, before every stage had finished; run again to go on")
     if first_rank:
         score = load_prior(training.path).info["validation_psnr"]
-        log.info(f"Wrote {training.path}: validation images project at {score:.2f} dB")
+        log.info(f"The prior is {training.path}: validation images project at {score:.2f} dB")
 
 
 def load_data(settings: Namespace) -> ImageData:

@@ -35,4 +35,4 @@ def _requeue(*_: object) -> None:
     try:
         subprocess.run(["scontrol", "requeue", job], check=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        log.warning(f"Job {job} could not be requeued, so training goes on: {error}")
+        log.warning(f"Job {job} could not be requeued, so it goes on: {error}")

@@ -1,6 +1,5 @@
 """The stages of `train-generator`: the GAN, its encoder, and the denoiser."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -25,7 +24,6 @@ from lightning_modules.training.gan import GanModule
 from lightning_modules.training.health import StopOnNaN
 from lightning_modules.training.prior_files import PriorFiles
 from lightning_modules.training.recorded_settings import (
-    amend_settings,
     recorded_settings,
     require_unchanged,
 )
@@ -70,8 +68,6 @@ class TrainingRun:
         """Whether every stage finished within `trainer.max_time`."""
         self.loggers = loggers
         with requeue_on_signal():
-            if self.amendments and build_trainer(self.settings.trainer, self.out).is_global_zero:
-                amend_settings(self.out, self.amendments)
             for stage in self.stages():
                 if (trainer := stage()) and trainer.global_step < trainer.max_steps:
                     return False
@@ -190,7 +186,6 @@ class TrainingRun:
     ) -> Trainer:
         trainer = build_trainer(
             self.settings.trainer,
-            Path(os.devnull),  # Under SLURM, Lightning would resume from any hpc_ckpt_* in `out`.
             callbacks=[StopOnNaN(), TrainingProgress(title), *callbacks],
             max_steps=min(steps, self.settings.trainer.max_steps),
             **fixed,

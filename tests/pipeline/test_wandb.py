@@ -12,10 +12,10 @@ from threading import Thread
 
 import numpy as np
 import pytest
+import wandb
 import yaml
 from PIL import Image
 
-import wandb
 from ganprior.priors import load_prior, save_prior
 from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.data import HeldOut
