@@ -1,25 +1,25 @@
 """Finding, reading and writing image files, at their own depth and with every page."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from importlib import import_module
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO
 
 from PIL import Image, UnidentifiedImageError
 
 from ganprior.atomic import atomic_path
 from ganprior.errors import InputError, first_line
+from ganprior.files import photos, png
 from ganprior.files.page import MOST_PIXELS, Page, require_within_limit
 
 LOSSY_SUFFIXES = frozenset(
     {".avif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".webp"}
 )
 NETPBM_SUFFIXES = frozenset({".pbm", ".pfm", ".pgm", ".pnm", ".ppm"})
-SUFFIXES = LOSSY_SUFFIXES | NETPBM_SUFFIXES | {".apng", ".bmp", ".gif", ".png", ".tif", ".tiff"}
-TIFF_SIGNATURES = b"II", b"MM"
+TIFF_SUFFIXES = frozenset({".tif", ".tiff"})
+SUFFIXES = LOSSY_SUFFIXES | NETPBM_SUFFIXES | TIFF_SUFFIXES | {".apng", ".bmp", ".gif", ".png"}
 
 
 def list_files(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> tuple[list[Path], list[Path]]:
@@ -54,10 +54,17 @@ def read_pages(path: Path, most_pixels: int = MOST_PIXELS) -> list[Page]:
     Args:
         most_pixels: The limit for all pages together, checked before they are decoded.
     """
-    with _opened(path) as (file, reader):
-        return reader.read(
-            file, lambda pixels: require_within_limit(f"the image {path}", pixels, most_pixels)
-        )
+    check_pixels = partial(require_within_limit, f"the image {path}", most=most_pixels)
+    try:
+        return _tiff_or(photos, path).read(path, check_pixels)
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"the image {path} has over {MOST_PIXELS:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise InputError(f"cannot read the image {path}: it is not a {path.suffix} file") from error
+    except Exception as error:  # On a damaged file, decoders raise errors of every kind.
+        raise InputError(f"cannot read the image {path}: {first_line(error)}") from error
 
 
 def read_single_page(path: Path, most_pixels: int = MOST_PIXELS) -> Page:
@@ -74,30 +81,20 @@ def suffix_for(pages: Sequence[Page]) -> str:
 
 def write_pages(path: Path, pages: Sequence[Page], note: str) -> None:
     """`path` ends in `suffix_for(pages)`. `read_note` gives back the note, which is ASCII."""
-    writer = import_module("ganprior.files.png" if path.suffix == ".png" else "ganprior.files.tiff")
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
-        writer.write(file, pages, note)
+    with atomic_path(path) as scratch:
+        _tiff_or(png, path).write(scratch, pages, note)
 
 
 def read_note(path: Path) -> str | None:
     """The note of a file from `write_pages`, or None for any other file."""
-    with suppress(InputError), _opened(path) as (file, reader):
-        return reader.read_note(file)
+    with suppress(Exception):  # Any file may be in the way, of any kind and in any state.
+        return _tiff_or(png, path).read_note(path)
     return None
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[BinaryIO, ModuleType]]:
-    """A file and its reader. The content decides, since many files have the wrong suffix."""
-    try:
-        with path.open("rb") as file:
-            is_tiff = file.peek(2)[:2] in TIFF_SIGNATURES
-            yield file, import_module("ganprior.files.tiff" if is_tiff else "ganprior.files.photos")
-    except InputError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise InputError(f"the image {path} has over {MOST_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise InputError(f"cannot read the image {path}: its format is unknown") from error
-    except Exception as error:  # On a damaged file, decoders raise errors of every kind.
-        raise InputError(f"cannot read the image {path}: {first_line(error)}") from error
+def _tiff_or(other: ModuleType, path: Path) -> ModuleType:
+    if path.suffix.lower() not in TIFF_SUFFIXES:
+        return other
+    from ganprior.files import tiff  # Most runs can start without it.
+
+    return tiff

@@ -4,10 +4,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from PIL import Image, ImageOps
+from PIL.ExifTags import Base as Tag
 
 from ganprior.errors import InputError
 
 MOST_PIXELS = 120_000_000
+NOTE_KEY = "ganprior"
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # Units of resolution, as TIFF and EXIF number them.
 NO_UNIT, INCH, CENTIMETRE = 1, 2, 3
@@ -27,9 +30,9 @@ class Resolution(NamedTuple):
         known_unit = self.unit in (NO_UNIT, INCH, CENTIMETRE)
         return known_unit and 0 < self.across < 2**32 and 0 < self.down < 2**32
 
-    @property
-    def transposed(self) -> "Resolution":
-        return Resolution(self.down, self.across, self.unit)
+    def upright(self, orientation: int | None) -> "Resolution":
+        """EXIF's orientations from 5 to 8 lay an image on its side."""
+        return Resolution(self.down, self.across, self.unit) if orientation in range(5, 9) else self
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,13 +93,14 @@ class Page:
 
     def upright(self, orientation: int | None) -> Self:
         """As it is meant to be shown, given its EXIF orientation."""
-        if orientation is None or orientation not in range(2, 9):
+        if orientation not in range(2, 9):
             return self
-        sideways = orientation >= 5
-        down = -1 if orientation in (3, 4, 7, 8) else 1
-        across = -1 if orientation in (2, 3, 6, 7) else 1
-        samples = (self.samples.swapaxes(0, 1) if sideways else self.samples)[::down, ::across]
-        resolution = self.resolution.transposed if self.resolution and sideways else self.resolution
+        # Pillow holds few number types, so it turns the pixels' indices.
+        indices = Image.fromarray(np.arange(np.prod(self.size), dtype=np.int32).reshape(self.size))
+        indices.getexif()[Tag.Orientation] = orientation
+        turned = np.asarray(ImageOps.exif_transpose(indices))
+        samples = self.samples.reshape(turned.size, -1)[turned]
+        resolution = self.resolution and self.resolution.upright(orientation)
         return self.of(samples, self.profile, resolution)
 
     def with_channels(self, channels: int) -> Self:

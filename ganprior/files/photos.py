@@ -3,27 +3,33 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
+import imagecodecs
+import netpbmfile
 import numpy as np
 from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from ganprior.files.page import INCH, Page, Resolution
 
-NOTE_KEY = "ganprior"
-# In other formats, further frames are layers or other sizes of the first.
-FORMATS_WITH_PAGES = "AVIF", "GIF", "HEIF", "PNG", "WEBP"
-GREY_MODES = "1", "L", "LA"
-DEEP_GREY_MODES = "F", "I", "I;16", "I;16B"
+# Pillow knows more formats, but would drop their depth or their pages without a word.
+FORMATS = "JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF"
+HEIF_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
+GREY_MODES = {"1": "L", "L": "L", "LA": "L", "F": "F"}
 MPO_INDEX = 0xB002
 
 
-def read(file: BinaryIO, check_pixels: Callable[[int], None]) -> list[Page]:
-    with _open(file) as image:
+def read(path: Path, check_pixels: Callable[[int], None]) -> list[Page]:
+    if is_heif := path.suffix.lower() in HEIF_SUFFIXES:
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+    with Image.open(path, formats=(*FORMATS, "HEIF") if is_heif else FORMATS) as image:
         frames = _frames(image)
         check_pixels(_pixels_in(image, frames))
-        deep = _deep_frames(image, file)
+        deep = _deep_frames(image, path)
         pages = []
         for frame in frames:
             image.seek(frame)
@@ -37,33 +43,17 @@ def read(file: BinaryIO, check_pixels: Callable[[int], None]) -> list[Page]:
     return [_like_the_others(page, channels, has_alpha) for page in pages]
 
 
-def read_note(file: BinaryIO) -> str | None:
-    with Image.open(file, formats=["PNG"]) as image:
-        return image.info.get(NOTE_KEY)
-
-
 def samples_of(image: Image.Image) -> np.ndarray:
     """The current frame as grey or RGB, with any transparency as alpha."""
-    if image.mode in DEEP_GREY_MODES:
-        samples = np.asarray(image)
-        return samples.astype(samples.dtype.newbyteorder("="))
-    mode = ("L" if image.mode in GREY_MODES else "RGB") + "A" * image.has_transparency_data
+    mode = GREY_MODES.get(image.mode, "RGB") + "A" * image.has_transparency_data
     return np.asarray(image if image.mode == mode else image.convert(mode))
-
-
-def _open(file: BinaryIO) -> Image.Image:
-    if file.read(8).endswith(b"ftyp"):
-        from pillow_heif import register_heif_opener
-
-        register_heif_opener()
-    return Image.open(file)
 
 
 def _frames(image: Any) -> Sequence[int]:
     if image.format == "MPO":  # A phone adds previews and gain maps; a stereo camera adds views.
         kinds = (entry["Attribute"]["MPType"] for entry in image.mpinfo[MPO_INDEX])
         return [n for n, kind in enumerate(kinds) if n == 0 or kind.startswith("Multi-Frame")]
-    return range(image.n_frames) if image.format in FORMATS_WITH_PAGES else [image.tell()]
+    return range(getattr(image, "n_frames", 1))
 
 
 def _pixels_in(image: Image.Image, frames: Sequence[int]) -> int:
@@ -76,45 +66,23 @@ def _pixels_in(image: Image.Image, frames: Sequence[int]) -> int:
     return pixels
 
 
-def _deep_frames(image: Any, file: BinaryIO) -> Any:
+def _deep_frames(image: Any, path: Path) -> Any:
     """The frames of a file of over 8 bits, which Pillow would round. None for any other file."""
-    if image.format == "PPM":
-        return _deep_netpbm(image, file)
-    if image.format == "HEIF" and image.info["bit_depth"] > 8:
-        from pillow_heif import open_heif
+    match image.format:
+        case "PNG" if ";16" in image.tile[0].args:
+            frames = imagecodecs.apng_decode(path.read_bytes())
+            return frames if image.is_animated else [frames]
+        case "PPM" if (frames := netpbmfile.imread(path)).dtype.char == "H":
+            return [frames.astype(np.uint16).reshape(image.height, image.width, len(image.mode))]
+        case "HEIF" if image.info["bit_depth"] > 8:
+            from pillow_heif import open_heif
 
-        return [np.array(frame) for frame in open_heif(_content(file), convert_hdr_to_8bit=False)]
-    if image.format == "PNG" and ";16" in image.tile[0].args:
-        from imagecodecs import apng_decode, png_decode
-
-        return apng_decode(_content(file)) if image.is_animated else [png_decode(_content(file))]
-    if image.format == "AVIF" and (bits := _avif_bits(content := _content(file))) > 8:
-        from imagecodecs import avif_decode
-
-        frames = avif_decode(content) << (16 - bits)  # White stays white, as in HEIC.
-        return frames if image.is_animated else [frames]
+            return list(map(np.array, open_heif(path.read_bytes(), convert_hdr_to_8bit=False)))
+        case "AVIF" if (frames := imagecodecs.avif_decode(path.read_bytes())).dtype == np.uint16:
+            # It has 10 bits or 12, so 4 or 16 times Pillow's values. White stays white, as in HEIC.
+            frames = frames if image.is_animated else frames[None]
+            return frames << (4 if frames[0].max() / 8 > np.max(image) else 6)
     return None
-
-
-def _deep_netpbm(image: Any, file: BinaryIO) -> list[np.ndarray] | None:
-    decoder, _, offset, arguments = image.tile[0]
-    if image.mode != "I" and not (image.mode == "RGB" and decoder != "raw" and arguments[1] > 255):
-        return None
-    body = _content(file)[offset:]
-    shape = image.height, image.width, len(image.getbands())
-    values = np.array(body.split(), "u2") if decoder == "ppm_plain" else np.frombuffer(body, ">u2")
-    return [values[: np.prod(shape)].astype("u2").reshape(shape)]
-
-
-def _avif_bits(content: bytes) -> int:
-    """From two flags of the codec's configuration, which no library here reports."""
-    flags = content[content.index(b"av1C") + 6]
-    return 8 + 2 * (flags & 0x60).bit_count()
-
-
-def _content(file: BinaryIO) -> bytes:
-    file.seek(0)
-    return file.read()
 
 
 def _resolution(image: Image.Image) -> Resolution | None:

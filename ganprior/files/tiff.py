@@ -1,41 +1,46 @@
 """Reading and writing TIFF, of any number type and any number of pages."""
 
-import struct
+import shutil
 from collections.abc import Callable, Sequence
-from typing import Any, BinaryIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffWriter
 
-from ganprior.files.page import CENTIMETRE, INCH, NO_UNIT, Page, Resolution
-from ganprior.files.photos import NOTE_KEY, samples_of
+from ganprior.files.page import CENTIMETRE, INCH, NO_UNIT, NOTE_KEY, Page, Resolution
+from ganprior.files.photos import samples_of
 
 # ImageJ leaves the resolution without a unit, and names one in its description.
 UNITS_IN_A_CENTIMETRE = {"mm": 10, "micron": 1e4, "um": 1e4, "µm": 1e4, r"\u00B5m": 1e4, "nm": 1e7}
 LARGEST_CLASSIC_FILE = 2**32 - 2**25
 
 
-def read(file: BinaryIO, check_pixels: Callable[[int], None]) -> list[Page]:
-    with TiffFile(file) as tiff:
+def read(path: Path, check_pixels: Callable[[int], None]) -> list[Page]:
+    with TiffFile(path) as tiff:
         entries: list[Any] = [entry.aspage() for entry in tiff.pages]
-        _require_whole(tiff)
+        # tifffile stops at a broken link between pages. A whole file's last link is zero.
+        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+        if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize) or not entries:
+            raise ValueError("it is cut short")
         entries = [each for each in entries if not (each.is_reduced or each.is_mask)] or entries[:1]
         # ImageJ describes a large stack by its first page alone.
         sources = tiff.series[:1] if len(entries) == 1 and tiff.series[0].is_truncated else entries
         check_pixels(sum(each.size // each.keyframe.samplesperpixel for each in sources))
-        return [page for source in sources for page in _pages(source, tiff, file)]
+        return [page for source in sources for page in _pages(source, tiff, path)]
 
 
-def read_note(file: BinaryIO) -> str | None:
-    with TiffFile(file) as tiff:
+def read_note(path: Path) -> str | None:
+    with TiffFile(path) as tiff:
         program, _, note = tiff.pages.first.software.partition(" ")
     return note if program == NOTE_KEY else None
 
 
-def write(file: BinaryIO, pages: Sequence[Page], note: str) -> None:
+def write(path: Path, pages: Sequence[Page], note: str) -> None:
     is_large = sum(page.samples.nbytes for page in pages) > LARGEST_CLASSIC_FILE
-    with TiffWriter(file, bigtiff=is_large) as tiff:
+    with TiffWriter(path, bigtiff=is_large) as tiff:
         for page in pages:
             tiff.write(
                 page.samples,
@@ -50,67 +55,46 @@ def write(file: BinaryIO, pages: Sequence[Page], note: str) -> None:
             )
 
 
-def _require_whole(tiff: TiffFile) -> None:
-    """tifffile stops at a broken link between pages, and would give only those before it."""
-    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-    (link,) = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
-    if link or not tiff.pages:
-        raise ValueError("it is cut short")
-
-
-def _pages(source: Any, tiff: TiffFile, file: BinaryIO) -> list[Page]:
+def _pages(source: Any, tiff: TiffFile, path: Path) -> list[Page]:
     """A directory entry holds one page, or a volume of them."""
     entry = source.keyframe
-    is_plain = (
-        entry.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
-        and entry.bitspersample >= 8
-        and EXTRASAMPLE.ASSOCALPHA not in entry.extrasamples
-    )
+    space, bits, channels = entry.photometric, entry.bitspersample, entry.samplesperpixel
+    if entry.dtype is None or entry.dtype.kind == "c":
+        raise ValueError("its values are not real numbers")
+    if len(entry.extrasamples) > 1:
+        raise ValueError(f"it has {channels} channels; save them as pages, or as RGB")
     profile, resolution = entry.iccprofile, _resolution(entry, tiff)
     orientation = entry.tags.valueof("Orientation")
-    if not is_plain and entry.bitspersample <= 8 and source is entry:
-        with Image.open(file) as image:  # Palettes, CMYK, Lab and the like. It turns them upright.
+    is_grey_or_rgb = space in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
+    is_one_page = source is entry and entry.imagedepth == 1
+    if is_grey_or_rgb and bits >= 8 and EXTRASAMPLE.ASSOCALPHA not in entry.extrasamples:
+        planes = np.moveaxis(source.asarray().reshape(-1, *entry.shaped), 1, -1)
+        stack = planes.reshape(-1, entry.imagelength, entry.imagewidth, channels)
+    elif is_one_page and bits <= 8:
+        # Palettes, CMYK, Lab and the like. Pillow turns them upright, but wrongly if given a path.
+        with path.open("rb") as file, Image.open(file) as image:
             image.seek(entry.index)
-            samples = samples_of(image)
-        if resolution and orientation in range(5, 9):
-            resolution = resolution.transposed
-        page = Page.of(samples, profile, resolution)
-        is_grey = entry.photometric == PHOTOMETRIC.PALETTE and page.is_grey and not profile
+            page = Page.of(
+                samples_of(image), profile, resolution and resolution.upright(orientation)
+            )
+        is_grey = space == PHOTOMETRIC.PALETTE and page.is_grey and not profile
         return [page.with_channels(1) if is_grey else page]
-    _, _, height, width, _ = entry.shaped
-    planes = np.moveaxis(source.asarray().reshape(-1, *entry.shaped), 1, -1)
-    stack = _grey_or_rgb(planes.reshape(-1, height, width, entry.samplesperpixel), entry)
+    elif is_one_page and (is_grey_or_rgb or (space, channels) == (PHOTOMETRIC.SEPARATED, 4)):
+        stack = _converted(path, entry.index)[None]
+    else:
+        raise ValueError(f"it is {PHOTOMETRIC(space).name} of {bits} bits; save it as grey or RGB")
     return [Page.of(samples, profile, resolution).upright(orientation) for samples in stack]
 
 
-def _grey_or_rgb(stack: np.ndarray, entry: Any) -> np.ndarray:
-    """(N, H, W, C) samples in the entry's colour space → grey or RGB, and then any alpha."""
-    space, kind, channels = entry.photometric, stack.dtype.kind, stack.shape[-1]
-    if kind not in "uif":
-        raise ValueError(f"its values are {stack.dtype}, not real numbers")
-    count = channels - len(entry.extrasamples)
-    if channels > count + 1:
-        raise ValueError(f"it has {channels} channels; save them as pages, or as RGB")
-    colours, alpha = stack[..., :count], stack[..., count:]
-    white = 1 if kind == "f" else 2 ** (entry.bitspersample - (kind == "i")) - 1
-    if EXTRASAMPLE.ASSOCALPHA in entry.extrasamples:
-        straight = colours / np.where(alpha > 0, alpha / white, 1)
-        colours = straight if kind == "f" else straight.round().clip(max=white)
-    if space == PHOTOMETRIC.MINISWHITE:
-        colours = white - colours if kind == "u" else colours
-    elif space == PHOTOMETRIC.PALETTE:
-        colours = entry.colormap.T[colours[..., 0]]
-    elif space == PHOTOMETRIC.SEPARATED and count == 4:
-        colours = (white - colours[..., :3]) * (1 - colours[..., 3:] / white)
-    elif space == PHOTOMETRIC.CIELAB and stack.dtype == np.uint16:
-        from imagecodecs import cms_profile, cms_transform
+def _converted(path: Path, index: int) -> np.ndarray:
+    """A deep page of CMYK, or of colours multiplied by alpha, which Pillow would round."""
+    from OpenImageIO import ImageBuf, ImageBufAlgo  # Late, as in `png.write`.
 
-        lab = colours ^ np.array([0, 2**15, 2**15], np.uint16)  # TIFF's a and b are signed.
-        profiles = cms_profile("lab4"), cms_profile("srgb")
-        colours = cms_transform(lab, *profiles, colorspace="lab", outcolorspace="rgb")
-    elif space not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB):
-        raise ValueError(f"its colour space is {PHOTOMETRIC(space).name}; save it as RGB")
-    return np.concatenate([colours, alpha], -1, dtype=stack.dtype.char, casting="unsafe")
+    with TemporaryDirectory() as folder:  # OpenImageIO takes only UTF-8 names.
+        image = ImageBuf(shutil.copyfile(path, f"{folder}/copy.tif"), index, 0)
+        if not (image.read(index, force=True) and ImageBufAlgo.unpremult(image, image)):
+            raise ValueError(image.geterror())
+    return np.asarray(image.get_pixels(image.spec().format))
 
 
 def _resolution(entry: Any, tiff: TiffFile) -> Resolution | None:

@@ -10,7 +10,7 @@ from unicodedata import normalize
 import numpy as np
 from PIL import Image, ImageOps
 
-from ganprior.errors import InputError, printable
+from ganprior.errors import InputError
 from ganprior.files.images import list_files, passed_over, read_pages
 from ganprior.files.page import Page, require_image_channels, to_channels
 from ganprior.files.scale import Extent, Scale, choose_scales
@@ -74,7 +74,7 @@ class FolderData(ImageData):
     def _files(self) -> list[Path]:
         files, others = list_files(self.root)
         if others:
-            log.info(printable(passed_over(others, "not images")))
+            log.info(passed_over(others, "not images"))
         return files
 
     @cached_property

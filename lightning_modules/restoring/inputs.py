@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ganprior.errors import InputError, printable, require_positive
+from ganprior.errors import InputError, require_positive
 from ganprior.files import arrays, images
 from ganprior.files.page import to_channels
 from ganprior.restoring import damages
@@ -42,7 +42,7 @@ def list_inputs(settings: Namespace) -> list[Path]:
     kind = "not arrays" if settings.matrix else "not images"
     for group, reason in (others, kind), (results, "earlier results"):
         if group:
-            log.info(printable(images.passed_over(group, reason)))
+            log.info(images.passed_over(group, reason))
     return list({path.resolve(): path for path in paths}.values())
 
 

@@ -13,7 +13,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ganprior import InputError, Solution, Status, solve
-from ganprior.errors import printable
 from ganprior.files.page import Page
 from ganprior.restoring.restore import restore
 from ganprior.solvers.presets import find_preset
@@ -44,7 +43,7 @@ def restore_files(settings: Namespace) -> None:
             run.restore(batch, outputs)
             bar.update(paths.index(batch[-1].source, bar.n - 1 if bar.n else 0) + 1 - bar.n)
     if settings.sheet and outputs.sheet:
-        log.info(printable(f"Before and after: {outputs.write_sheet()}"))
+        log.info(f"Before and after: {outputs.write_sheet()}")
     if run.failed:
         raise InputError(f"{len(run.failed)} of {len(paths)} inputs failed")
 
@@ -57,7 +56,7 @@ class Run:
         self.unfinished: dict[Path, list[tuple[list[Page], list[str]]]] = {}
         self.reader = Reader(settings)
         if settings.out.exists() and not settings.out.is_dir():
-            raise InputError(f"--out {printable(settings.out)} is not a folder")
+            raise InputError(f"--out {settings.out} is not a folder")
         if settings.prior:  # A fault that every file would share shows once, now.
             find_preset(settings.solver, self.reader.prior(settings.prior))
 
@@ -118,7 +117,7 @@ class Run:
         if len(lines) > 1:
             lines = [f"{len(lines)} pages", *(f"  {n}: {line}" for n, line in enumerate(lines, 1))]
         names = f"{item.source} → {', '.join(map(str, written))}"
-        log.info(printable(f"{names}: " + "\n".join(lines)))
+        log.info(f"{names}: " + "\n".join(lines))
 
     def _misfit(self, item: Item) -> str:
         advice, dataset = ADVICE.get(self.settings.problem, ""), item.prior.info.get("dataset")
@@ -128,7 +127,7 @@ class Run:
         self.failed.add(path)
         self.unfinished.pop(path, None)
         message = str(error) if str(path) in str(error) else f"{path}: {error}"
-        log.error(printable(f"error: {message}"))
+        log.error(f"error: {message}")
 
 
 def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:

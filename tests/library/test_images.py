@@ -10,7 +10,7 @@ from PIL import Image, ImageCms, ImageOps
 from ganprior import InputError
 from ganprior.atomic import atomic_path
 from ganprior.files.images import list_files, read_note, read_pages, suffix_for, write_pages
-from ganprior.files.page import CENTIMETRE, Page, Resolution
+from ganprior.files.page import CENTIMETRE, NO_UNIT, Page, Resolution
 from ganprior.files.scale import Extent, Scale, choose_scales
 
 DEEP = np.random.default_rng(0).integers(0, 2**16, (5, 6, 4), dtype=np.uint16)
@@ -48,8 +48,7 @@ SAVED = {
     "one-bit.tif": (pillow(GREY > 99), np.uint8(255) * (GREY > 99)),
     "cmyk.tif": (pillow(COLOUR, lambda image: image.convert("CMYK")), COLOUR),
     "plain.ppm": (pillow(COLOUR), COLOUR),
-    "misnamed.tif": (pillow(COLOUR, format="PNG"), COLOUR),
-    "misnamed.png": (tiff(DEEP[..., 0]), DEEP[..., 0]),
+    "misnamed.jpg": (raw(imagecodecs.png_encode(DEEP)), DEEP),
     "deep-grey.png": (pillow(DEEP[..., 0]), DEEP[..., 0]),
     "deep-grey-alpha.png": (raw(imagecodecs.png_encode(DEEP[..., :2].copy())), DEEP[..., :2]),
     "deep-rgba.png": (raw(imagecodecs.png_encode(DEEP)), DEEP),
@@ -63,7 +62,7 @@ SAVED = {
     ),
     "signed.tif": (tiff(DEEP[..., 0].view("i2"), compression="lzw"), DEEP[..., 0].view("i2")),
     "double.tif": (tiff(DEEP[..., :3] / 7, photometric="rgb"), DEEP[..., :3] / 7),
-    "inverted.tif": (tiff(~DEEP[..., 0], photometric="miniswhite"), DEEP[..., 0]),
+    "inverted.tif": (tiff(~GREY, photometric="miniswhite"), GREY),
     "deep-cmyk.tif": (tiff(CMYK, photometric="separated"), DEEP[..., :3]),
     "premultiplied.tif": (
         tiff(np.full((5, 6, 4), 0.5), photometric="rgb", extrasamples=["assocalpha"]),
@@ -83,11 +82,6 @@ def deep_heic(path):
     pillow_heif.from_bytes("RGB;16", (32, 24), (SMOOTH * np.uint16(257)).tobytes()).save(path)
 
 
-def deep_lab(path):
-    lab = np.asarray(Image.fromarray(SMOOTH).convert("LAB"))
-    tifffile.imwrite(path, lab.astype("u2") << 8, photometric="cielab")
-
-
 LOSSY = {
     "a.jfif": (pillow(SMOOTH), "u1"),
     "a.avif": (pillow(SMOOTH), "u1"),
@@ -95,8 +89,9 @@ LOSSY = {
     "lab.tif": (pillow(SMOOTH, lambda image: image.convert("LAB")), "u1"),
     "jpeg.tif": (tiff(SMOOTH, compression="jpeg"), "u1"),
     "deep.avif": (raw(imagecodecs.avif_encode(SMOOTH * np.uint16(4), bitspersample=10)), "u2"),
+    "deeper.avif": (raw(imagecodecs.avif_encode(SMOOTH * np.uint16(16), bitspersample=12)), "u2"),
     "deep.heic": (deep_heic, "u2"),
-    "deep-lab.tif": (deep_lab, "u2"),
+    "misnamed.png": (pillow(SMOOTH, format="JPEG"), "u1"),
 }
 
 
@@ -107,6 +102,22 @@ def test_lossy_files_keep_their_colours_and_depth(name, tmp_path):
     (found,) = samples(tmp_path / name)
     assert found.dtype == dtype
     assert np.abs(found / np.iinfo(dtype).max - SMOOTH / 255).mean() < 0.015
+
+
+REFUSED = {
+    "lab.tif": (tiff(DEEP[..., :3], photometric="cielab"), "CIELAB of 16 bits"),
+    "inverted.tif": (tiff(DEEP[..., 0], photometric="miniswhite"), "MINISWHITE of 16 bits"),
+    "misnamed.tif": (pillow(COLOUR, format="PNG"), "not a TIFF file"),
+    "misnamed.png": (tiff(DEEP), "not a .png file"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_would_be_misread_is_refused(name, tmp_path):
+    save, message = REFUSED[name]
+    save(tmp_path / name)
+    with pytest.raises(InputError, match=message):
+        read_pages(tmp_path / name)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -176,6 +187,20 @@ def test_what_is_written_is_read_back(dtype, channels, tmp_path):
     assert found.profile == (SRGB if channels > 2 else None)  # It does not describe grey.
     assert found.resolution == pytest.approx(page.resolution)
     assert read_note(path) == "note"
+
+
+def test_a_png_takes_a_padded_profile_and_a_resolution_without_a_unit(tmp_path):
+    page = Page(COLOUR, None, SRGB + bytes(3), Resolution(0.2, 0.4, NO_UNIT))
+    write_pages(tmp_path / "a.png", [page], "note")
+    with Image.open(tmp_path / "a.png") as image:
+        assert (image.info["icc_profile"], image.info["aspect"]) == (SRGB, (100, 200))
+
+
+def test_a_png_claims_no_colour_space_and_keeps_its_exact_resolution(tmp_path):
+    write_pages(tmp_path / "a.png", [Page(COLOUR, resolution=Resolution(72, 96))], "note")
+    with Image.open(tmp_path / "a.png") as image:
+        assert not {"srgb", "gamma", "chromaticity"} & image.info.keys()
+        assert image.info["dpi"] == pytest.approx((72.009, 96.012))
 
 
 @pytest.mark.parametrize(
