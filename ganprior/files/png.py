@@ -26,9 +26,7 @@ def write(path: Path, pages: Sequence[Page], note: str) -> None:
     spec["oiio:UnassociatedAlpha"] = 1
     spec["oiio:ColorSpace"] = "unknown"  # Or it would call every image sRGB.
     if profile := page.fitting_profile:
-        profile = profile[
-            : int.from_bytes(profile[:4])
-        ]  # PNG allows nothing past its length.
+        profile = profile[: int.from_bytes(profile[:4])]  # PNG allows nothing past its length.
         spec.attribute("ICCProfile", f"uint8[{len(profile)}]", np.frombuffer(profile, np.uint8))
     if page.resolution:
         across, down, unit = page.resolution
