@@ -1,47 +1,39 @@
-"""Writing PNG, with OpenImageIO. Pillow cannot write colour at 16 bits."""
+"""Writing PNG. Pillow cannot write colour at 16 bits, and imagecodecs writes only the pixels."""
 
-import shutil
+import struct
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
+from imagecodecs import png_encode
 from PIL import Image
+from PIL.PngImagePlugin import putchunk
 
-from ganprior.files.page import CENTIMETRE, INCH, NO_UNIT, NOTE_KEY, Page
+from ganprior.files.page import CENTIMETRE, INCH, NOTE_KEY, Page
 
-UNITS_IN_AN_INCH = {INCH: 1, CENTIMETRE: 2.54}
-# PNG counts whole pixels in a metre, and OpenImageIO rounds down.
-HALF_A_STEP = 0.0254 / 2
+# The signature and the IHDR chunk, which must come first.
+HEADER_BYTES = 33
+UNITS_IN_A_METRE = {INCH: 1 / 0.0254, CENTIMETRE: 100}
 
 
 def write(path: Path, pages: Sequence[Page], note: str) -> None:
-    # Imported late: if the command line freezes it with `gc.freeze`, it prints leaks at exit.
-    from OpenImageIO import ImageBuf
-
     (page,) = pages
-    image = ImageBuf(np.ascontiguousarray(np.atleast_3d(page.samples)))
-    spec = image.specmod()
-    spec[NOTE_KEY] = note
-    spec["oiio:UnassociatedAlpha"] = 1
-    spec["oiio:ColorSpace"] = "unknown"  # Or it would call every image sRGB.
-    if profile := page.fitting_profile:
-        profile = profile[: int.from_bytes(profile[:4])]  # PNG allows nothing past its length.
-        spec.attribute("ICCProfile", f"uint8[{len(profile)}]", np.frombuffer(profile, np.uint8))
-    if page.resolution:
-        across, down, unit = page.resolution
-        if unit == NO_UNIT:
-            spec["PixelAspectRatio"] = down / across
-        else:
-            spec["ResolutionUnit"] = "in"
-            spec["XResolution"] = across * UNITS_IN_AN_INCH[unit] + HALF_A_STEP
-            spec["YResolution"] = down * UNITS_IN_AN_INCH[unit] + HALF_A_STEP
-    with TemporaryDirectory() as folder:  # OpenImageIO takes only UTF-8 names.
-        if not image.write(draft := f"{folder}/draft.png"):
-            raise OSError(image.geterror())
-        with Image.open(draft) as written:  # It does not report a full disk.
-            written.verify()
-        shutil.copyfile(draft, path)
+    encoded = png_encode(np.ascontiguousarray(page.samples))
+    with path.open("wb") as file:
+        file.write(encoded[:HEADER_BYTES])
+        putchunk(file, b"tEXt", f"{NOTE_KEY}\0{note}".encode())
+        if profile := page.fitting_profile:
+            profile = profile[: int.from_bytes(profile[:4])]  # PNG allows nothing past its length.
+            putchunk(file, b"iCCP", b"ICC profile\0\0", zlib.compress(profile))
+        if page.resolution:
+            *density, unit = page.resolution
+            # Without a unit, only the ratio is kept.
+            factor = UNITS_IN_A_METRE.get(int(unit), 100 / density[0])
+            counts = [round(each * factor) for each in density]
+            if all(0 < count < 2**32 for count in counts):
+                putchunk(file, b"pHYs", struct.pack(">II?", *counts, unit in UNITS_IN_A_METRE))
+        file.write(encoded[HEADER_BYTES:])
 
 
 def read_note(path: Path) -> str | None:

@@ -1,9 +1,8 @@
 """Reading and writing TIFF, of any number type and any number of pages."""
 
-import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffWriter
 
 from ganprior.files.page import CENTIMETRE, INCH, NO_UNIT, NOTE_KEY, Page, Resolution
 from ganprior.files.photos import samples_of
+from ganprior.files.scale import Scale
 
 # ImageJ leaves the resolution without a unit, and names one in its description.
 UNITS_IN_A_CENTIMETRE = {"mm": 10, "micron": 1e4, "um": 1e4, "µm": 1e4, r"\u00B5m": 1e4, "nm": 1e7}
@@ -65,12 +65,13 @@ def _pages(source: Any, tiff: TiffFile, path: Path) -> list[Page]:
         raise ValueError(f"it has {channels} channels; save them as pages, or as RGB")
     profile, resolution = entry.iccprofile, _resolution(entry, tiff)
     orientation = entry.tags.valueof("Orientation")
-    is_grey_or_rgb = space in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
-    is_one_page = source is entry and entry.imagedepth == 1
-    if is_grey_or_rgb and bits >= 8 and EXTRASAMPLE.ASSOCALPHA not in entry.extrasamples:
+    if space in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB) and bits >= 8:
         planes = np.moveaxis(source.asarray().reshape(-1, *entry.shaped), 1, -1)
         stack = planes.reshape(-1, entry.imagelength, entry.imagewidth, channels)
-    elif is_one_page and bits <= 8:
+        pages = (Page.of(samples, profile, resolution).upright(orientation) for samples in stack)
+        is_premultiplied = EXTRASAMPLE.ASSOCALPHA in entry.extrasamples
+        return [_unmultiplied(page) if is_premultiplied else page for page in pages]
+    if source is entry and entry.imagedepth == 1 and bits <= 8:
         # Palettes, CMYK, Lab and the like. Pillow turns them upright, but wrongly if given a path.
         with path.open("rb") as file, Image.open(file) as image:
             image.seek(entry.index)
@@ -79,22 +80,12 @@ def _pages(source: Any, tiff: TiffFile, path: Path) -> list[Page]:
             )
         is_grey = space == PHOTOMETRIC.PALETTE and page.is_grey and not profile
         return [page.with_channels(1) if is_grey else page]
-    elif is_one_page and (is_grey_or_rgb or (space, channels) == (PHOTOMETRIC.SEPARATED, 4)):
-        stack = _converted(path, entry.index)[None]
-    else:
-        raise ValueError(f"it is {PHOTOMETRIC(space).name} of {bits} bits; save it as grey or RGB")
-    return [Page.of(samples, profile, resolution).upright(orientation) for samples in stack]
+    raise ValueError(f"it is {PHOTOMETRIC(space).name} of {bits} bits; save it as grey or RGB")
 
 
-def _converted(path: Path, index: int) -> np.ndarray:
-    """A deep page of CMYK, or of colours multiplied by alpha, which Pillow would round."""
-    from OpenImageIO import ImageBuf, ImageBufAlgo  # Late, as in `png.write`.
-
-    with TemporaryDirectory() as folder:  # OpenImageIO takes only UTF-8 names.
-        image = ImageBuf(shutil.copyfile(path, f"{folder}/copy.tif"), index, 0)
-        if not (image.read(index, force=True) and ImageBufAlgo.unpremult(image, image)):
-            raise ValueError(image.geterror())
-    return np.asarray(image.get_pixels(image.spec().format))
+def _unmultiplied(page: Page) -> Page:
+    colours = page.colours / np.where(page.opacity > 0, page.opacity, 1)
+    return replace(page, colours=Scale(0, 1).from_unit(colours, page.colours.dtype))
 
 
 def _resolution(entry: Any, tiff: TiffFile) -> Resolution | None:

@@ -15,6 +15,7 @@ from lightning_modules.data import ImageData
 from lightning_modules.progress import TrainingProgress
 from lightning_modules.trainer import build_trainer
 from lightning_modules.training.health import StopOnNaN
+from lightning_modules.training.slurm import requeue_on_signal
 from lightning_modules.training.unet_module import UNetModule, clipped_error
 
 WIDTH = 24
@@ -60,6 +61,7 @@ def train_end_to_end(
         accelerator=accelerator, devices=1, num_nodes=1, strategy="auto", precision="auto"
     )
     callbacks = StopOnNaN(), TrainingProgress("End-to-end")
-    build_trainer(devices, callbacks, max_steps=steps, limit_val_batches=0).fit(module, data)
+    with requeue_on_signal():
+        build_trainer(devices, callbacks, max_steps=steps, limit_val_batches=0).fit(module, data)
     prior.to(device)
     return module.frozen(module.model)

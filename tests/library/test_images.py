@@ -63,7 +63,6 @@ SAVED = {
     "signed.tif": (tiff(DEEP[..., 0].view("i2"), compression="lzw"), DEEP[..., 0].view("i2")),
     "double.tif": (tiff(DEEP[..., :3] / 7, photometric="rgb"), DEEP[..., :3] / 7),
     "inverted.tif": (tiff(~GREY, photometric="miniswhite"), GREY),
-    "deep-cmyk.tif": (tiff(CMYK, photometric="separated"), DEEP[..., :3]),
     "premultiplied.tif": (
         tiff(np.full((5, 6, 4), 0.5), photometric="rgb", extrasamples=["assocalpha"]),
         np.full((5, 6, 4), (1, 1, 1, 0.5)),
@@ -105,6 +104,7 @@ def test_lossy_files_keep_their_colours_and_depth(name, tmp_path):
 
 
 REFUSED = {
+    "cmyk.tif": (tiff(CMYK, photometric="separated"), "SEPARATED of 16 bits"),
     "lab.tif": (tiff(DEEP[..., :3], photometric="cielab"), "CIELAB of 16 bits"),
     "inverted.tif": (tiff(DEEP[..., 0], photometric="miniswhite"), "MINISWHITE of 16 bits"),
     "misnamed.tif": (pillow(COLOUR, format="PNG"), "not a TIFF file"),

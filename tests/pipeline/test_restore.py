@@ -348,7 +348,6 @@ def test_it_starts_without_the_heavy_libraries(digit, tmp_path):
     done = subprocess.run(
         [*module, *line], cwd=tmp_path, capture_output=True, text=True, check=True
     )
-    assert "leaked" not in done.stderr
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert (
         "torch" in loaded
