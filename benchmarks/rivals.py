@@ -7,7 +7,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 
-from ganprior.dct import dct, inverse_dct
+from ganprior.runtime.dct import dct, inverse_dct
 from ganprior.solvers.scales import scale_of
 
 LAMBDA = 0.01

@@ -13,7 +13,7 @@ from ganprior.operators.adapting import as_operator
 from ganprior.operators.probes import probe
 from ganprior.priors import Prior, Product
 from ganprior.problem import Problem
-from ganprior.rows import as_tensor
+from ganprior.runtime.rows import as_tensor
 
 
 def as_prior(prior: object) -> Prior:

@@ -10,8 +10,8 @@ from torch import Tensor
 from ganprior.operators import Operator, Parametric
 from ganprior.operators.probes import is_linear
 from ganprior.priors import Prior
-from ganprior.rows import flat
-from ganprior.seeds import stream
+from ganprior.runtime.rows import flat
+from ganprior.runtime.seeds import stream
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from typing import Any
 
 from torch import Tensor
 
-from ganprior.batching import images_per_search
 from ganprior.errors import InputError
 from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.penalties import no_penalty
@@ -13,6 +12,7 @@ from ganprior.operators import Identity, Operator
 from ganprior.posing import as_prior, pose, search_mode
 from ganprior.priors import Prior
 from ganprior.problem import Problem
+from ganprior.runtime.batching import images_per_search
 from ganprior.solution import Solution
 from ganprior.solvers.latent_search import LatentSearch
 from ganprior.solvers.presets import find_preset

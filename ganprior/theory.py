@@ -17,12 +17,12 @@ from ganprior.operators.adapting import as_operator
 from ganprior.posing import as_prior, pose, search_mode
 from ganprior.priors import Prior
 from ganprior.problem import Problem
-from ganprior.rows import energy
+from ganprior.runtime.rows import energy
+from ganprior.runtime.seeds import stream
 from ganprior.search import starts
 from ganprior.search.bfgs import BFGS
 from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.projectors import BySearch
-from ganprior.seeds import stream
 from ganprior.solvers import requirements as need
 
 PLANTED = 8

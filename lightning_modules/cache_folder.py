@@ -9,7 +9,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from ganprior.seeds import derive_seed
+from ganprior.runtime.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 

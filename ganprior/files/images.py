@@ -9,9 +9,9 @@ from types import ModuleType
 
 from PIL import Image, UnidentifiedImageError
 
-from ganprior.atomic import atomic_path
 from ganprior.errors import InputError, first_line
 from ganprior.files import photos, png
+from ganprior.files.atomic import atomic_path
 from ganprior.files.page import MOST_PIXELS, Page, require_within_limit
 
 LOSSY_SUFFIXES = frozenset(

@@ -7,7 +7,7 @@ from torch.nn.functional import avg_pool2d
 
 from ganprior.operators import Mask, Sigmoid
 from ganprior.problem import Problem
-from ganprior.rows import energy, flat
+from ganprior.runtime.rows import energy, flat
 
 DataTerm = Callable[[Tensor, Problem], Tensor]
 

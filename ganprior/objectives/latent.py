@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ganprior.batching import in_passes
 from ganprior.objectives.data_terms import DataTerm
 from ganprior.objectives.objective import Objective, differentiate
 from ganprior.objectives.penalties import Penalty
 from ganprior.operators import Parametric
 from ganprior.problem import Problem
+from ganprior.runtime.batching import in_passes
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from ganprior.objectives.objective import for_each_row
 from ganprior.operators import Parametric, Quantiser
 from ganprior.precision import TINY
 from ganprior.problem import Problem
-from ganprior.rows import energy, flat
+from ganprior.runtime.rows import energy, flat
 
 # No measurement is trusted beyond 60 dB. Without a floor, clean data would leave no minimum.
 FLOOR = 1e-3

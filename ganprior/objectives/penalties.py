@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from ganprior.problem import Problem
-from ganprior.rows import energy
+from ganprior.runtime.rows import energy
 
 Penalty = Callable[[Tensor, Tensor, Problem], Tensor]
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol
 import torch
 from torch import Tensor
 
-from ganprior.dct import dct, inverse_dct
+from ganprior.runtime.dct import dct, inverse_dct
 
 
 class Sparsity(Protocol):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ganprior.errors import InputError
 from ganprior.operators.operator import Operator
-from ganprior.rows import as_tensor
+from ganprior.runtime.rows import as_tensor
 
 
 @dataclass(frozen=True, eq=False)

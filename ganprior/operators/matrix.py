@@ -9,8 +9,8 @@ from torch import Tensor
 from ganprior.errors import InputError, require_positive
 from ganprior.operators.operator import Operator
 from ganprior.row_groups import rows_times
-from ganprior.rows import as_tensor
-from ganprior.seeds import stream
+from ganprior.runtime.rows import as_tensor
+from ganprior.runtime.seeds import stream
 
 
 @dataclass(frozen=True, eq=False)

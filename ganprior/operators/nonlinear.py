@@ -10,7 +10,7 @@ from torch.special import entr
 from ganprior.errors import InputError
 from ganprior.operators.matrix import Matrix
 from ganprior.operators.operator import Operator
-from ganprior.rows import as_tensor
+from ganprior.runtime.rows import as_tensor
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from ganprior.rows import flat, pull_back
+from ganprior.runtime.rows import flat, pull_back
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ganprior.operators.function import Function
 from ganprior.operators.operator import Operator
-from ganprior.rows import as_tensor, flat
+from ganprior.runtime.rows import as_tensor, flat
 
 # Against the mean diagonal of the normal equations.
 RIDGE = 1e-9

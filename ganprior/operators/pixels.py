@@ -8,7 +8,7 @@ from torch.nn.functional import avg_pool2d
 
 from ganprior.errors import InputError, require_positive
 from ganprior.operators.operator import Operator
-from ganprior.rows import as_tensor
+from ganprior.runtime.rows import as_tensor
 
 
 @dataclass(frozen=True, eq=False)

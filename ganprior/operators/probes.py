@@ -6,8 +6,8 @@ from torch import Tensor
 from ganprior.errors import InputError, first_line
 from ganprior.operators.operator import Operator
 from ganprior.operators.parametric import LinearParametric
-from ganprior.rows import flat
-from ganprior.seeds import stream
+from ganprior.runtime.rows import flat
+from ganprior.runtime.seeds import stream
 
 # Loose enough for a caller who has allowed TF32 matrix products.
 TOLERANCE = 5e-3

@@ -10,7 +10,7 @@ from ganprior.errors import InputError
 from ganprior.operators.mixing import LUMA, sum_channels
 from ganprior.operators.operator import Operator
 from ganprior.operators.parametric import Parametric
-from ganprior.rows import as_tensor
+from ganprior.runtime.rows import as_tensor
 
 # Far enough outside [0, 1] to stand for infinity, which has no gradient.
 OPEN_END = 100.0

@@ -8,7 +8,7 @@ from ganprior.objectives.likelihoods import log_normal_mass
 from ganprior.operators import Quantiser
 from ganprior.posterior.linearisation import Linearisation
 from ganprior.posterior.model import Covariance
-from ganprior.rows import flat
+from ganprior.runtime.rows import flat
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ganprior.batching import images_per_search
 from ganprior.operators import Quantiser
 from ganprior.posterior.chains import AVERAGING, AVERAGING_IN_BINS, SAMPLING, Scout, run_chains
 from ganprior.posterior.inference import Inference
 from ganprior.posterior.messages import pass_messages, spreads
-from ganprior.rows import in_groups, numbers_of
+from ganprior.runtime.batching import images_per_search
+from ganprior.runtime.rows import in_groups, numbers_of
 
 CHAINS = 4
 # Chains mix badly against a bin's edge that is any sharper.

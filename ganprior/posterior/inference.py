@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ganprior.posterior.model import ImageModel
 from ganprior.problem import Problem
-from ganprior.seeds import stream
+from ganprior.runtime.seeds import stream
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from torch import Tensor
 from ganprior.posterior.inference import Inference
 from ganprior.posterior.model import Covariance
 from ganprior.precision import TINY
-from ganprior.rows import flat, pull_back
+from ganprior.runtime.rows import flat, pull_back
 from ganprior.search.conjugate_gradient import roughly_solve
 
 # A nonlinear T is only ever tried strictly inside [0, 1], where roots and logarithms are safe.

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from ganprior.dct import inverse_dct
 from ganprior.operators import Quantiser
 from ganprior.posterior.inference import Inference
 from ganprior.posterior.linearisation import Linearisation, power
 from ganprior.priors import Prior
+from ganprior.runtime.dct import inverse_dct
 
 # Limits on the mean z² and on the outline's distance, which are about 1 for a typical image.
 STRANGE_LATENT, ALIEN_LATENT = 3.0, 6.0

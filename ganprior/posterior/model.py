@@ -9,11 +9,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ganprior.batching import generate, in_passes
 from ganprior.precision import has_bfloat16
 from ganprior.priors import Prior, Product
 from ganprior.priors.product import pair
-from ganprior.rows import by_row
+from ganprior.runtime.batching import generate, in_passes
+from ganprior.runtime.rows import by_row
 
 # With no denoiser, an image is taken to differ from G(z) as from its own estimate at this noise.
 GENERATOR_SIGMA = 1.0

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, normalize
 
-from ganprior.dct import dct, inverse_dct
-from ganprior.seeds import stream
+from ganprior.runtime.dct import dct, inverse_dct
+from ganprior.runtime.seeds import stream
 
 MEDIAN_OF_NORMAL = 0.6745
 # Clipping at its mean takes this share of the noise's variance.

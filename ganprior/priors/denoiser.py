@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ganprior.priors.gaussian import Gaussian
 from ganprior.priors.unet import UNet
-from ganprior.rows import by_row
+from ganprior.runtime.rows import by_row
 
 COARSER = 3
 

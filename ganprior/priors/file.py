@@ -14,13 +14,13 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ganprior.architecture import Architecture
-from ganprior.atomic import write_atomically
 from ganprior.errors import InputError, first_line, unknown_name
+from ganprior.files.atomic import write_atomically
 from ganprior.priors.denoiser import Denoiser
 from ganprior.priors.gaussian import Gaussian
 from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
 from ganprior.priors.prior import Prior
-from ganprior.seeds import seeded_weights
+from ganprior.runtime.seeds import seeded_weights
 
 FORMAT = "ganprior"
 FORMAT_VERSION = 3

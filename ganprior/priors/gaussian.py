@@ -6,10 +6,10 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 
-from ganprior.dct import dct, inverse_dct
 from ganprior.precision import has_bfloat16
 from ganprior.row_groups import AffineMap, rows_times, stamp
-from ganprior.seeds import stream
+from ganprior.runtime.dct import dct, inverse_dct
+from ganprior.runtime.seeds import stream
 
 MANY_VALUES = 2**20
 

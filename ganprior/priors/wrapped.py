@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from ganprior.errors import InputError, first_line
 from ganprior.priors.gaussian import fit_gaussian
 from ganprior.priors.prior import Prior
-from ganprior.rows import as_tensor
-from ganprior.seeds import stream
+from ganprior.runtime.rows import as_tensor
+from ganprior.runtime.seeds import stream
 
 LARGEST_LATENT = 4096
 SAMPLE_VALUES = 2**24

@@ -12,7 +12,7 @@ from torch.linalg import vecdot
 
 from ganprior.objectives.latent import LatentObjective
 from ganprior.row_groups import rows_times
-from ganprior.rows import where_rows
+from ganprior.runtime.rows import where_rows
 from ganprior.search.curvature import inverse_curvature
 from ganprior.search.minimise import State
 

@@ -5,10 +5,10 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from ganprior.batching import in_passes
 from ganprior.objectives.objective import differentiate
 from ganprior.priors import Prior, Product
-from ganprior.seeds import stream
+from ganprior.runtime.batching import in_passes
+from ganprior.runtime.seeds import stream
 
 # When a prior is trained, and when a solver finds that it has none.
 MANY_PROBES, FEW_PROBES = 4096, 128

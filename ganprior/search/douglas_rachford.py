@@ -15,7 +15,7 @@ from ganprior.objectives.sparsity import L1
 from ganprior.precision import EPSILON
 from ganprior.problem import Problem
 from ganprior.row_groups import rows_times
-from ganprior.rows import energy, flat
+from ganprior.runtime.rows import energy, flat
 from ganprior.search.minimise import State
 from ganprior.search.primal_dual import ITERATIONS, LEAST_LAMBDA
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from ganprior.batching import in_passes
 from ganprior.problem import Problem
-from ganprior.rows import by_row
+from ganprior.runtime.batching import in_passes
+from ganprior.runtime.rows import by_row
 from ganprior.search.gain import gain, typical_images
 
 TURNS = 2

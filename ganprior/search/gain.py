@@ -5,10 +5,10 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from ganprior.batching import generate, images_per_search
 from ganprior.priors import Prior
 from ganprior.problem import Problem
-from ganprior.seeds import stream
+from ganprior.runtime.batching import generate, images_per_search
+from ganprior.runtime.seeds import stream
 
 IMAGES = 16
 

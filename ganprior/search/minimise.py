@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from ganprior.batching import images_per_search
 from ganprior.objectives.objective import Objective
 from ganprior.problem import Problem
-from ganprior.rows import numbers_of, where_rows
+from ganprior.runtime.batching import images_per_search
+from ganprior.runtime.rows import numbers_of, where_rows
 
 # Tensors with a leading row axis. It always has a `point` and that point's `value`, and
 # may say which rows are `still`: only those can have converged.

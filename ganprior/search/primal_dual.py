@@ -12,9 +12,9 @@ from torch.nn.functional import avg_pool2d
 from ganprior.objectives.objective import Objective
 from ganprior.objectives.sparsity import Sparsity
 from ganprior.problem import Problem
-from ganprior.rows import by_row, energy, where_rows
+from ganprior.runtime.rows import by_row, energy, where_rows
+from ganprior.runtime.seeds import stream
 from ganprior.search.minimise import State
-from ganprior.seeds import stream
 
 ITERATIONS = 10
 RELAXATION = 1.6

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ganprior.batching import in_passes
 from ganprior.errors import require_positive
 from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import differentiate
 from ganprior.operators import Identity
-from ganprior.rows import by_row, where_rows
+from ganprior.runtime.batching import in_passes
+from ganprior.runtime.rows import by_row, where_rows
 from ganprior.search.gain import gain
 from ganprior.search.minimise import State
 from ganprior.search.projectors import Projector

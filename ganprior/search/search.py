@@ -8,13 +8,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ganprior.batching import images_per_search
 from ganprior.objectives.latent import LatentObjective, pack
 from ganprior.operators.prepared import prepared
 from ganprior.precision import has_bfloat16
 from ganprior.priors.folding import folded
 from ganprior.problem import Problem
-from ganprior.rows import in_groups, numbers_of
+from ganprior.runtime.batching import images_per_search
+from ganprior.runtime.rows import in_groups, numbers_of
 from ganprior.search.encoding import encodable
 from ganprior.search.minimise import Minimum, Optimiser, Schedule, join, minimise
 from ganprior.search.second_searches import hop, polish

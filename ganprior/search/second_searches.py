@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from ganprior.batching import in_passes
 from ganprior.objectives.latent import LatentObjective, unpack
-from ganprior.rows import numbers_of
+from ganprior.runtime.batching import in_passes
+from ganprior.runtime.rows import numbers_of
+from ganprior.runtime.seeds import stream
 from ganprior.search.bfgs import TEXTBOOK
 from ganprior.search.minimise import Minimum, Schedule, minimise
-from ganprior.seeds import stream
 
 # Shortfalls. Real images seldom fit better than NEAR, or than FAR with ample measurements.
 EXACT, NEAR, FAR = 1e-4, 0.025, 0.055

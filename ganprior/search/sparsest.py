@@ -11,7 +11,7 @@ from torch.linalg import vecdot
 from ganprior.objectives.sparsity import L1, Sparsity
 from ganprior.operators.prepared import prepared
 from ganprior.problem import Problem
-from ganprior.rows import by_row, flat
+from ganprior.runtime.rows import by_row, flat
 from ganprior.search.douglas_rachford import DouglasRachford
 from ganprior.search.minimise import Minimum, Optimiser, Schedule, minimise_in_parts
 from ganprior.search.primal_dual import ITERATIONS, PrimalDual

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ganprior.batching import generate
 from ganprior.operators import Modulo
 from ganprior.priors import Prior
 from ganprior.problem import Problem
-from ganprior.rows import flat
+from ganprior.runtime.batching import generate
+from ganprior.runtime.rows import flat
+from ganprior.runtime.seeds import stream
 from ganprior.search.encoding import encode
-from ganprior.seeds import stream
 
 Starts = Callable[[Problem, int], Tensor]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from ganprior.errors import InputError, look_up
 from ganprior.importing import is_import_path
 from ganprior.operators import Operator
-from ganprior.rows import as_tensor
+from ganprior.runtime.rows import as_tensor
 from ganprior.simulation import damage, mri, sensing, twins
 from ganprior.simulation.custom import Custom
 from ganprior.simulation.simulation import Simulation

@@ -13,7 +13,7 @@ from ganprior.importing import imported
 from ganprior.operators import Operator
 from ganprior.operators.adapting import as_operator
 from ganprior.operators.probes import probe
-from ganprior.seeds import seeded_weights
+from ganprior.runtime.seeds import seeded_weights
 from ganprior.simulation.simulation import Simulation
 
 

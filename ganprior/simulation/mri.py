@@ -8,7 +8,7 @@ from torch import Tensor
 from ganprior.errors import InputError, unknown_name
 from ganprior.operators import Fourier, Operator
 from ganprior.operators.fourier import line_mask, radial_mask
-from ganprior.seeds import stream
+from ganprior.runtime.seeds import stream
 from ganprior.simulation.simulation import Simulation
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ganprior.operators import Operator, Quantiser
-from ganprior.seeds import stream
+from ganprior.runtime.seeds import stream
 
 
 @dataclass(frozen=True)

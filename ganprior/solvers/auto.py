@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ganprior.batching import generate, images_per_search
 from ganprior.errors import InputError
 from ganprior.operators import Identity, LinearParametric, Mask, Parametric
 from ganprior.posterior.chains import Scout
@@ -16,7 +15,8 @@ from ganprior.posterior.model import ImageModel
 from ganprior.posterior.saved_noise import unclipped
 from ganprior.priors import Product
 from ganprior.problem import Problem
-from ganprior.rows import numbers_of, where_rows
+from ganprior.runtime.batching import generate, images_per_search
+from ganprior.runtime.rows import numbers_of, where_rows
 from ganprior.search.search import Search
 from ganprior.solution import Solution, Status
 from ganprior.solvers.brightness import with_level_brightness

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ganprior.operators import Operator, Parametric
 from ganprior.problem import Problem
-from ganprior.rows import by_row
-from ganprior.seeds import stream
+from ganprior.runtime.rows import by_row
+from ganprior.runtime.seeds import stream
 from ganprior.solution import Solution
 
 DOMINANT = 30

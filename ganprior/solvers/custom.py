@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ganprior.errors import InputError
 from ganprior.problem import Problem
-from ganprior.rows import as_tensor, numbers_of
+from ganprior.runtime.rows import as_tensor, numbers_of
 from ganprior.solution import Solution
 from ganprior.solvers.preset import Preset
 from ganprior.solvers.solver import conclude_at

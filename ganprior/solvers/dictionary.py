@@ -12,9 +12,9 @@ from torch.nn.functional import conv2d, conv_transpose2d
 from ganprior.errors import InputError
 from ganprior.objectives.sparsity import BASES
 from ganprior.problem import Problem
-from ganprior.rows import as_tensor
+from ganprior.runtime.rows import as_tensor
+from ganprior.runtime.seeds import stream
 from ganprior.search.sparsest import sparsest
-from ganprior.seeds import stream
 from ganprior.solution import Solution
 from ganprior.solvers.brightness import with_level_brightness
 from ganprior.solvers.requirements import NotApplicable

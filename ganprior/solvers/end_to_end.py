@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from ganprior.batching import in_passes
 from ganprior.priors.unet import UNet
 from ganprior.problem import Problem
+from ganprior.runtime.batching import in_passes
 from ganprior.solution import Solution
 from ganprior.solvers.gaussian import GaussianPosterior
 from ganprior.solvers.requirements import NotApplicable

@@ -8,8 +8,8 @@ from torch import Tensor
 from ganprior.objectives.sparsity import TotalVariation
 from ganprior.operators.operator import Operator
 from ganprior.problem import Problem
-from ganprior.rows import flat
-from ganprior.seeds import stream
+from ganprior.runtime.rows import flat
+from ganprior.runtime.seeds import stream
 from ganprior.solvers.sparse import Sparse
 
 LAMBDAS = 0.01, 0.04, 0.15, 0.5

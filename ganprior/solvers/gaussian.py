@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ganprior.problem import Problem
-from ganprior.rows import flat
+from ganprior.runtime.rows import flat
 from ganprior.search.conjugate_gradient import ConjugateGradient
 from ganprior.search.minimise import Minimum, Schedule, minimise_in_parts
 from ganprior.solution import Solution

@@ -6,7 +6,6 @@ from functools import partial
 
 from torch import Tensor
 
-from ganprior.batching import in_passes
 from ganprior.objectives.data_terms import DataTerm, matched_loss
 from ganprior.objectives.latent import LatentObjective, unpack
 from ganprior.objectives.likelihoods import BINS, NOISES, Noise, find_noise
@@ -14,6 +13,7 @@ from ganprior.objectives.objective import for_each_row
 from ganprior.objectives.penalties import Penalty, latent_norm_per_measurement
 from ganprior.operators import LinearParametric, Parametric
 from ganprior.problem import Problem
+from ganprior.runtime.batching import in_passes
 from ganprior.search.bfgs import BFGS, TEXTBOOK
 from ganprior.search.search import Search
 from ganprior.solution import Solution

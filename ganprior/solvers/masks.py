@@ -7,7 +7,7 @@ import torch
 from ganprior.operators import Function, Identity, Mask
 from ganprior.operators.physics import Physics
 from ganprior.problem import Problem
-from ganprior.seeds import stream
+from ganprior.runtime.seeds import stream
 
 
 def as_mask(problem: Problem) -> Problem:

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from ganprior.batching import generate
 from ganprior.errors import look_up
 from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.penalties import no_penalty
 from ganprior.objectives.sparsity import BASES, Sparsity
 from ganprior.objectives.wavelets import WaveletGroups
 from ganprior.problem import Problem
+from ganprior.runtime.batching import generate
 from ganprior.search.search import Search
 from ganprior.search.sparsest import sparsest
 from ganprior.solution import Solution

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv_transpose2d, instance_norm, leaky_relu
 
-from ganprior.batching import images_per_search
 from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.objective import Objective, differentiate
 from ganprior.objectives.sparsity import TotalVariation
 from ganprior.priors.convolutional import generator_layout
 from ganprior.priors.layers import Crop
 from ganprior.problem import Problem
+from ganprior.runtime.batching import images_per_search
+from ganprior.runtime.seeds import stream
 from ganprior.search.minimise import Schedule, join, minimise
-from ganprior.seeds import stream
 from ganprior.solution import Solution
 from ganprior.solvers.solver import conclude
 

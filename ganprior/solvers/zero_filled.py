@@ -1,7 +1,7 @@
 """The plainest answer to Fourier measurements."""
 
 from ganprior.problem import Problem
-from ganprior.rows import flat
+from ganprior.runtime.rows import flat
 from ganprior.solution import Solution
 from ganprior.solvers.solver import conclude_at
 

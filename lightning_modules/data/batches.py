@@ -9,7 +9,7 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
-from ganprior.seeds import stream
+from ganprior.runtime.seeds import stream
 
 
 @dataclass(eq=False)

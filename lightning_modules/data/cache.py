@@ -11,8 +11,8 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
-from ganprior.atomic import atomic_path
-from ganprior.seeds import derive_seed
+from ganprior.files.atomic import atomic_path
+from ganprior.runtime.seeds import derive_seed
 from lightning_modules.cache_folder import cache_folder
 
 CHUNK = 256

@@ -14,7 +14,7 @@ from ganprior.errors import InputError
 from ganprior.files.images import list_files, passed_over, read_pages
 from ganprior.files.page import Page, require_image_channels, to_channels
 from ganprior.files.scale import Extent, Scale, choose_scales
-from ganprior.seeds import derive_seed
+from ganprior.runtime.seeds import derive_seed
 from lightning_modules.data.cache import decode_once, in_type
 from lightning_modules.data.image_data import ImageData, Split
 

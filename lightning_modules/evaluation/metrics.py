@@ -7,7 +7,7 @@ from torchmetrics.functional.image import (
     structural_similarity_index_measure,
 )
 
-from ganprior.rows import energy, where_rows
+from ganprior.runtime.rows import energy, where_rows
 
 PSNR_CAP = 100
 SSIM_RADIUS = 5

@@ -12,8 +12,8 @@ import yaml
 from jsonargparse import Namespace
 
 from ganprior import Prior, load_prior
-from ganprior.atomic import write_atomically
 from ganprior.errors import look_up
+from ganprior.files.atomic import write_atomically
 from lightning_modules.data import DATASETS, HeldOut
 from lightning_modules.data.image_data import ImageData, Split
 from lightning_modules.evaluation.experiment import Experiment

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
-from ganprior.atomic import write_atomically
+from ganprior.files.atomic import write_atomically
 
 CHECKSUM_BYTES = 32
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ganprior.priors.file import bundled_priors
-from ganprior.seeds import derive_seed
+from ganprior.runtime.seeds import derive_seed
 from lightning_modules.cli.parsing import bundled_configs
 
 if TYPE_CHECKING:

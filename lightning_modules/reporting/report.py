@@ -8,8 +8,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
-from ganprior.atomic import write_atomically
 from ganprior.errors import printable
+from ganprior.files.atomic import write_atomically
 from lightning_modules.evaluation.experiment import PROJECTION
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.tasks import Task

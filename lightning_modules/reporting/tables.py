@@ -10,8 +10,8 @@ from typing import Any
 from scipy.special import stdtrit
 
 from ganprior import Status
-from ganprior.atomic import write_atomically
 from ganprior.errors import printable
+from ganprior.files.atomic import write_atomically
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.scoring import Entry
 from lightning_modules.evaluation.sweep import Trial

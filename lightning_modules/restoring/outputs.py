@@ -13,7 +13,7 @@ from ganprior.files.arrays import split_name
 from ganprior.files.images import read_note, suffix_for, write_pages
 from ganprior.files.page import Page
 from ganprior.restoring.frame import Frame
-from ganprior.seeds import derive_seed
+from ganprior.runtime.seeds import derive_seed
 from lightning_modules.reporting.pictures import grid
 
 SHEET_ROWS = 100

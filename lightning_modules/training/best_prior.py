@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ganprior import project
 from ganprior.priors import Denoiser, Gaussian, Prior, fit_gaussian
-from ganprior.seeds import stream
+from ganprior.runtime.seeds import stream
 from lightning_modules.data import ImageData
 from lightning_modules.data.batches import in_order
 from lightning_modules.evaluation.metrics import mse, psnr

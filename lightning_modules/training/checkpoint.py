@@ -11,8 +11,8 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import Tensor
 
-from ganprior.atomic import write_atomically
 from ganprior.errors import InputError, first_line
+from ganprior.files.atomic import write_atomically
 from lightning_modules.training.recorded_settings import recorded_settings, require_unchanged
 
 FORMAT_VERSION = 1

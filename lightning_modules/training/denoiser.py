@@ -9,8 +9,8 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from ganprior.priors import Denoiser, Prior
-from ganprior.rows import by_row
-from ganprior.seeds import derive_seed, seeded_weights, stream
+from ganprior.runtime.rows import by_row
+from ganprior.runtime.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.evaluation.metrics import psnr
 from lightning_modules.reporting import keys
 from lightning_modules.settings import DenoiserSettings

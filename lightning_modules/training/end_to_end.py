@@ -6,8 +6,8 @@ from torch import Tensor
 
 from ganprior import Prior
 from ganprior.problem import Problem
-from ganprior.rows import energy
-from ganprior.seeds import seeded_weights
+from ganprior.runtime.rows import energy
+from ganprior.runtime.seeds import seeded_weights
 from ganprior.simulation import Simulation
 from ganprior.solvers.end_to_end import EndToEndNetwork
 from ganprior.solvers.presets import find_preset

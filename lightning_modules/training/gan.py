@@ -9,7 +9,7 @@ from torch.optim.swa_utils import update_bn
 
 from ganprior.priors import Architecture
 from ganprior.priors.networks import new_discriminator, new_generator
-from ganprior.seeds import derive_seed, seeded_weights, stream
+from ganprior.runtime.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.data.batches import on_unit_range
 from lightning_modules.reporting import keys
 from lightning_modules.settings import GanSettings

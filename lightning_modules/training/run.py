@@ -9,8 +9,8 @@ import yaml
 from jsonargparse import Namespace
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from ganprior.atomic import write_atomically
 from ganprior.errors import InputError, look_up
+from ganprior.files.atomic import write_atomically
 from ganprior.priors import load_prior
 from lightning_modules.data import DATASETS, ImageData
 from lightning_modules.reporting.tracking import wandb_run

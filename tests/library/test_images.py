@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps
 
 from ganprior import InputError
-from ganprior.atomic import atomic_path
+from ganprior.files.atomic import atomic_path
 from ganprior.files.images import list_files, read_note, read_pages, suffix_for, write_pages
 from ganprior.files.page import CENTIMETRE, NO_UNIT, Page, Resolution
 from ganprior.files.scale import Extent, Scale, choose_scales

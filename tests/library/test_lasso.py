@@ -6,8 +6,8 @@ import torch
 from sklearn.linear_model import Lasso
 
 from ganprior import simulate, solve
-from ganprior.dct import inverse_dct
 from ganprior.operators import Function, Matrix
+from ganprior.runtime.dct import inverse_dct
 from lightning_modules.evaluation.metrics import psnr
 
 

@@ -6,9 +6,9 @@ from PIL import Image
 from skimage.transform import downscale_local_mean
 
 from ganprior import InputError, simulate
-from ganprior.dct import dct, inverse_dct
 from ganprior.operators import Downsample, Function, Identity, Mask, Matrix, blur, grey
 from ganprior.operators.probes import is_linear
+from ganprior.runtime.dct import dct, inverse_dct
 from ganprior.simulation import PROBLEMS
 
 SHAPE = 3, 8, 12

@@ -7,7 +7,6 @@ import scipy.optimize
 import torch
 
 from ganprior import simulate
-from ganprior.batching import in_passes
 from ganprior.objectives.data_terms import squared_error
 from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import Objective, differentiate
@@ -15,6 +14,7 @@ from ganprior.objectives.penalties import latent_norm
 from ganprior.objectives.sparsity import BASES, TotalVariation
 from ganprior.operators import Identity, Mask
 from ganprior.problem import Problem
+from ganprior.runtime.batching import in_passes
 from ganprior.search import starts
 from ganprior.search.adam import Adam
 from ganprior.search.bfgs import BFGS, TEXTBOOK

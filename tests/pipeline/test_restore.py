@@ -15,7 +15,7 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import ganprior
 from ganprior.files.page import MOST_PIXELS
-from ganprior.seeds import derive_seed
+from ganprior.runtime.seeds import derive_seed
 
 
 def save(path, pixels, **options):

@@ -1,0 +1,1 @@
+"""What every layer builds on: rows, seeds, batching and fast kernels."""
