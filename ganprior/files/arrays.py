@@ -6,6 +6,7 @@ large is refused before it is read.
 
 import math
 import pickle
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,8 @@ from torch import Tensor
 from ganprior.errors import InputError, first_line, unknown_name
 
 MATLAB_NUMBERS = "double", "single", "logical", "sparse", "int", "uint"
+# A spreadsheet's errors, such as #N/A and #DIV/0!, are cells and not comments.
+COMMENT = re.compile(r"%|#(?![A-Z/]{2})")
 
 
 class Stored(NamedTuple):
@@ -168,7 +171,7 @@ def _pt(file: Path) -> dict[str, Stored]:
 def _text(file: Path) -> dict[str, Stored]:
     """A row a line. Beside semicolons or tabs, a comma is a decimal mark."""
     text = file.read_text("utf-8-sig", errors="replace").replace('"', "")
-    lines = [line for line in text.splitlines() if line.strip(" \t,;") and line[0] not in "#%"]
+    lines = [line for line in text.splitlines() if line.strip(" \t,;") and not COMMENT.match(line)]
     if not lines:
         return {}
     separator = next((mark for mark in ";\t," if mark in lines[-1]), None)
@@ -176,7 +179,8 @@ def _text(file: Path) -> dict[str, Stored]:
         lines = [line.replace(",", ".") for line in lines]
     lines = _without_labels([line.rstrip().rstrip(separator) for line in lines], separator)
     shape = len(lines), len(lines[0].split(separator))
-    return {file.stem: Stored(shape, partial(np.loadtxt, lines, delimiter=separator, ndmin=2))}
+    read = partial(np.loadtxt, lines, delimiter=separator, comments=None, ndmin=2)
+    return {file.stem: Stored(shape, read)}
 
 
 def _without_labels(lines: list[str], separator: str | None) -> list[str]:
@@ -184,12 +188,13 @@ def _without_labels(lines: list[str], separator: str | None) -> list[str]:
     first = [cell.strip() for cell in lines[0].split(separator)]
     if len(lines) == 1:
         return lines
-    if not first[0]:
+    names = first if first[0] else first[1:]
+    named = all(cell[:1].isalpha() and cell.lower() not in ("nan", "inf") for cell in names)
+    numbered = names == [str(n) for n in range(len(names))]  # As pandas calls columns.
+    if not first[0] and (named or numbered):
         return [line.split(separator, 1)[-1] for line in lines[1:]]
-    named = all(cell[:1].isalpha() and cell.lower() not in ("nan", "inf") for cell in first)
-    # pandas calls columns 0, 1, 2 and so on, above numbers that it writes with a point.
-    numbered = first == [str(n) for n in range(max(2, len(first)))] and "." in lines[1]
-    return lines[1:] if named or numbered else lines
+    # Without a corner, 0, 1, 2 are labels only above numbers that are written with a point.
+    return lines[1:] if named or (numbered and len(names) > 1 and "." in lines[1]) else lines
 
 
 READERS: dict[str, Callable[[Path], dict[str, Stored]]] = {

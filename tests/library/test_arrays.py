@@ -50,6 +50,7 @@ SAVED = {
     "tabs.tsv": text("0.5\t0\t-1.25\n\n0\t0.002\t300\n"),
     "from-r.csv": text('"","V1","V2","V3"\n"1",0.5,0,-1.25\n"2",0,0.002,300\n'),
     "named.csv": text("a,b,c\n0.5,0,-1.25\n0,0.002,300\n"),
+    "pandas-with-index.csv": text(",0,1,2\n0,0.5,0.0,-1.25\n1,0.0,0.002,300.0\n"),
     "pandas.csv": text("0,1,2\n0.5,0.0,-1.25\n0.0,0.002,300.0\n"),
 }
 
@@ -65,6 +66,11 @@ def test_every_way_of_saving_gives_the_same_matrix(name, tmp_path):
 def test_a_first_row_of_whole_numbers_is_not_taken_for_labels(tmp_path):
     (tmp_path / "k.csv").write_text("0,1,2\n1,2,1\n")
     assert read_array(tmp_path / "k.csv", (2,), 6).tolist() == [[0, 1, 2], [1, 2, 1]]
+
+
+def test_the_labels_of_a_pandas_series_are_left_out(tmp_path):
+    (tmp_path / "y.csv").write_text(",0\n0,7\n1,8\n")
+    assert read_array(tmp_path / "y.csv", (2,), 6).tolist() == [[7], [8]]
 
 
 SEVERAL = {
@@ -98,6 +104,9 @@ BAD = {
     "vast.npy": (lambda path: np.save(path, 1e300 * A), "NaN or infinite"),
     "ragged.csv": (text("1,2,3\n4,5\n"), "number of columns"),
     "gap.csv": (text("1,2,3\n4,,6\n"), "could not convert"),
+    "gap-in-the-corner.csv": (text(",0.2,0.3\n4,5,6\n"), "could not convert"),
+    "failed-formula.csv": (text("1,2\n#DIV/0!,4\n"), "could not convert string '#DIV/0!'"),
+    "not-available.csv": (text("1 #N/A\n3 #N/A\n"), "could not convert string '#N/A'"),
     "nan.csv": (text("nan,nan\n4,6\n"), "NaN or infinite"),
     "empty.csv": (text("\n"), "no array"),
     "cut.mat": (text("MATLAB 5.0"), "cannot read"),
