@@ -20,6 +20,7 @@ def console() -> Iterator[None]:
     log.handlers = [_AboveProgressBars()]
     # It warns at length about a home folder that cannot be written, and then does without.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    logging.raiseExceptions = False  # On a full disk, each line of W&B's log would be a traceback.
     try:
         yield
     finally:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import os
 import re
 import signal
@@ -122,6 +123,16 @@ def test_full_standard_output_is_one_line():
         done = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, env=environment)
     assert done.stderr == b"error: standard output: No space left on device\n"
     assert done.returncode == 1
+
+
+def test_a_library_whose_log_is_full_prints_no_traceback(command, monkeypatch, capsys):
+    """W&B's log lies in the run's folder, so it fills with the disk."""
+    with Path("/dev/full").open("wb", buffering=0) as full:
+        handler = logging.StreamHandler(io.TextIOWrapper(full, write_through=True))
+        record = logging.makeLogRecord({"msg": "starting backend"})
+        monkeypatch.setattr(evaluate_solvers, "run", lambda _: handler.emit(record))
+        assert command("evaluate-solvers") == 0
+    assert capsys.readouterr().err == ""
 
 
 def test_odd_names_stay_text(command, colour_prior, image_folder, tmp_path, monkeypatch, capsys):
