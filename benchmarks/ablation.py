@@ -12,8 +12,7 @@ from ganprior.posing import pose, search_mode
 from ganprior.posterior.estimate import estimate
 from ganprior.posterior.inference import Inference
 from ganprior.posterior.model import ImageModel
-from ganprior.simulation import PROBLEMS
-from ganprior.simulation.sensing import Sensing
+from ganprior.simulation import find_simulation
 from lightning_modules.data import DATASETS
 from lightning_modules.evaluation.metrics import DEVIATIONS_IN_90, psnr
 
@@ -52,7 +51,7 @@ def main():
     columns = "Generator", "+ Gaussian", "Denoiser", "Both", "Held", "Held, if uncertain"
     print_header("Problem", *columns)
     for name in options.problems:
-        size = {"m": options.m} if issubclass(PROBLEMS[name], Sensing) else {}
+        size = {"m": options.m} if hasattr(find_simulation(name), "m") else {}
         y, operator = ganprior.simulate(name, x, ids=held_out.ids, **size)
         estimates = (
             ganprior.solve(y, operator, prior, "map").x,

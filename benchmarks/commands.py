@@ -15,7 +15,7 @@ from tables import print_header, print_row
 
 import ganprior
 from lightning_modules.cli.main import COMMANDS
-from lightning_modules.cli.restore import PROBLEMS
+from lightning_modules.cli.restore import restorable
 from lightning_modules.reporting.pictures import to_picture
 
 GANPRIOR = "-m", "lightning_modules.cli.main"
@@ -54,7 +54,7 @@ def restore(folder):
     to_picture(torch.nn.functional.pad(torch.ones(1, 20, 20), [22] * 4)).save(folder / "mask.png")
     torch_alone = min(run("-c", "import torch")[0] for _ in range(3))
     for problem, count in [
-        *((problem, 1) for problem in PROBLEMS),
+        *((problem, 1) for problem in restorable()),
         ("denoise", 10),
         ("denoise", 100),
     ]:
@@ -62,7 +62,7 @@ def restore(folder):
         for file, face in zip(files, damaged.get(problem, faces), strict=False):
             to_picture(face).save(file)
         words = [folder / "y.npy"] if problem == "sensing" else files
-        for option in PROBLEMS[problem][0]:
+        for option in (each.name for each in restorable()[problem].options if each.required):
             words += [f"--{option}", next(folder.glob(f"{option}.*"))]
         seconds, peak = run(
             *GANPRIOR, "restore", *words, "--problem", problem, "--out", folder / "o"

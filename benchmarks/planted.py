@@ -10,8 +10,6 @@ import ganprior
 from ganprior.operators import Function, Parametric, Quantiser
 from ganprior.priors import Product
 from ganprior.simulation import PROBLEMS, find_simulation
-from ganprior.simulation.sensing import Sensing
-from ganprior.simulation.twins import Separate
 from lightning_modules.evaluation.metrics import all_metrics, in_best_order
 
 COLOUR = "colorize", "blind-colorize", "binarize", "blind-binarize"
@@ -29,9 +27,9 @@ def alpha_errors(solution, true, x):
 
 def trial(name, count, seed, search, **options):
     prior = ganprior.load_prior("celeba-dcgan" if name in COLOUR else "mnist-fc")
-    options |= {"m": 10 * prior.latent_dim} if issubclass(PROBLEMS[name], Sensing) else {}
+    options |= {"m": 10 * prior.latent_dim} if hasattr(find_simulation(name), "m") else {}
     simulation = find_simulation(name, noise=0, **options)
-    prior = Product(prior, prior) if isinstance(simulation, Separate) else prior
+    prior = Product(prior, prior) if simulation.is_mixture else prior
     x = prior(torch.randn(count, prior.latent_dim, generator=torch.Generator().manual_seed(seed)))
     ids = [str(number) for number in range(count)]
     y, told = simulation(x, ids, seed)

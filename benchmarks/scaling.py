@@ -13,8 +13,7 @@ from tables import print_header, print_row
 
 from ganprior import SOLVERS, InputError, learn_dictionary, load_prior, simulate, solve
 from ganprior.priors import Product
-from ganprior.simulation import PROBLEMS
-from ganprior.simulation.sensing import Sensing
+from ganprior.simulation import PROBLEMS, find_simulation
 from lightning_modules.training.end_to_end import new_network
 
 HOME = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint", "zero-filled": "mri"}
@@ -32,7 +31,7 @@ def runs(problem, solver, images, options):
     extra = learned(solver, options)
     if mixed := "separate" in problem:
         images = torch.stack([images, images.flip(3).roll(1, 0)], 1)
-    size = {"m": options.m} if issubclass(PROBLEMS[problem], Sensing) else {}
+    size = {"m": options.m} if hasattr(find_simulation(problem), "m") else {}
 
     def inputs(truth):
         prior = load_prior(options.prior)

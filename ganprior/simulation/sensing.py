@@ -1,4 +1,4 @@
-"""Problems that measure through a random matrix."""
+"""Problems whose measurements are no image: random projections, and Fourier coefficients."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,26 +6,36 @@ from functools import lru_cache
 
 from torch import Tensor
 
-from ganprior.errors import InputError, require_positive
-from ganprior.operators import Magnitude, Matrix, Modulo, Operator, Sigmoid, Sinusoid
+from ganprior.errors import InputError, require_positive, unknown_name
+from ganprior.operators import Fourier, Magnitude, Matrix, Modulo, Operator, Sigmoid, Sinusoid
+from ganprior.operators.fourier import line_mask, radial_mask
+from ganprior.runtime.seeds import stream
 from ganprior.simulation.simulation import Simulation
 
+# In entries. It is 4 GiB of float32, which an ordinary computer can still hold.
 LARGEST_MATRIX = 2**30
 
+# Every batch asks for the same matrix. Complex phase retrieval needs two at once.
 _gaussian_matrix = lru_cache(maxsize=2)(Matrix.gaussian)
 
 
 @dataclass(frozen=True)
-class Sensing(Simulation):
-    """y = Ax, with one A ~ N(0, 1/m) for all images. The noise is 0.1/√m unless given."""
+class RandomProjections(Simulation):
+    """y = f(Ax) + σε, (B, m). One A, (m, C·H·W) with entries ~ N(0, 1/m), serves all images."""
 
     m: int = 100
-    noise: float | None = None  # type: ignore[assignment]
 
     def matrix(self, x: Tensor, seed: int) -> Matrix:
         if self.m * x[0].numel() > LARGEST_MATRIX:
             raise InputError(f"m={self.m} needs a matrix of over {LARGEST_MATRIX:,} entries")
         return _gaussian_matrix(self.m, x[0].numel(), seed)
+
+
+@dataclass(frozen=True)
+class Sensing(RandomProjections):
+    """y = Ax + σε: compressed sensing. By default σ = 0.1/√m, so that ‖σε‖ is about 0.1."""
+
+    noise: float | None = None  # type: ignore[assignment]
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         return self.matrix(x, seed)
@@ -34,26 +44,26 @@ class Sensing(Simulation):
         return 0.1 / self.m**0.5 if self.noise is None else self.noise
 
 
-@dataclass(frozen=True)
-class SinusoidSensing(Sensing):
-    noise: float = 0.01
+class SinusoidSensing(RandomProjections):
+    """y = Ax + sin(Ax) + σε."""
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         return Sinusoid(self.matrix(x, seed))
 
 
-@dataclass(frozen=True)
-class SigmoidSensing(Sensing):
-    noise: float = 0.01
+class SigmoidSensing(RandomProjections):
+    """y = sigmoid(Ax) + σε."""
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         return Sigmoid(self.matrix(x, seed))
 
 
 @dataclass(frozen=True)
-class PhaseRetrieval(Sensing):
-    noise: float = 0.01
+class PhaseRetrieval(RandomProjections):
+    """y = |Ax| + σε. If `complex`, A's real and imaginary parts each have half the variance."""
+
     complex: bool = False
+    is_folded = True
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         if not self.complex:
@@ -63,18 +73,41 @@ class PhaseRetrieval(Sensing):
 
 
 @dataclass(frozen=True)
-class ModuloSensing(Sensing):
-    """R is `period` times the deviation of each image's Ax, which is ‖x‖/√m."""
+class ModuloSensing(RandomProjections):
+    """y = (Ax + σε) mod R. R is `period` times the deviation of each image's Ax, ‖x‖/√m."""
 
-    noise: float = 0.01
     period: float = 2.0
+    is_folded = True
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         require_positive(period=self.period)
-        deviation = x.flatten(1).norm(dim=1).clamp(min=1e-3) / self.m**0.5
+        deviation = x.flatten(1).norm(dim=1).clamp(min=1e-3) / self.m**0.5  # Even if x is blank.
         return Modulo(self.matrix(x, seed), self.period * deviation)
 
     def measure(self, x: Tensor, ids: Sequence[str], seed: int) -> tuple[Tensor, Operator]:
         y, operator = super().measure(x, ids, seed)
         assert isinstance(operator, Modulo)
         return y.remainder(operator.period), operator
+
+
+@dataclass(frozen=True)
+class Mri(Simulation):
+    """y = M(Fx + σε), complex, where F is the Fourier transform.
+
+    Attributes:
+        mask: The pattern of the frequencies that M keeps: lines or radial.
+        share: The share of them that it keeps.
+    """
+
+    mask: str = "lines"
+    share: float = 0.25
+
+    def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
+        height, width = x.shape[2:]
+        if not 0 < self.share <= 1:
+            raise InputError(f"share must be above 0 and at most 1, not {self.share}")
+        if self.mask == "lines":
+            return Fourier(line_mask(height, width, self.share, stream("lines", seed)))
+        if self.mask == "radial":
+            return Fourier(radial_mask(height, width, self.share))
+        raise unknown_name("mask", self.mask, ["lines", "radial"])

@@ -4,23 +4,11 @@ import argparse
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from ganprior.errors import InputError, look_up, printable
+from ganprior.errors import InputError, look_up, printable, require_positive
+from ganprior.simulation import PROBLEMS, NamedProblem
 from lightning_modules.cli.loading import uncollected
-
-# Each problem's options: those that it needs, and those that it may have.
-PROBLEMS = {
-    "inpaint": (["mask"], []),
-    "denoise": ([], []),
-    "super-resolve": ([], ["factor"]),
-    "deblur": (["kernel"], []),
-    "blind-deblur": ([], []),
-    "colorize": ([], []),
-    "dequantize": ([], ["levels"]),
-    "separate": ([], ["weights", "second_prior"]),
-    "sensing": (["matrix"], []),
-}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,11 +16,16 @@ class _Parser(argparse.ArgumentParser):
         super().error(printable(message))  # It may quote a file's name.
 
 
+def restorable() -> dict[str, NamedProblem]:
+    """The named problems that can be read from a user's files."""
+    return {name: problem for name, problem in PROBLEMS.items() if problem.damage}
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser("ganprior restore", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("inputs", nargs="+", type=_path, metavar="IMAGE", help="Files or folders.")
-    add("--problem", help=f"{', '.join(PROBLEMS)}. With --matrix, it is sensing.")
+    add("--problem", help=f"{', '.join(restorable())}. With --matrix, it is sensing.")
     add("--out", type=_path, required=True, help="The folder for the results.")
     add("--prior", help="A name or a file. By default, mnist-fc for 28 × 28, else celeba-dcgan.")
     add("--solver", default="auto")
@@ -46,19 +39,15 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add("--seed", type=int, default=0)
     add("--device", help="cpu or cuda. By default, cuda if there is one.")
-    add = parser.add_argument_group("the problems' options").add_argument
-    add("--mask", type=_path, help="inpaint: what is missing, in white or on a clear layer.")
-    add("--factor", type=int, help="super-resolve: by default, up to the prior's size.")
-    add("--kernel", type=_path, help="deblur: the blur, as an array file or a grey image.")
-    add("--levels", type=int, help="dequantize: by default, as many as the image shows.")
-    add("--weights", type=float, nargs=2, help="separate: by default, they are estimated.")
-    add("--second_prior", help="separate: for the second image.")
-    add(
-        "--matrix",
-        type=_path,
-        help="sensing: A, (m, C*H*W), as .npy, .npz, .mat, .csv or .pt. FILE:NAME picks one of "
-        "several arrays. Inputs are then such files too.",
-    )
+    group = parser.add_argument_group("the problems' options")
+    uses = [(name, option) for name, problem in restorable().items() for option in problem.options]
+    for option in {option.name: option for _, option in uses}.values():  # Problems may share one.
+        group.add_argument(
+            f"--{option.name}",
+            type=_path if option.type is Path else option.type,
+            nargs=option.nargs,
+            help=" ".join(f"{name}: {own.help}" for name, own in uses if own.name == option.name),
+        )
     return parser
 
 
@@ -66,14 +55,8 @@ def run(arguments: Sequence[str]) -> None:
     settings = build_parser().parse_intermixed_args(arguments)
     settings.problem = settings.problem or (settings.matrix and "sensing")
     if not settings.problem:
-        raise InputError(f"name the --problem: {', '.join(PROBLEMS)}")
-    needed, optional = look_up("problem", settings.problem, PROBLEMS)
-    for name in (name for options in PROBLEMS.values() for group in options for name in group):
-        given = getattr(settings, name) is not None
-        if name in needed and not given:
-            raise InputError(f"{settings.problem} needs --{name}")
-        if given and name not in needed + optional:
-            raise InputError(f"{settings.problem} takes no --{name}")
+        raise InputError(f"name the --problem: {', '.join(restorable())}")
+    settings.options = _problem_options(settings)
     if settings.range and settings.matrix:
         raise InputError("sensing takes no --range")
     if settings.range and not 0 < settings.range[1] - settings.range[0] < math.inf:
@@ -82,6 +65,19 @@ def run(arguments: Sequence[str]) -> None:
         from lightning_modules.restoring.run import restore_files
 
     restore_files(settings)
+
+
+def _problem_options(settings: argparse.Namespace) -> dict[str, Any]:
+    """The values given for the problem's options, checked against its entry in the table."""
+    own = look_up("problem", settings.problem, restorable()).options
+    names = (option.name for problem in restorable().values() for option in problem.options)
+    given = {name: value for name in names if (value := getattr(settings, name)) is not None}
+    if absent := [option.name for option in own if option.required and option.name not in given]:
+        raise InputError(f"{settings.problem} needs --{absent[0]}")
+    if foreign := given.keys() - {option.name for option in own}:
+        raise InputError(f"{settings.problem} takes no --{min(foreign)}")
+    require_positive(**{o.name: given[o.name] for o in own if o.positive and o.name in given})
+    return given
 
 
 def _path(text: str) -> Path:

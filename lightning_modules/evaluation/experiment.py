@@ -12,7 +12,6 @@ from ganprior import InputError, Prior, Solution, solve
 from ganprior.operators import Operator
 from ganprior.priors.product import Product, pair
 from ganprior.problem import Problem
-from ganprior.simulation.sensing import ModuloSensing, PhaseRetrieval
 from ganprior.solvers.presets import find_preset
 from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.data import HeldOut
@@ -72,9 +71,7 @@ class Experiment:
         return [
             t
             for t in descended
-            if t.view == "plain"
-            and not t.recipe
-            and not isinstance(t.simulation, PhaseRetrieval | ModuloSensing)
+            if t.view == "plain" and not t.recipe and not t.simulation.is_folded
         ]
 
     def prior_for(self, task: Task) -> Prior:

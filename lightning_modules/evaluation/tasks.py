@@ -9,7 +9,8 @@ from typing import Any, Literal
 from ganprior import InputError
 from ganprior.errors import printable
 from ganprior.simulation import Simulation, find_simulation
-from ganprior.simulation.twins import Separate
+
+View = Literal["plain", "rotated", "pairs"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Task:
     setting: str
     simulation: Simulation
     solvers: tuple[str, ...]
-    view: Literal["plain", "rotated", "pairs"] = "plain"
+    view: View = "plain"
     recipe: str | None = None
 
     def __str__(self) -> str:
@@ -34,6 +35,7 @@ class Task:
 
     @property
     def m(self) -> int | None:
+        """The number of measurements, in a problem that takes it as an option."""
         return getattr(self.simulation, "m", None)
 
 
@@ -57,7 +59,6 @@ def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]
         own = tuple(map(str, _as_list(options.pop("solvers", list(solvers)))))
         for values in product(*map(_as_list, options.values())):
             task = _task(problem, dict(zip(options, map(_number_if_possible, values), strict=True)))
-            task = replace(task, setting=printable(task.setting))  # It may name a file.
             earlier = tasks.get(str(task), task).solvers
             tasks[str(task)] = replace(task, solvers=tuple(dict.fromkeys(earlier + own)))
     return list(tasks.values())
@@ -66,17 +67,14 @@ def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]
 def _task(problem: str, options: dict[str, Any]) -> Task:
     rotated, recipe = options.pop("rotated", False), options.pop("recipe", None)
     simulation = find_simulation(problem, **options)
-    setting = " ".join(f"{name}={value}" for name, value in simulation.describe([*options]).items())
-    mixture = isinstance(simulation, Separate)
-    if not isinstance(rotated, bool) or (rotated and mixture):
+    shown = simulation.describe([*options]) | ({} if recipe is None else {"recipe": recipe})
+    if not isinstance(rotated, bool) or (rotated and simulation.is_mixture):
         raise InputError(f"{rotated!r} is not a valid rotated for {problem}")
-    if recipe is not None:
-        if rotated or mixture or not isinstance(recipe, str):
-            raise InputError(f"{recipe!r} is not a valid recipe for {problem}")
-        return Task(problem, f"{setting} recipe={recipe}", simulation, (), recipe=recipe)
-    if rotated:
-        return Task(problem, f"{setting} rotated", simulation, (), "rotated")
-    return Task(problem, setting, simulation, (), "pairs" if mixture else "plain")
+    view: View = "pairs" if simulation.is_mixture else "rotated" if rotated else "plain"
+    if recipe is not None and (view != "plain" or not isinstance(recipe, str)):
+        raise InputError(f"{recipe!r} is not a valid recipe for {problem}")
+    setting = " ".join(f"{name}={value}" for name, value in shown.items()) + " rotated" * rotated
+    return Task(problem, printable(setting), simulation, (), view, recipe)  # It may name a file.
 
 
 def _as_list(value: Any) -> list[Any]:

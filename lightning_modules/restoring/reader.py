@@ -1,114 +1,197 @@
-"""From an input file to what a solver needs: its measurements, its damage and its prior."""
+"""What `restore` reads: from its inputs to measurements, each with its damage and its prior."""
 
+import logging
 import math
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ganprior import InputError, Prior, load_prior
 from ganprior.errors import first_line
-from ganprior.files.arrays import read_array, split_name
-from ganprior.files.masks import read_mask
-from ganprior.files.page import Page, require_within_limit
-from ganprior.files.scale import Scale
-from ganprior.operators import Matrix
-from ganprior.priors import Product
-from ganprior.restoring.damages import Damage
+from ganprior.files import arrays, images
+from ganprior.files.page import (
+    Page,
+    Resolution,
+    require_image_channels,
+    require_within_limit,
+    to_channels,
+)
+from ganprior.files.scale import Extent, Scale, choose_scales
+from ganprior.simulation import Damage, find_damage
+from ganprior.simulation.frame import Size, resize
 from ganprior.simulation.sensing import LARGEST_MATRIX
-from lightning_modules.restoring import inputs
-from lightning_modules.restoring.image_file import ImageFile
 
+# MNIST's side. Without --prior, results of this size are taken for digits, and others for faces.
 DIGIT_SIDE = 28
+# Noise may pass [0, 1], so a whole range is allowed on each side. More would only throw the solver.
+LOWEST, HIGHEST = -1, 2
+
+log = logging.getLogger(__name__)
+
+
+def list_inputs(settings: Namespace, option_files: list[Path]) -> list[Path]:
+    """Each file once. A folder gives its images, but not the options' files or earlier results."""
+    options = {path.resolve() for path in option_files}
+    out, paths, others, results = settings.out.resolve(), [], [], []
+    for given in settings.inputs:
+        if not given.is_dir():
+            paths.append(given)
+            continue
+        suffixes = arrays.SUFFIXES if settings.matrix else images.SUFFIXES
+        found, unread = images.list_files(given, suffixes)
+        if given.resolve() in (out, *out.parents):
+            earlier = {
+                p for p in found + unread if out in p.resolve().parents and images.read_note(p)
+            }
+            found, unread = ([p for p in group if p not in earlier] for group in (found, unread))
+            results += sorted(earlier)
+        others += [path for path in unread if path.resolve() not in options]
+        paths += [path for path in found if path.resolve() not in options] or [given]
+    kind = "not arrays" if settings.matrix else "not images"
+    for group, reason in (others, kind), (results, "earlier results"):
+        if group:
+            log.info(images.passed_over(group, reason))
+    return list({path.resolve(): path for path in paths}.values())
+
+
+class ImageFile:
+    """A file's pages, which share one scale: as a solver sees them, and back in the file's terms.
+
+    Args:
+        scale: Overrides the one that the file's values suggest.
+        missing: (H, W), True at pixels whose values mean nothing. All others are kept exactly.
+    """
+
+    def __init__(self, path: Path, scale: Scale | None, missing: np.ndarray | None) -> None:
+        self.pages, self.missing = images.read_pages(path), missing
+        extents = [Extent.of(self._known_values(page)) for page in self.pages]
+        if not np.isfinite([extent[1:] for extent in extents]).all():
+            raise InputError("it holds NaN or infinite values; mark them in a mask, and inpaint")
+        self.scales = {kind: scale or own for kind, own in choose_scales(extents).items()}
+
+    def measured(self, page: Page, channels: int) -> Tensor:
+        """(C, H, W), on about [0, 1]."""
+        require_image_channels(channels)
+        values = self.scales[page.colours.dtype.char].to_unit(page.colours).clip(LOWEST, HIGHEST)
+        if self.missing is not None:
+            values[self.missing] = 0
+        return torch.from_numpy(to_channels(values, channels)).permute(2, 0, 1).contiguous()
+
+    def restored(self, page: Page, x: Tensor) -> Page:
+        """x, (C, H, W) on [0, 1], with the type, units, alpha, profile and resolution of `page`."""
+        dtype, size = page.colours.dtype, (x.shape[1], x.shape[2])
+        colours = self.scales[dtype.char].from_unit(x.permute(1, 2, 0).numpy(), dtype)
+        if self.missing is not None and (len(x) == page.colours.shape[2] or page.is_grey):
+            colours = np.where(self.missing[..., None], colours, page.colours[..., : len(x)])
+        return replace(page if size == page.size else _enlarged(page, size), colours=colours)
+
+    def _known_values(self, page: Page) -> np.ndarray:
+        if self.missing is None:
+            return page.colours
+        if page.size != self.missing.shape:
+            sizes = (" × ".join(map(str, each[::-1])) for each in (page.size, self.missing.shape))
+            raise InputError("it has {} pixels, but the mask has {}".format(*sizes))
+        return page.colours[~self.missing]
+
+
+def _enlarged(page: Page, size: Size) -> Page:
+    """Alpha at a larger size, and the resolution at which the picture is as large on paper."""
+    if page.alpha is not None:
+        scale = Scale(float(page.alpha.min()), float(page.alpha.max()))
+        alpha = resize(torch.from_numpy(scale.to_unit(page.alpha[None, None, ..., 0])), size)
+        enlarged = scale.from_unit(alpha[0, 0, ..., None].clamp(0, 1).numpy(), page.alpha.dtype)
+        page = replace(page, alpha=enlarged)
+    if page.resolution:
+        (across, down, unit), factor = page.resolution, size[0] / page.size[0]
+        page = replace(page, resolution=Resolution(factor * across, factor * down, unit))
+    return page
 
 
 class Item(NamedTuple):
     """One measured image: a page of an image file, or a row of raw measurements.
 
-    Args:
+    Attributes:
+        y: (C, H, W) for a page, and (m,) for a row.
         tag: What follows the source's stem in the result's name.
     """
 
     source: Path
     y: Tensor
     prior: Prior
+    damage: Damage
     tag: str = ""
-    damage: Damage | None = None
     file: ImageFile | None = None
     page: Page | None = None
 
 
 class Reader:
+    """Reads the files of one run. A fault in the problem's options is raised at once."""
+
     def __init__(self, settings: Namespace) -> None:
-        self.settings = settings
-        self.prior = cache(self._load)
-        self.missing = read_mask(settings.mask) if settings.mask else None
-        self.matrix = self._read_matrix(settings.matrix) if settings.matrix else None
-        self.damage_of = None if self.matrix else inputs.damage_of(settings, self.missing)
+        self.settings, self.prior = settings, cache(self._load_prior)
+        self.damage = find_damage(settings.problem, **settings.options)
+        if self.damage.matrix:
+            self._refuse_transposed(*self.damage.matrix.matrix.shape)
 
     def read(self, path: Path) -> Iterator[Item]:
-        if not split_name(path)[0].is_file():
+        if not arrays.split_name(path)[0].is_file():
             raise InputError(
                 "it holds nothing to restore" if path.is_dir() else "it does not exist"
             )
-        return self._rows(path, self.matrix.matrix) if self.matrix else self._pages(path)
+        matrix = self.damage.matrix
+        return self._rows(path, *matrix.matrix.shape) if matrix else self._pages(path)
 
     def _pages(self, path: Path) -> Iterator[Item]:
-        assert self.damage_of is not None
-        settings, colorize = self.settings, self.settings.problem == "colorize"
-        file = ImageFile(path, settings.range and Scale(*settings.range), self.missing)
-        sides = {(settings.factor or 1) * side for page in file.pages for side in page.size}
-        prior = self._prior_for(digits=sides == {DIGIT_SIDE} and not colorize)
+        damage, given_range = self.damage, self.settings.range
+        file = ImageFile(path, given_range and Scale(*given_range), damage.missing)
+        sides = {(damage.factor or 1) * side for page in file.pages for side in page.size}
+        prior = self._prior_for(digits=sides == {DIGIT_SIDE} and not damage.adds_colour)
         channels, _, side = prior.image_shape[-3:]
-        for number, page in enumerate(file.pages):
-            y = file.measured(page, 1 if colorize else channels)
-            damage = self.damage_of(y)
-            if number == 0:  # All pages are enlarged by the same rule.
-                pixels = sum(math.prod(damage.restored_size(p.size, side)) for p in file.pages)
-                require_within_limit("the restored image", pixels)
-            yield Item(path, y, prior, "", damage, file, page)
+        pixels = sum(math.prod(damage.restored_size(page.size, side)) for page in file.pages)
+        require_within_limit("the restored image", pixels)
+        for page in file.pages:
+            y = file.measured(page, 1 if damage.adds_colour else channels)
+            yield Item(path, y, prior, damage.for_image(y), file=file, page=page)
 
-    def _rows(self, path: Path, matrix: Tensor) -> Iterator[Item]:
-        prior, m = self._prior_for(digits=matrix.shape[1] == DIGIT_SIDE**2), len(matrix)
-        y = read_array(path, (1, 2), LARGEST_MATRIX)
+    def _rows(self, path: Path, m: int, columns: int) -> Iterator[Item]:
+        prior = self._prior_for(digits=columns == DIGIT_SIDE**2)
+        y = arrays.read_array(path, (1, 2), LARGEST_MATRIX)
         # MATLAB and text files have no arrays of one axis, so there a single row is no batch.
-        is_row = len(y) == 1 and split_name(path)[0].suffix.lower() in (".csv", ".mat", ".tsv")
-        if y.ndim == 1 or y.shape == (m, 1) or is_row:
-            yield Item(path, y.flatten(), prior)
+        always_2d = arrays.split_name(path)[0].suffix.lower() in (".csv", ".mat", ".tsv")
+        if y.ndim == 1 or y.shape == (m, 1) or (always_2d and len(y) == 1):
+            yield Item(path, y.flatten(), prior, self.damage)
         elif y.shape[1] != m == len(y):
             raise InputError(
                 f"it is {tuple(y.shape)}, which looks transposed: "
                 f"each row must hold one image's {m} measurements"
             )
         else:
-            yield from (Item(path, row, prior, f"-{n}") for n, row in enumerate(y))
+            yield from (Item(path, row, prior, self.damage, f"-{n}") for n, row in enumerate(y))
 
-    def _read_matrix(self, path: Path) -> Matrix:
-        matrix = read_array(path, (2,), LARGEST_MATRIX)
-        rows, columns = matrix.shape
-        if self._values_of_an_image(columns) != columns and self._values_of_an_image(rows) == rows:
+    def _refuse_transposed(self, rows: int, columns: int) -> None:
+        if not self._is_image_size(columns) and self._is_image_size(rows):
             raise InputError(
-                f"the matrix {path} is {(rows, columns)}, which looks transposed: it needs a row "
-                f"for each measurement, and a column for each of an image's {rows} values"
+                f"the matrix {self.settings.matrix} is {(rows, columns)}, which looks transposed: "
+                f"it needs a row for each measurement, and a column for each of an image's {rows} "
+                "values"
             )
-        return Matrix(matrix)
 
-    def _values_of_an_image(self, columns: int) -> int:
-        """For the prior that a matrix of so many columns gets."""
-        return math.prod(self._prior_for(digits=columns == DIGIT_SIDE**2).image_shape)
+    def _is_image_size(self, columns: int) -> bool:
+        """Whether a matrix of so many columns fits the prior that it would get."""
+        return columns == math.prod(self._prior_for(digits=columns == DIGIT_SIDE**2).image_shape)
 
     def _prior_for(self, digits: bool) -> Prior:
         return self.prior(self.settings.prior or ("mnist-fc" if digits else "celeba-dcgan"))
 
-    def _load(self, name: str) -> Prior:
-        prior = load_prior(name)
-        if self.settings.problem == "separate":
-            second = self.settings.second_prior
-            prior = Product(prior, load_prior(second) if second else prior)
+    def _load_prior(self, name: str) -> Prior:
+        prior = self.damage.full_prior(load_prior(name))
         device = self.settings.device or ("cuda" if torch.cuda.is_available() else "cpu")
         try:
             return prior.to(device)

@@ -1,9 +1,12 @@
 """One run of `restore`: read each file, solve alike ones together, write and report."""
 
 import logging
+import math
+import os
 import warnings
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,21 +15,22 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from ganprior import InputError, Solution, Status, solve
+from ganprior import InputError, Solution, Status
+from ganprior.files.arrays import split_name
+from ganprior.files.images import read_note, suffix_for, write_pages
 from ganprior.files.page import Page
-from ganprior.restoring.restore import restore
+from ganprior.runtime.seeds import derive_seed
+from ganprior.simulation import PROBLEMS
+from ganprior.simulation.frame import Frame
 from ganprior.solvers.presets import find_preset
-from lightning_modules.reporting.pictures import to_picture
-from lightning_modules.restoring import inputs
-from lightning_modules.restoring.outputs import Outputs
-from lightning_modules.restoring.reader import Item, Reader
+from lightning_modules.reporting.pictures import grid, to_picture
+from lightning_modules.restoring.reader import Item, Reader, list_inputs
 
-BATCH_IMAGES = 32
-BATCH_VALUES = 2**24
-ADVICE = {
-    "inpaint": "is the hole white in the mask, and ",
-    "sensing": "are the measurements of an image on [0, 1], and ",
-}
+# Files are written after each batch, so it is kept short, and to 64 MiB of float32 at full size.
+BATCH_IMAGES, BATCH_VALUES = 32, 2**24
+# Enough rows to judge a run by, in cells of twice a face's side, and still a small picture.
+SHEET_ROWS, SHEET_SIDE = 100, 128
+LONGEST_NAME = 255  # In bytes, on the usual file systems.
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +40,9 @@ def restore_files(settings: Namespace) -> None:
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # The limit is ours.
     logging.getLogger("tifffile").disabled = True  # It would repeat our errors.
     run = Run(settings)
-    paths = inputs.list_inputs(settings)
-    outputs = Outputs(settings.out, settings.problem, [*paths, *inputs.option_files(settings)])
+    option_files = [split_name(v)[0] for v in settings.options.values() if isinstance(v, Path)]
+    paths = list_inputs(settings, option_files)
+    outputs = Outputs(settings.out, settings.problem, [*paths, *option_files])
     with tqdm(total=len(paths), desc="Restoring", unit="file") as bar:
         for batch in _batches(run.items(paths)):
             run.restore(batch, outputs)
@@ -48,7 +53,48 @@ def restore_files(settings: Namespace) -> None:
         raise InputError(f"{len(run.failed)} of {len(paths)} inputs failed")
 
 
+class Outputs:
+    """Image files in `folder`. Each notes its origin, and only the same origin replaces it."""
+
+    def __init__(self, folder: Path, problem: str, inputs: Iterable[Path]) -> None:
+        self.folder, self.problem = folder, problem
+        self.inputs = {path.resolve() for path in inputs}
+        self.sheet: list[Tensor] = []
+
+    def write(self, source: Path, tag: str, pages: Sequence[Page]) -> Path:
+        """Under the source's stem, followed by `tag`."""
+        return self._save(split_name(source)[0].stem, tag, pages, os.fspath(source.resolve()))
+
+    def add_to_sheet(self, images: Iterable[Tensor]) -> None:
+        if len(self.sheet) < SHEET_ROWS:
+            cells = (Frame((x.shape[1], x.shape[2]), SHEET_SIDE).place(x[None]) for x in images)
+            self.sheet.append(torch.cat([cell.expand(1, 3, -1, -1) for cell in cells]))
+
+    def write_sheet(self) -> Path:
+        return self._save("sheet", "", [Page(np.asarray(grid(self.sheet)))], "the sheet")
+
+    def _save(self, stem: str, tag: str, pages: Sequence[Page], source: str) -> Path:
+        origin, suffix = f"{derive_seed(self.problem, source, stem + tag):016x}", suffix_for(pages)
+        endings = (f"{tag}-{n}{suffix}" if n > 1 else tag + suffix for n in count(1))
+        paths = (self.folder / _name_that_fits(stem, ending) for ending in endings)
+        path = next(path for path in paths if self._is_free(path, origin))
+        write_pages(path, pages, origin)
+        return path
+
+    def _is_free(self, path: Path, origin: str) -> bool:
+        replaceable = not os.path.lexists(path) or read_note(path) == origin
+        return replaceable and path.resolve() not in self.inputs
+
+
+def _name_that_fits(stem: str, ending: str) -> str:
+    while len(os.fsencode(stem + ending)) > LONGEST_NAME:
+        stem = stem[:-1]
+    return stem + ending
+
+
 class Run:
+    """The state of one run. A file that fails is reported, and the others go on."""
+
     def __init__(self, settings: Namespace) -> None:
         self.settings = settings
         self.failed: set[Path] = set()
@@ -69,13 +115,10 @@ class Run:
 
     def restore(self, batch: list[Item], outputs: Outputs) -> None:
         first, y = batch[0], torch.stack([item.y for item in batch])
-        solver, seed = self.settings.solver, self.settings.seed
         try:
-            if first.damage:
-                solution = restore(y, first.damage, first.prior, solver, seed)
-            else:
-                assert self.reader.matrix is not None
-                solution = solve(y, self.reader.matrix, first.prior, solver, seed=seed)
+            solution = first.damage.restore(
+                y, first.prior, self.settings.solver, self.settings.seed
+            )
         except InputError as error:
             for source in dict.fromkeys(item.source for item in batch):
                 self._fail(source, error)
@@ -94,7 +137,7 @@ class Run:
             raise InputError("the solver diverged; check the scale of the measurements")
         images = solution.x[row].cpu().reshape(-1, *solution.x.shape[-3:])
         if self.settings.sheet:
-            outputs.add_to_sheet([item.y, *images] if item.damage else images)
+            outputs.add_to_sheet([item.y, *images] if item.file else images)
         facts = [self._misfit(item) if status == Status.MISFIT else str(status)]
         facts += _conversions(item, images.shape[1]) + _estimates(solution, row)
         done = self.unfinished.setdefault(item.source, [])
@@ -105,7 +148,7 @@ class Run:
     def _page(self, item: Item, x: Tensor) -> Page:
         if not (item.file and item.page):
             return Page(np.atleast_3d(np.asarray(to_picture(x))))
-        if item.page.colours.shape[2] == 1 and self.settings.problem != "colorize":
+        if item.page.colours.shape[2] == 1 and not item.damage.adds_colour:
             x = x.mean(0, keepdim=True)
         return item.file.restored(item.page, x)
 
@@ -120,30 +163,22 @@ class Run:
         log.info(f"{names}: " + "\n".join(lines))
 
     def _misfit(self, item: Item) -> str:
-        advice, dataset = ADVICE.get(self.settings.problem, ""), item.prior.info.get("dataset")
-        return f"misfit for a prior of {dataset} images: {advice}is --prior right, and the crop?"
+        advice, dataset = PROBLEMS[self.settings.problem].advice, item.prior.info.get("dataset")
+        questions = ", and ".join(filter(None, [advice, "is --prior right, and the crop?"]))
+        return f"misfit for a prior of {dataset} images: {questions}"
 
     def _fail(self, path: Path, error: Exception) -> None:
         self.failed.add(path)
         self.unfinished.pop(path, None)
-        message = str(error) if str(path) in str(error) else f"{path}: {error}"
-        log.error(f"error: {message}")
+        log.error(f"error: {error}" if str(path) in str(error) else f"error: {path}: {error}")
 
 
 def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    batch: list[Item] = []
-    for item in items:
-        full = len(batch) >= min(BATCH_IMAGES, BATCH_VALUES / item.y.numel())
-        if batch and (full or _kind(item) != _kind(batch[0])):
+    """Runs of neighbours that have the same shape, prior and damage."""
+    for (shape, *_), alike in groupby(items, lambda item: (item.y.shape, item.prior, item.damage)):
+        size = min(BATCH_IMAGES, math.ceil(BATCH_VALUES / shape.numel()))
+        while batch := list(islice(alike, size)):
             yield batch
-            batch = []
-        batch.append(item)
-    if batch:
-        yield batch
-
-
-def _kind(item: Item) -> tuple:
-    return item.y.shape, item.prior, item.damage
 
 
 def _conversions(item: Item, channels: int) -> list[str]:
@@ -159,6 +194,7 @@ def _conversions(item: Item, channels: int) -> list[str]:
 
 
 def _estimates(solution: Solution, row: int) -> list[str]:
+    """What the solver estimated beside the image: the noise, and a kernel or weights."""
     facts = [] if solution.noise is None else [f"noise {solution.noise[row]:.3f}"]
     if solution.alpha is not None:
         alpha = solution.alpha[row]

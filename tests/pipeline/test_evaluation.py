@@ -124,7 +124,8 @@ def test_a_new_problem_is_one_entry_and_unfit_solvers_are_listed(command, tmp_pa
         def operator(self, x, ids, seed):
             return Function(torch.square)
 
-    monkeypatch.setitem(simulation.PROBLEMS, "squared", Squared)
+    monkeypatch.setattr("ganprior.simulation.imaging.Squared", Squared, raising=False)
+    monkeypatch.setitem(simulation.PROBLEMS, "squared", simulation.NamedProblem("imaging:Squared"))
     assert command("evaluate-solvers", *SMALL, "--problems", "[squared]", "--out", tmp_path) == 0
     notes = {row["solver"]: row["note"] for row in read(tmp_path / "summary.csv")}
     assert notes["gaussian"] == "not applicable: this solver needs a linear operator"

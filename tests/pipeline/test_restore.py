@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import imagecodecs
 import numpy as np
@@ -15,7 +16,10 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import ganprior
 from ganprior.files.page import MOST_PIXELS
+from ganprior.operators import Function
 from ganprior.runtime.seeds import derive_seed
+from ganprior.simulation import PROBLEMS, NamedProblem, Option, Simulation
+from lightning_modules.cli.restore import build_parser
 
 
 def save(path, pixels, **options):
@@ -339,6 +343,32 @@ def test_bad_options_are_explained(line, message, digit, restore, tmp_path, monk
     assert restore(problem, save(tmp_path / "a.png", digit), *options) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("size", [(28, 28), (24, 20)])
+def test_a_new_problem_is_one_entry_and_one_class(size, digit, restore, tmp_path, monkeypatch):
+    @dataclass(frozen=True)
+    class Dim(Simulation):
+        factor: int = 2
+
+        def operator(self, x, ids, seed):
+            return Function(lambda x: x / self.factor)
+
+    # Its option has the same name as that of super-resolve.
+    entry = NamedProblem("imaging:Dim", "damages:AsSimulated", (Option("factor", int, "darker."),))
+    monkeypatch.setattr("ganprior.simulation.imaging.Dim", Dim, raising=False)
+    monkeypatch.setitem(PROBLEMS, "dim", entry)
+    truth = resized(digit, *size)
+    y, _ = ganprior.simulate("dim", torch.tensor(truth)[None, None], factor=3, noise=0)
+    assert restore("dim", save(tmp_path / "a.png", y[0, 0].numpy()), "--factor", 3, *QUICK) == 0
+    assert decibels(truth, load(tmp_path / "out/a.png")) > 25
+    assert "dim: darker." in " ".join(build_parser().format_help().split())
+
+
+def test_help_lists_the_problems_that_can_be_restored():
+    words = build_parser().format_help().replace(",", " ").split()
+    assert {"inpaint", "colorize", "--kernel", "--second_prior"} <= set(words)
+    assert "modulo" not in words
 
 
 def test_it_starts_without_the_heavy_libraries(digit, tmp_path):

@@ -25,6 +25,7 @@ def test_no_pair_of_a_config_is_lost():
         ({"m": 3}, "no name"),
         ({"name": "sensing", "m": []}, "empty list"),
         ({"name": "separate", "rotated": True}, "rotated"),
+        ({"name": "separate", "recipe": "mnist-fc"}, "recipe"),
     ],
 )
 def test_a_bad_problem_is_named(problem, message):

@@ -20,6 +20,7 @@ class Frame:
 
     @property
     def scale(self) -> float:
+        """The prior's pixels for each of the image's, along a side."""
         return self.side / max(self.size)
 
     @property
@@ -31,6 +32,17 @@ class Frame:
     def shrink(self, y: Tensor) -> Tensor:
         """A measured image, with no more pixels than the window has."""
         return resize(y, self.window) if max(y.shape[-2:]) > self.side else y
+
+    def detail(self, y: Tensor) -> Tensor:
+        """What `shrink` loses of y: all that is finer than the prior's pixels."""
+        return y - resize(self.shrink(y), self.size)
+
+    def shrink_kernel(self, kernel: Tensor) -> Tensor:
+        """A blur kernel with odd sides, from the image's own pixels to those of `shrink`."""
+        if self.scale >= 1:
+            return kernel
+        down, across = map(self._coarser_taps, kernel.shape)
+        return down @ kernel @ across.T
 
     def place(self, image: Tensor) -> Tensor:
         """An image in the square, with zeros in the margins."""
@@ -64,14 +76,21 @@ class Frame:
             fast_columns=lambda x: operator.columns(self.view(x, size)),
         )
 
+    def _coarser_taps(self, length: int) -> Tensor:
+        """(coarse length, length): each tap is shared between the two coarse taps beside it."""
+        offsets = self.scale * (torch.arange(length) - length // 2)
+        radius = int(offsets.max().ceil())
+        return (1 - (offsets - torch.arange(-radius, radius + 1)[:, None]).abs()).relu()
+
     @property
     def _corner(self) -> Size:
+        """The window's top and left."""
         return (self.side - self.window[0]) // 2, (self.side - self.window[1]) // 2
 
 
 @dataclass(frozen=True, eq=False)
 class Framed(Operator):
-    """Another operator, on the frame's window at `size`. Any rounding counts as noise."""
+    """y = T(Vx), where V is the frame's view at `size`. Any rounding in T counts as noise."""
 
     inner: Operator
     frame: Frame

@@ -1,1 +1,0 @@
-"""Damaged images of any size, as problems of the prior's size."""

@@ -1,0 +1,111 @@
+"""The one table of named problems, which `simulate`, `evaluate-solvers` and `restore` all read.
+
+It gives classes by name, as `file:Class` in this package, so that `--help` can list the problems
+without waiting for PyTorch.
+"""
+
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+
+class Option(NamedTuple):
+    """An option of `ganprior restore`, which the problem's `Damage` gets as a keyword argument.
+
+    Problems that share an option's name must agree on its `type` and `nargs`.
+
+    Attributes:
+        type: Of each value. A `Path` is an input file, so it is never restored or overwritten.
+        nargs: The number of values, if there are several.
+        positive: Whether zero and less are refused.
+    """
+
+    name: str
+    type: type
+    help: str
+    required: bool = False
+    nargs: int | None = None
+    positive: bool = False
+
+
+class NamedProblem(NamedTuple):
+    """An entry of the table.
+
+    Attributes:
+        simulation: The `Simulation` that measures known images. Its fields are the options of
+            `simulate` and of an experiment's config.
+        damage: The `Damage` that restores a user's files, if `restore` offers the problem.
+            "damages:AsSimulated" takes the simulation's operator, so it needs no second class.
+        options: Those of `restore`.
+        advice: The first question for a user whose image the prior does not fit.
+    """
+
+    simulation: str
+    damage: str = ""
+    options: tuple[Option, ...] = ()
+    advice: str = ""
+
+
+PROBLEMS = {
+    "sensing": NamedProblem(
+        "sensing:Sensing",
+        "damages:RawMeasurements",
+        (
+            Option(
+                "matrix",
+                Path,
+                "A, (m, C*H*W), as .npy, .npz, .mat, .csv or .pt. FILE:NAME picks one of several "
+                "arrays. Inputs are then such files too.",
+                required=True,
+            ),
+        ),
+        advice="are the measurements of an image on [0, 1]",
+    ),
+    "sinusoid": NamedProblem("sensing:SinusoidSensing"),
+    "sigmoid": NamedProblem("sensing:SigmoidSensing"),
+    "phase-retrieval": NamedProblem("sensing:PhaseRetrieval"),
+    "modulo": NamedProblem("sensing:ModuloSensing"),
+    "mri": NamedProblem("sensing:Mri"),
+    "denoise": NamedProblem("imaging:Denoise", "damages:Denoise"),
+    "inpaint": NamedProblem(
+        "imaging:Inpaint",
+        "damages:Inpaint",
+        (Option("mask", Path, "what is missing, in white or on a clear layer.", required=True),),
+        advice="is the hole white in the mask",
+    ),
+    "super-resolve": NamedProblem(
+        "imaging:SuperResolve",
+        "damages:SuperResolve",
+        (Option("factor", int, "by default, up to the prior's size.", positive=True),),
+    ),
+    "dequantize": NamedProblem(
+        "imaging:Dequantize",
+        "damages:Dequantize",
+        (Option("levels", int, "by default, as many as the image shows.", positive=True),),
+    ),
+    "deblur": NamedProblem(
+        "imaging:Deblur",
+        "damages:Deblur",
+        (Option("kernel", Path, "the blur, as an array file or a grey image.", required=True),),
+    ),
+    "blind-deblur": NamedProblem("imaging:BlindDeblur", "damages:AsSimulated"),
+    "colorize": NamedProblem("imaging:Colorize", "damages:Colorize"),
+    "blind-colorize": NamedProblem("imaging:BlindColorize"),
+    "binarize": NamedProblem("imaging:Binarize"),
+    "blind-binarize": NamedProblem("imaging:BlindBinarize"),
+    "separate": NamedProblem(
+        "imaging:Separate",
+        "damages:Separate",
+        (
+            Option("weights", float, "by default, they are estimated.", nargs=2),
+            Option("second_prior", str, "for the second image."),
+        ),
+    ),
+    "blind-separate": NamedProblem("imaging:BlindSeparate"),
+    "separate-nonlinear": NamedProblem("imaging:SeparateNonlinear"),
+}
+
+
+def load_class(name: str) -> Any:
+    """The class that an entry gives as `file:Class`."""
+    return resolve_name(f"{__package__}.{name}")
