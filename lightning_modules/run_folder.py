@@ -29,9 +29,28 @@ def signed(config: str, *priors: str | None) -> str:
     return SIGNATURE + "".join(f" Prior SHA-256: {digest}" for digest in digests) + f"\n{config}"
 
 
-def essence(config: str | bytes) -> dict:
-    """The settings that decide what a run gives."""
-    return {k: v for k, v in (yaml.safe_load(config) or {}).items() if k not in INCIDENTAL}
+def read_config(folder: Path) -> tuple[str, dict]:
+    """The signature and the settings in config.yaml. Both are empty if there is no such file."""
+    if not (path := folder / CONFIG).exists():
+        return "", {}
+    if not (text := path.read_text("utf-8", errors="replace")).startswith(SIGNATURE):
+        raise InputError(
+            f"{folder} holds a {CONFIG} that ganprior did not write; choose another --out"
+        )
+    try:
+        return split_config(text)
+    except (TypeError, ValueError, yaml.YAMLError) as error:
+        raise InputError(f"{path} is damaged; mend it or delete it") from error
+
+
+def split_config(signed_config: str) -> tuple[str, dict]:
+    """The signature and the settings."""
+    return signed_config.partition("\n")[0], dict(yaml.safe_load(signed_config))
+
+
+def essence(signature: str, settings: dict) -> tuple[str, dict]:
+    """What decides a run's results: the priors' weights, and most settings."""
+    return signature, {k: v for k, v in settings.items() if k not in INCIDENTAL}
 
 
 def numbered(folder: Path) -> Iterator[Path]:
@@ -68,8 +87,12 @@ def claimed(
 
 
 def require_free(folder: Path, config: str) -> None:
-    if obstacle := _obstacle(folder, config):
-        raise InputError(f"{folder} holds {obstacle}; choose another --out")
+    products = [name for name in PRODUCTS if (folder / name).exists()]
+    if essence(*read_config(folder)) != essence(*split_config(config)) and products:
+        raise InputError(
+            f"{folder} holds {products[0]} of a run with other settings or weights; "
+            "choose another --out"
+        )
 
 
 @contextmanager
@@ -90,22 +113,3 @@ def _locked(folder: Path) -> Iterator[None]:
         with suppress(OSError):
             for each in created:
                 each.rmdir()
-
-
-def _obstacle(folder: Path, config: str) -> str | None:
-    stored = (folder / CONFIG).read_bytes() if (folder / CONFIG).exists() else None
-    if stored is not None and not stored.startswith(SIGNATURE.encode()):
-        return f"a {CONFIG} that ganprior did not write"
-    products = [name for name in PRODUCTS if (folder / name).exists()]
-    if products and (stored is None or not _same_run(stored, config.encode())):
-        return f"{products[0]} of a run with other settings or weights"
-    return None
-
-
-def _same_run(stored: bytes, config: bytes) -> bool:
-    try:
-        return stored.splitlines()[0] == config.splitlines()[0] and essence(stored) == essence(
-            config
-        )
-    except yaml.YAMLError:
-        return False

@@ -114,6 +114,15 @@ def command():
 
 
 @pytest.fixture(scope="session")
+def evaluation_line():
+    """The words of a tiny evaluation."""
+    return (
+        *("evaluate-solvers", "--images", "1", "--problems", "[denoise]", "--solvers", "[map]"),
+        *("--wandb.mode", "disabled", "--trainer.accelerator", "cpu"),
+    )
+
+
+@pytest.fixture(scope="session")
 def read_wandb():
     """The records of the offline run in a folder, by type."""
 

@@ -7,7 +7,7 @@ large is refused before it is read.
 import math
 import pickle
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,9 @@ from ganprior.errors import InputError, first_line, unknown_name
 MATLAB_NUMBERS = "double", "single", "logical", "sparse", "int", "uint"
 # A spreadsheet's errors, such as #N/A and #DIV/0!, are cells and not comments.
 COMMENT = re.compile(r"%|#(?![A-Z/]{2})")
+NAME = re.compile(r"(?!(nan?|n/a|none|null|inf(inity)?)$)[^\W\d_]", re.IGNORECASE)
+ONE_NUMBER = re.compile(r"\s*[+-]?\d+(,\d+)?(e[+-]?\d+)?\s*", re.IGNORECASE)
+QUOTED_COMMA = re.compile(r'"[+-]?[\d.]+,\d')
 
 
 class Stored(NamedTuple):
@@ -170,31 +173,67 @@ def _pt(file: Path) -> dict[str, Stored]:
 
 def _text(file: Path) -> dict[str, Stored]:
     """A row a line. Beside semicolons or tabs, a comma is a decimal mark."""
-    text = file.read_text("utf-8-sig", errors="replace").replace('"', "")
-    lines = [line for line in text.splitlines() if line.strip(" \t,;") and not COMMENT.match(line)]
-    if not lines:
+    text = file.read_text("utf-8-sig", errors="replace")
+    lines = {n: line for n, line in enumerate(text.splitlines(), 1) if not COMMENT.match(line)}
+    if not (filled := [n for n, line in lines.items() if line.strip(' \t,;"')]):
         return {}
-    separator = next((mark for mark in ";\t," if mark in lines[-1]), None)
-    if separator != ",":
-        lines = [line.replace(",", ".") for line in lines]
-    lines = _without_labels([line.rstrip().rstrip(separator) for line in lines], separator)
-    shape = len(lines), len(lines[0].split(separator))
-    read = partial(np.loadtxt, lines, delimiter=separator, comments=None, ndmin=2)
-    return {file.stem: Stored(shape, read)}
+    last = lines[filled[-1]]
+    separator = next((mark for mark in ";\t," if mark in last), None)
+    # In a file of one column, a blank line is an empty cell.
+    one_column = len(last.split(separator)) == 1
+    rows = _without_labels(
+        {
+            n: line.replace('"', "").rstrip().rstrip(separator)
+            for n, line in lines.items()
+            if n <= filled[-1] and (one_column or line.strip(" "))
+        },
+        separator,
+    )
+    gap = re.compile(rf"(^|{separator}) *({separator}|$)" if separator else r"^\s*$")
+    maybe_one_column = all(map(ONE_NUMBER.fullmatch, rows.values()))
+    for n, row in rows.items():
+        if gap.search(row):
+            raise InputError(
+                f"line {n} of {file} has an empty cell: fill it in, or delete the line"
+            )
+        if (
+            separator in (",", None)
+            and "," in row
+            and (maybe_one_column or QUOTED_COMMA.search(lines[n]))
+        ):
+            raise InputError(
+                f"line {n} of {file} may have a decimal comma: "
+                "write decimal points, or put semicolons between the columns"
+            )
+        if n == filled[0] < filled[-1] and _counts_up(row.split(separator)):
+            raise InputError(
+                f"line {n} of {file} may be pandas' column numbers: "
+                "delete it, or if it is data, write 0 as 0.0"
+            )
+    body = [row.replace(",", ".") if separator in (";", "\t") else row for row in rows.values()]
+    read = partial(np.loadtxt, body, delimiter=separator, comments=None, ndmin=2)
+    return {file.stem: Stored((len(body), len(body[0].split(separator))), read)}
 
 
-def _without_labels(lines: list[str], separator: str | None) -> list[str]:
+def _without_labels(rows: dict[int, str], separator: str | None) -> dict[int, str]:
     """Without a first line of column names, nor the row names that an empty corner announces."""
-    first = [cell.strip() for cell in lines[0].split(separator)]
-    if len(lines) == 1:
-        return lines
-    names = first if first[0] else first[1:]
-    named = all(cell[:1].isalpha() and cell.lower() not in ("nan", "inf") for cell in names)
-    numbered = names == [str(n) for n in range(len(names))]  # As pandas calls columns.
-    if not first[0] and (named or numbered):
-        return [line.split(separator, 1)[-1] for line in lines[1:]]
-    # Without a corner, 0, 1, 2 are labels only above numbers that are written with a point.
-    return lines[1:] if named or (numbered and len(names) > 1 and "." in lines[1]) else lines
+    body = dict(rows)
+    corner, *names = body.pop(min(rows)).split(separator) or [""]
+    named = all(NAME.match(name.strip()) for name in names)
+    if body and named and NAME.match(corner.strip()):
+        return body
+    if body and names and not corner.strip():
+        labels, _, rest = zip(
+            *(row.partition(separator or " ") for row in body.values()), strict=True
+        )
+        if named or (_counts_up(names) and _counts_up(labels)):
+            return dict(zip(body, rest, strict=True))
+    return rows
+
+
+def _counts_up(cells: Sequence[str]) -> bool:
+    """0, 1, 2 and so on, as pandas labels rows and columns."""
+    return all(cell.strip() == str(n) for n, cell in enumerate(cells))
 
 
 READERS: dict[str, Callable[[Path], dict[str, Stored]]] = {

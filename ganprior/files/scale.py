@@ -1,12 +1,14 @@
 """From a file's own units to the [0, 1] that priors work on, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-# Noise carries floats past [0, 1]. Values that reach further than this are in other units.
+# Floats whose bright end, without the noise, lies above this are in other units than [0, 1].
 HIGHEST_NEAR_ONE = 1.75
+# So are floats with any value above this, such as a few stars on black. Noise does not reach it.
+HIGHEST_PEAK = 4
 # Floats that all lie below this are in other units too: as an image, they would be black.
 LOWEST_PEAK = 0.01
 
@@ -33,32 +35,61 @@ class Scale(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """The number type of some values, as NumPy's character for it, and their extremes."""
+    """What a scale is chosen from. Every field is a number, so a row of an array can hold it.
 
-    kind: str
+    Attributes:
+        low, high: The extremes.
+        dark, bright: Of floats, the 1st and 99th percentiles, drawn in by what noise adds to them.
+    """
+
+    is_float: bool
+    is_unsigned: bool
     low: float
     high: float
+    dark: float = 0
+    bright: float = 0
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Extent":
-        return cls(values.dtype.char, float(values.min()), float(values.max()))
+        """`values` is (..., C), in which most pixels follow a neighbour."""
+        low, high = float(values.min()), float(values.max())
+        if values.dtype.kind != "f" or not np.isfinite([low, high]).all():
+            return cls(False, values.dtype.kind == "u", low, high)
+        pixels = values.reshape(-1, values.shape[-1])
+        steps = np.diff(pixels, axis=0, prepend=pixels[:1])
+        # With noise σ, the median step is 0.95σ, and these percentiles move out by at most 2.3σ.
+        allowance = 3.4 * float(np.median(np.abs(steps)))
+        dark, bright = np.percentile(pixels, [1, 99]).tolist()
+        return cls(True, False, low, high, dark + allowance, bright - allowance)
 
 
-def choose_scales(extents: Iterable[Extent]) -> dict[str, Scale]:
-    """One scale for each number type among the pages of a file, or of a whole dataset."""
-    joint: dict[str, tuple[float, float]] = {}
-    for kind, low, high in extents:
-        lowest, highest = joint.get(kind, (low, high))
-        joint[kind] = min(low, lowest), max(high, highest)
-    return {kind: _scale(np.dtype(kind), *extremes) for kind, extremes in joint.items()}
+def extents_of(pages: Iterable[np.ndarray]) -> list[Extent]:
+    """Of the pages that have a say in the scale: 8-bit ones have none."""
+    return [Extent.of(values) for values in pages if values.dtype != np.uint8]
 
 
-def _scale(dtype: np.dtype, low: float, high: float) -> Scale:
+def choose_scale(dtype: np.dtype, extents: Sequence[Extent]) -> Scale:
+    """For values of `dtype`, in a file or a dataset with these extents.
+
+    Bytes, and floats near [0, 1], are never rescaled. All other values share one scale.
+    """
     if dtype == np.uint8:
         return Scale(0, 255)
-    if dtype.kind == "u":
+    if (floats := [each for each in extents if each.is_float]) and _near_unit_range(floats):
+        if dtype.kind == "f":
+            return Scale(0, 1)
+        extents = [each for each in extents if not each.is_float]
+    high = max(each.high for each in extents)
+    if all(each.is_unsigned for each in extents):
         return Scale(0, 2 ** int(high).bit_length() - 1)
-    # Noise on black stays well short of the peak. Values centred on zero do not.
-    if dtype.kind == "f" and LOWEST_PEAK < high <= HIGHEST_NEAR_ONE and -low < 2 / 3 * high:
-        return Scale(0, 1)
-    return Scale(low, high)
+    return Scale(min(each.low for each in extents), high)
+
+
+def _near_unit_range(extents: Sequence[Extent]) -> bool:
+    bright = max(0, *(each.bright for each in extents))
+    return (
+        LOWEST_PEAK < max(each.high for each in extents) <= HIGHEST_PEAK
+        and bright <= HIGHEST_NEAR_ONE
+        # Ringing below black stays well short of the bright end. Values centred on zero do not.
+        and min(each.dark for each in extents) >= -bright / 2
+    )

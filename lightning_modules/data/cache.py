@@ -17,7 +17,7 @@ from lightning_modules.cache_folder import cache_folder
 
 CHUNK = 256
 # Raised whenever the same files would decode to other values.
-VERSION = 2
+VERSION = 3
 
 Decode = Callable[[Path], Sequence[np.ndarray]]
 
@@ -28,7 +28,7 @@ def decode_once(
     """The images of all `paths`, stacked. Adding, removing or editing a file rebuilds the cache.
 
     Args:
-        decode: Gives a file's images, as bytes or as floats on [0, 1].
+        decode: Gives a file's arrays, all of one shape. Among floats, bytes are put on [0, 1].
         identity: Names the folder and the way it is decoded. One cache is kept for each.
         others: Further files that the result depends on.
     """

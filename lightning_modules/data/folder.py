@@ -1,8 +1,8 @@
 """Any folder of images."""
 
 import logging
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from ganprior.errors import InputError
 from ganprior.files.images import list_files, passed_over, read_pages
 from ganprior.files.page import Page, require_image_channels, to_channels
-from ganprior.files.scale import Extent, Scale, choose_scales
+from ganprior.files.scale import Extent, Scale, choose_scale, extents_of
 from ganprior.runtime.seeds import derive_seed
 from lightning_modules.data.cache import decode_once, in_type
 from lightning_modules.data.image_data import ImageData, Split
@@ -96,40 +96,37 @@ class FolderData(ImageData):
 
     def _images(self, path: Path, split: Split) -> list[tuple[Path, np.ndarray]]:
         """A file's pages in the split, by name, as (C, H, W)."""
-        channels = self.image_shape[0]
-        require_image_channels(channels)
+        require_image_channels(self.image_shape[0])
         pages = _named_pages(path)
         if len(self._files) < FEWEST_TO_SPLIT:
             pages = {name: pages[name] for name in self._splits[split] if name in pages}
-        return [
-            (name, self._bytes(page) if page.colours.dtype == np.uint8 else self._floats(page))
-            for name, page in pages.items()
-        ]
+        return [(name, self._fitted(page)) for name, page in pages.items()]
 
-    def _bytes(self, page: Page) -> np.ndarray:
-        image = Image.fromarray(page.samples)
+    def _fitted(self, page: Page) -> np.ndarray:
+        """Laid on white, cut and resized. Bytes stay bytes, and the rest become floats."""
+        channels, height, width = self.image_shape
+        values, is_bytes = page.colours, page.colours.dtype == np.uint8
+        if not is_bytes:
+            values = self._scale_for(values.dtype).to_unit(values).clip(0, 1)
         if page.alpha is not None:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        fitted = self._fit(image.convert("L" if self.image_shape[0] == 1 else "RGB"))
-        return np.atleast_3d(fitted).transpose(2, 0, 1)
-
-    def _floats(self, page: Page) -> np.ndarray:
-        values = self._scales[page.colours.dtype.char].to_unit(page.colours).clip(0, 1)
-        on_white = to_channels(values * page.opacity + (1 - page.opacity), self.image_shape[0])
-        planes = on_white.transpose(2, 0, 1)  # Pillow holds floats one channel at a time.
-        return np.stack([self._fit(Image.fromarray(plane)) for plane in planes]).clip(0, 1)
-
-    def _fit(self, image: Image.Image) -> np.ndarray:
-        _, height, width = self.image_shape
-        fitted = ImageOps.fit(self.crop(image), (width, height), Image.Resampling.BILINEAR)
-        return np.asarray(fitted)
+            values = values * page.opacity + (255 if is_bytes else 1) * (1 - page.opacity)
+            values = values.round().astype(np.uint8) if is_bytes else values
+        if is_bytes:  # Checkpoints remember these images, so they need Pillow's exact greys.
+            planes = (
+                Image.fromarray(Page(values).samples)
+                .convert("L" if channels == 1 else "RGB")
+                .split()
+            )
+        else:
+            planes = tuple(map(Image.fromarray, to_channels(values, channels).transpose(2, 0, 1)))
+        cut = partial(ImageOps.fit, size=(width, height), method=Image.Resampling.BILINEAR)
+        return np.array([cut(self.crop(plane)) for plane in planes])
 
     @cached_property
-    def _scales(self) -> dict[str, Scale]:
+    def _scale_for(self) -> Callable[[np.dtype], Scale]:
         """Common to all splits. This reads every file, which a folder of 8-bit images is spared."""
         rows = decode_once(self._files, _extents, ("extents", str(self.root.resolve())))
-        return choose_scales(Extent(chr(int(kind)), low, high) for kind, low, high in rows.tolist())
+        return cache(partial(choose_scale, extents=list(map(Extent._make, rows.tolist()))))
 
 
 def _named_pages(path: Path) -> dict[Path, Page]:
@@ -138,9 +135,7 @@ def _named_pages(path: Path) -> dict[Path, Page]:
 
 
 def _extents(path: Path) -> list[np.ndarray]:
-    """Each page's extent as a row of numbers, so that it can be cached."""
-    extents = (Extent.of(page.colours) for page in read_pages(path))
-    rows = [np.array([ord(kind), low, high]) for kind, low, high in extents]
+    rows = [np.array(each) for each in extents_of(page.colours for page in read_pages(path))]
     if not np.isfinite(rows).all():
         raise InputError(f"the image {path} holds NaN or infinite values")
     return rows

@@ -5,6 +5,7 @@ import inspect
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 import ganprior
 import lightning_modules
+from ganprior.files.images import list_files
 from ganprior.importing import imported, is_import_path
 
 
@@ -22,7 +24,7 @@ def fingerprint(*inputs: Any) -> str:
 
     Args:
         inputs: Plain values, arrays, networks, and lists and mappings of these. A `Path` stands
-            for the content of its file.
+            for the content of its file or folder.
     """
     return _digest([package_digest(), *inputs])
 
@@ -35,14 +37,16 @@ def package_digest() -> str:
 
 
 def named_files(setting: Any) -> list[Path]:
-    """The files that any text in a setting names, such as a mask."""
+    """The files and folders that any text in a setting names, such as a mask."""
     if isinstance(setting, Mapping):
         return named_files(list(setting.values()))
     if isinstance(setting, list | tuple):
         return [file for each in setting for file in named_files(each)]
-    # Unlike Path.is_file, this takes text that is too long to be a name.
-    named = isinstance(setting, str) and os.path.isfile(setting)  # noqa: PTH113
-    return [Path(setting)] if named else []
+    # Unlike Path's methods, these take any text: too long to be a name, or `~` and no user.
+    path = os.path.expanduser(setting) if isinstance(setting, str) else ""  # noqa: PTH111
+    named = os.path.isfile(path) or os.path.isdir(path)  # noqa: PTH112, PTH113
+    # `.`, `/` and the like are vast, and change as the run writes its own files.
+    return [Path(path)] if named and not Path.cwd().is_relative_to(Path(path).resolve()) else []
 
 
 def defining_files(kind: str, names: Iterable[str]) -> list[Path]:
@@ -64,6 +68,9 @@ def _digest(value: Any) -> str:
 
 def _pieces(value: Any) -> Iterator[bytes | memoryview]:
     match value:
+        case Path() if value.is_dir():
+            files = filter(Path.is_file, chain(*list_files(value)))
+            yield from _pieces({str(file.relative_to(value)): file for file in files})
         case Path():
             yield value.read_bytes()
         case nn.Module():

@@ -53,7 +53,7 @@ def _network(prior: Prior, settings: Namespace, data: ImageData) -> dict[str, An
     task, *others = parse_tasks([settings.end_to_end], [])
     if others:
         raise InputError("end_to_end must be one problem at one setting")
-    files = named_files(settings.end_to_end) + defining_files("operator", [task.problem])
+    files = named_files(task.options) + defining_files("operator", [task.problem])
     folder = _folder(data, "end-to-end", steps, settings.seed, task.simulation, files, prior)
     network = new_network(prior)
     network.load_state_dict(

@@ -34,6 +34,7 @@ from lightning_modules.run_folder import (
     numbered,
     require_free,
     signed,
+    split_config,
 )
 from lightning_modules.settings import optional_path
 from lightning_modules.trainer import build_trainer
@@ -50,6 +51,7 @@ def build_experiment(settings: Namespace) -> Experiment:
     return Experiment(load_prior(settings.prior), tasks, settings.search, settings.seed, second)
 
 
+@requeue_on_signal()
 def evaluate_solvers(settings: Namespace, config: str, name: str) -> None:
     """`config` is the settings as YAML, and `name` that of the config that they start from."""
     experiment = build_experiment(settings)
@@ -60,10 +62,7 @@ def evaluate_solvers(settings: Namespace, config: str, name: str) -> None:
     folders = [chosen] if chosen else numbered(Path("runs", name))
     # A rank that has finished waits for the slowest one.
     trainer = build_trainer(settings.trainer, longest_wait=timedelta(days=1))
-    with (
-        requeue_on_signal(),
-        claimed(folders, partial(require_free, config=config), trainer) as out,
-    ):
+    with claimed(folders, partial(require_free, config=config), trainer) as out:
         experiment = with_learned(
             experiment, settings, _data(settings, experiment.prior, settings.dataset)
         )
@@ -89,10 +88,9 @@ def evaluate_solvers(settings: Namespace, config: str, name: str) -> None:
 
 def _fingerprint(experiment: Experiment, config: str, *splits: HeldOut) -> str:
     """Of all that the scores depend on, but for what is still to be learned."""
-    settings = essence(config)
     return fingerprint(
-        settings,
-        named_files(settings),
+        essence(*split_config(config)),
+        named_files([task.options for task in experiment.tasks]),
         defining_files("solver", experiment.solvers),
         defining_files("operator", [task.problem for task in experiment.tasks]),
         experiment.prior,

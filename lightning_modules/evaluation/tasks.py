@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
@@ -18,13 +18,14 @@ class Task:
     """A problem at one setting, such as sensing at m=100.
 
     Attributes:
+        options: Those that tell it from the problem's other tasks.
         solvers: Those to run on it.
         view: What its true images are: the held-out ones, those `rotated`, or `pairs` of them.
         recipe: Trains the prior for this task, in place of the experiment's.
     """
 
     problem: str
-    setting: str
+    options: dict[str, Any] = field(hash=False)
     simulation: Simulation
     solvers: tuple[str, ...]
     view: View = "plain"
@@ -32,6 +33,11 @@ class Task:
 
     def __str__(self) -> str:
         return f"{self.problem} {self.setting}"
+
+    @property
+    def setting(self) -> str:
+        words = " ".join(f"{name}={value}" for name, value in self.options.items())
+        return printable(words) + " rotated" * (self.view == "rotated")  # It may name a file.
 
     @property
     def m(self) -> int | None:
@@ -73,8 +79,7 @@ def _task(problem: str, options: dict[str, Any]) -> Task:
     view: View = "pairs" if simulation.is_mixture else "rotated" if rotated else "plain"
     if recipe is not None and (view != "plain" or not isinstance(recipe, str)):
         raise InputError(f"{recipe!r} is not a valid recipe for {problem}")
-    setting = " ".join(f"{name}={value}" for name, value in shown.items()) + " rotated" * rotated
-    return Task(problem, printable(setting), simulation, (), view, recipe)  # It may name a file.
+    return Task(problem, shown, simulation, (), view, recipe)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -57,21 +57,21 @@ def _anonymous_problem(problem: str | dict[str, Any]) -> str | dict[str, Any]:
 
 def anonymous_task(task: "Task") -> "Task":
     """The same task, under a name with aliases for its files."""
-    options = task.simulation.describe(re.findall(r"(\w+)=", task.setting))
-    options |= {"recipe": task.recipe} if task.recipe else {}
-    words = [f"{name}={anonymous(value)}" for name, value in options.items()]
-    return replace(task, setting=" ".join(words + ["rotated"] * (task.view == "rotated")))
+    return replace(task, options={name: anonymous(value) for name, value in task.options.items()})
 
 
 def anonymous_results(results: "Results") -> "Results":
-    """The same results, under the tasks' anonymous names."""
+    """The same results, under the tasks' anonymous names. A note loses its free text."""
     renamed = {task: anonymous_task(task) for task in results.experiment.tasks}
     return replace(
         results,
         experiment=replace(results.experiment, tasks=list(renamed.values())),
         sweeps=[sweep._replace(task=renamed[sweep.task]) for sweep in results.sweeps],
         leaderboards={
-            renamed[task]: [entry._replace(task=renamed[task]) for entry in entries]
+            renamed[task]: [
+                entry._replace(task=renamed[task], note=entry.note and "not applicable")
+                for entry in entries
+            ]
             for task, entries in results.leaderboards.items()
         },
         diagnoses={renamed[task]: each for task, each in results.diagnoses.items()},

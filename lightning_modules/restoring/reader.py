@@ -23,7 +23,7 @@ from ganprior.files.page import (
     require_within_limit,
     to_channels,
 )
-from ganprior.files.scale import Extent, Scale, choose_scales
+from ganprior.files.scale import Scale, choose_scale, extents_of
 from ganprior.simulation import Damage, find_damage
 from ganprior.simulation.frame import Size, resize
 from ganprior.simulation.sensing import LARGEST_MATRIX
@@ -71,10 +71,13 @@ class ImageFile:
 
     def __init__(self, path: Path, scale: Scale | None, missing: np.ndarray | None) -> None:
         self.pages, self.missing = images.read_pages(path), missing
-        extents = [Extent.of(self._known_values(page)) for page in self.pages]
-        if not np.isfinite([extent[1:] for extent in extents]).all():
+        extents = extents_of(map(self._known_values, self.pages))
+        if not np.isfinite(extents).all():
             raise InputError("it holds NaN or infinite values; mark them in a mask, and inpaint")
-        self.scales = {kind: scale or own for kind, own in choose_scales(extents).items()}
+        self.scales = {
+            dtype.char: scale or choose_scale(dtype, extents)
+            for dtype in {page.colours.dtype for page in self.pages}
+        }
 
     def measured(self, page: Page, channels: int) -> Tensor:
         """(C, H, W), on about [0, 1]."""

@@ -1,5 +1,6 @@
 """One run of `restore`: read each file, solve alike ones together, write and report."""
 
+import errno
 import logging
 import math
 import os
@@ -31,6 +32,8 @@ BATCH_IMAGES, BATCH_VALUES = 32, 2**24
 # Enough rows to judge a run by, in cells of twice a face's side, and still a small picture.
 SHEET_ROWS, SHEET_SIDE = 100, 128
 LONGEST_NAME = 255  # In bytes, on the usual file systems.
+# Every later file would fail in the same way, so these end the run.
+DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 log = logging.getLogger(__name__)
 
@@ -127,6 +130,8 @@ class Run:
             try:
                 self._collect(item, solution, row, outputs)
             except (InputError, OSError) as error:
+                if isinstance(error, OSError) and error.errno in DISK_FULL:
+                    raise
                 self._fail(item.source, error)
 
     def _collect(self, item: Item, solution: Solution, row: int, outputs: Outputs) -> None:

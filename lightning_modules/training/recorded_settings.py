@@ -7,26 +7,22 @@ from typing import Any
 import yaml
 
 from ganprior.errors import InputError
-from lightning_modules.run_folder import CONFIG, SIGNATURE
+from lightning_modules.run_folder import CONFIG, read_config, split_config
 
 log = logging.getLogger(__name__)
 
 
 def recorded_settings(out: Path) -> dict[str, Any]:
-    """The settings in config.yaml, by dotted name. There are none unless ganprior wrote it."""
-    path = out / CONFIG
-    if not path.exists() or not path.read_bytes().startswith(SIGNATURE.encode()):
-        return {}
-    try:
-        return _flatten(yaml.safe_load(path.read_bytes()))
-    except (AttributeError, yaml.YAMLError) as error:
-        raise InputError(f"{path} is damaged; mend it or delete it") from error
+    """The settings in config.yaml, by dotted name."""
+    _, config = read_config(out)
+    groups = (name for name in config if isinstance(config[name], dict))
+    flat = {name: value for name, value in config.items() if not isinstance(value, dict)}
+    return flat | {f"{name}.{key}": value for name in groups for key, value in config[name].items()}
 
 
 def amended(signed_config: str, true_values: dict[str, Any]) -> str:
     """The text of config.yaml with these values, by dotted name. Each that differs is reported."""
-    signature, _, text = signed_config.partition("\n")
-    config = yaml.safe_load(text)
+    signature, config = split_config(signed_config)
     for name, value in true_values.items():
         group, _, key = name.rpartition(".")
         section = config[group] if group else config
@@ -42,13 +38,3 @@ def require_unchanged(out: Path, stored: dict[str, Any], given: dict[str, Any]) 
             raise InputError(
                 f"{out} holds a run with {name} {stored[name]}, not {value}; choose another --out"
             )
-
-
-def _flatten(config: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in config.items():
-        if isinstance(value, dict):
-            flat |= {f"{name}.{key}": inner for key, inner in value.items()}
-        else:
-            flat[name] = value
-    return flat

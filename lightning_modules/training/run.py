@@ -19,11 +19,13 @@ from lightning_modules.settings import optional_path
 from lightning_modules.trainer import build_trainer
 from lightning_modules.training.losses import find_game
 from lightning_modules.training.recorded_settings import amended
+from lightning_modules.training.slurm import requeue_on_signal
 from lightning_modules.training.stages import TrainingRun
 
 log = logging.getLogger(__name__)
 
 
+@requeue_on_signal()
 def train_generator(settings: Namespace, config: str, name: str) -> None:
     """`config` is the settings as YAML, and `name` that of the config that they start from."""
     find_game(settings.gan.loss)  # A bad one fails before anything is written.

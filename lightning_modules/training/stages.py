@@ -1,5 +1,6 @@
 """The stages of `train-generator`: the GAN, its encoder, and the denoiser."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -23,11 +24,7 @@ from lightning_modules.training.encoder import EncoderModule
 from lightning_modules.training.gan import GanModule
 from lightning_modules.training.health import StopOnNaN
 from lightning_modules.training.prior_files import PriorFiles
-from lightning_modules.training.recorded_settings import (
-    recorded_settings,
-    require_unchanged,
-)
-from lightning_modules.training.slurm import requeue_on_signal
+from lightning_modules.training.recorded_settings import recorded_settings, require_unchanged
 
 Stage = Callable[[], Trainer | None]
 
@@ -53,7 +50,8 @@ class TrainingRun:
         self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self._has_denoiser() else 0
         if self.gan_steps and self.files.exist():
             self._require_same_parts()
-        self.amendments = self._amendments() if self.gan_steps else {}
+        # What config.yaml must say where a change comes too late to take effect.
+        self.amendments = self._finished_settings() | self._step_counts() if self.gan_steps else {}
 
     def stages(self) -> list[Stage]:
         settings, most = self.settings, self.settings.trainer.max_steps
@@ -67,10 +65,9 @@ class TrainingRun:
     def train(self, loggers: list[Logger]) -> bool:
         """Whether every stage finished within `trainer.max_time`."""
         self.loggers = loggers
-        with requeue_on_signal():
-            for stage in self.stages():
-                if (trainer := stage()) and trainer.global_step < trainer.max_steps:
-                    return False
+        for stage in self.stages():
+            if (trainer := stage()) and trainer.global_step < trainer.max_steps:
+                return False
         return True
 
     def _require_same_parts(self) -> None:
@@ -87,31 +84,32 @@ class TrainingRun:
                 "ask for at least as many, or choose another --out"
             )
 
-    def _amendments(self) -> dict[str, Any]:
-        """What config.yaml must say where a change comes too late to take effect."""
-        settings, stages = self.settings, set(self.stages())
-        users: dict[str, set[Stage]] = {
-            "gan.": {self._gan},
-            "batch_size": {self._gan, self._encoder},
-            "validation_images": {self._gan, self._denoiser},
-            "denoiser.batch_size": {self._denoiser},
+    def _finished_settings(self) -> dict[str, Any]:
+        """The recorded values of the settings that no remaining stage reads."""
+        left = self.stages()
+        still_read = {
+            "gan": self._gan in left,
+            "batch_size": self._encoder in left,  # It follows every GAN stage.
+            "validation_images": self._gan in left or self._denoiser in left,
+            "denoiser.batch_size": self._denoiser in left,
         }
-        unused = tuple(prefix for prefix in users if stages.isdisjoint(users[prefix]))
-        earlier = recorded_settings(self.out)
-        amendments = {name: value for name, value in earlier.items() if name.startswith(unused)}
+        finished = tuple(name for name, read in still_read.items() if not read)
+        return {k: v for k, v in recorded_settings(self.out).items() if k.startswith(finished)}
 
-        # A lowered count undoes no step, and a lowered max_steps still bounds the later stages.
-        most = settings.trainer.max_steps
-        longest = amendments["trainer.max_steps"] = int(max(most, self.gan_steps))
+    def _step_counts(self) -> dict[str, int]:
+        """No count falls below the steps that are done."""
+        settings, most = self.settings, self.settings.trainer.max_steps
         info = self.files.load_best().info if self.files.exist() else {}
-        denoiser_steps = max(self.denoiser_steps, info.get("denoiser_steps", 0))
-        for name, asked, done in (
-            ("encoder_steps", settings.encoder_steps, info.get("encoder_steps", 0)),
-            ("denoiser.steps", settings.denoiser.steps, denoiser_steps),
-        ):
-            if (total := max(done, min(asked, most))) != min(asked, longest):
-                amendments[name] = int(total)
-        return amendments
+        # A lowered max_steps is not recorded, so the counts that it bounds must show it.
+        bound = most if most < self.gan_steps else sys.maxsize
+        encoder, denoiser = min(settings.encoder_steps, bound), min(settings.denoiser.steps, bound)
+        return {
+            "trainer.max_steps": int(max(most, self.gan_steps)),
+            "encoder_steps": int(max(encoder, info.get("encoder_steps", 0))),
+            "denoiser.steps": int(
+                max(denoiser, info.get("denoiser_steps", 0), self.denoiser_steps)
+            ),
+        }
 
     def _gan(self) -> Trainer:
         settings = self.settings

@@ -51,7 +51,6 @@ SAVED = {
     "from-r.csv": text('"","V1","V2","V3"\n"1",0.5,0,-1.25\n"2",0,0.002,300\n'),
     "named.csv": text("a,b,c\n0.5,0,-1.25\n0,0.002,300\n"),
     "pandas-with-index.csv": text(",0,1,2\n0,0.5,0.0,-1.25\n1,0.0,0.002,300.0\n"),
-    "pandas.csv": text("0,1,2\n0.5,0.0,-1.25\n0.0,0.002,300.0\n"),
 }
 
 
@@ -63,9 +62,32 @@ def test_every_way_of_saving_gives_the_same_matrix(name, tmp_path):
         read_array(tmp_path / name, (2,), 5)
 
 
-def test_a_first_row_of_whole_numbers_is_not_taken_for_labels(tmp_path):
-    (tmp_path / "k.csv").write_text("0,1,2\n1,2,1\n")
-    assert read_array(tmp_path / "k.csv", (2,), 6).tolist() == [[0, 1, 2], [1, 2, 1]]
+@pytest.mark.parametrize(
+    ("content", "message", "mended", "values"),
+    [
+        (
+            "0,1,2\n1.5,2,1",
+            "line 1 .* column numbers",
+            "0.0,1,2\n1.5,2,1",
+            [[0, 1, 2], [1.5, 2, 1]],
+        ),
+        ("0,1,2\n1,2,1", "line 1 .* column numbers", "1,2,1", [[1, 2, 1]]),
+        ("# y\n0\n0.5\n1.5", "line 2 .* column numbers", "0.5\n1.5", [[0.5], [1.5]]),
+        (",0,1\n4,5,6", "line 1 .* empty cell", "3,0,1\n4,5,6", [[3, 0, 1], [4, 5, 6]]),
+        ("1,2,3\n,,\n4,5,6", "line 2 .* empty cell", "1,2,3\n\n4,5,6", [[1, 2, 3], [4, 5, 6]]),
+        ("1\t2\n\t\n4\t5", "line 2 .* empty cell", "1\t2\n4\t5\n\t", [[1, 2], [4, 5]]),
+        ("1.5\n\n2.5", "line 2 .* empty cell", "1.5\n2.5\n\n", [[1.5], [2.5]]),
+        ("0,5\n-1,25", "line 1 .* decimal comma", "0;5\n-1;25", [[0, 5], [-1, 25]]),
+        ("y\n2\n1,5E-1\n3", "line 3 .* decimal comma", "y\n2\n1.5", [[2], [1.5]]),
+        ('"0,5","1,5"', "line 1 .* decimal comma", '"0,5";"1,5"', [[0.5, 1.5]]),
+    ],
+)
+def test_ambiguous_text_is_refused_at_its_line(content, message, mended, values, tmp_path):
+    (path := tmp_path / "k.csv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_array(path, (2,), 9)
+    path.write_text(mended)
+    assert read_array(path, (2,), 9).tolist() == values
 
 
 def test_the_labels_of_a_pandas_series_are_left_out(tmp_path):
@@ -103,9 +125,10 @@ BAD = {
     "complex.mat": (lambda path: scipy.io.savemat(path, {"A": 1j * A}), "real numbers"),
     "vast.npy": (lambda path: np.save(path, 1e300 * A), "NaN or infinite"),
     "ragged.csv": (text("1,2,3\n4,5\n"), "number of columns"),
-    "gap.csv": (text("1,2,3\n4,,6\n"), "could not convert"),
-    "gap-in-the-corner.csv": (text(",0.2,0.3\n4,5,6\n"), "could not convert"),
-    "failed-formula.csv": (text("1,2\n#DIV/0!,4\n"), "could not convert string '#DIV/0!'"),
+    "gap.csv": (text("1,2,3\n4,,6\n"), "line 2 .* empty cell"),
+    "gap-in-the-corner.csv": (text(",0.2,0.3\n4,5,6\n"), "line 1 .* empty cell"),
+    "missing-in-r.csv": (text("NA\n0.5\n"), "could not convert string 'NA'"),
+    "failed-formula.csv": (text("1,2.5\n#DIV/0!,4\n"), "could not convert string '#DIV/0!'"),
     "not-available.csv": (text("1 #N/A\n3 #N/A\n"), "could not convert string '#N/A'"),
     "nan.csv": (text("nan,nan\n4,6\n"), "NaN or infinite"),
     "empty.csv": (text("\n"), "no array"),

@@ -11,7 +11,7 @@ from ganprior import InputError
 from ganprior.files.atomic import atomic_path
 from ganprior.files.images import list_files, read_note, read_pages, suffix_for, write_pages
 from ganprior.files.page import CENTIMETRE, NO_UNIT, Page, Resolution
-from ganprior.files.scale import Extent, Scale, choose_scales
+from ganprior.files.scale import Scale, choose_scale, extents_of
 
 DEEP = np.random.default_rng(0).integers(0, 2**16, (5, 6, 4), dtype=np.uint16)
 COLOUR = (DEEP[..., :3] >> 8).astype(np.uint8)
@@ -203,6 +203,37 @@ def test_a_png_claims_no_colour_space_and_keeps_its_exact_resolution(tmp_path):
         assert image.info["dpi"] == pytest.approx((72.009, 96.012))
 
 
+def scale_of(values):
+    return choose_scale(values.dtype, extents_of([values]))
+
+
+def noisy_strokes(black, white, noise):
+    stroke = np.full((28, 28, 1), float(black))
+    stroke[4:24, 13:15] = white
+    return stroke + noise * np.random.default_rng(0).standard_normal((200, *stroke.shape))
+
+
+@pytest.mark.parametrize(
+    ("black", "white", "noise"), [(0, 1, 0.3), (0, 1, 0.5), (1, 0, 0.5), (0, 0.2, 0.15)]
+)
+def test_noise_does_not_rescale_floats(black, white, noise):
+    assert set(map(scale_of, noisy_strokes(black, white, noise))) == {(0, 1)}
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize(("black", "white"), [(-1, 1), (1, -1), (0, 255), (0, 3), (0, 1e-4)])
+def test_floats_in_other_units_get_their_own_range(black, white, noise):
+    for values in noisy_strokes(black, white, noise * (white - black)):
+        assert scale_of(values) == (values.min(), values.max())
+
+
+def test_one_pixel_changes_the_units_only_if_it_is_far_out():
+    values = noisy_strokes(0, 1, 0)[0]
+    for pixel, scale in (-1, (0, 1)), (2, (0, 1)), (900, (0, 900)):
+        values[0, 0] = pixel
+        assert scale_of(values) == scale
+
+
 @pytest.mark.parametrize(
     ("values", "dtype", "scale"),
     [
@@ -221,8 +252,8 @@ def test_a_png_claims_no_colour_space_and_keeps_its_exact_resolution(tmp_path):
     ],
 )
 def test_the_scale_follows_the_type_and_the_values(values, dtype, scale):
-    values = np.array(values, dtype)
-    (found,) = choose_scales(Extent.of(value) for value in values).values()
+    values = np.array(values, dtype).repeat(50)[:, None]
+    found = scale_of(values)
     assert found == scale
     np.testing.assert_allclose(found.from_unit(found.to_unit(values), values.dtype), values, 1e-6)
 

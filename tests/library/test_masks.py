@@ -11,6 +11,13 @@ HOLE = (abs(ROWS - COLUMNS - 3) < 3) | (np.hypot(ROWS - 9, COLUMNS - 29) < 5)
 WHITE = np.uint8(255) * HOLE
 BLACK = np.zeros_like(WHITE)
 SOFT = gaussian_filter(WHITE, 1.5)
+SPECKS = np.random.default_rng(0).random(HOLE.shape)
+OPAQUE = ~BLACK
+
+
+def margin(width):
+    """Opacity, with a clear margin."""
+    return np.pad(OPAQUE[width:-width, width:-width], width)
 
 
 def read(path, pixels, **options):
@@ -30,6 +37,10 @@ MASKS = {
     "opaque.png": np.dstack([WHITE, WHITE, WHITE, ~BLACK]),
     "black-strokes.png": np.dstack([BLACK, BLACK, BLACK, WHITE]),
     "faint-strokes-on-hidden-white.png": np.dstack([~BLACK, WHITE // 9]),
+    "black-and-white-strokes.png": np.dstack([OPAQUE * (ROWS < 24), WHITE]),
+    "mixed-black.png": WHITE | (SPECKS < 0.5),
+    "specks.png": WHITE | np.uint8(3) * (SPECKS < 0.02),
+    "mixed-clear.png": np.dstack([BLACK, WHITE | (SPECKS < 0.5)]),
     "ringing.jpg": WHITE,
 }
 
@@ -42,6 +53,13 @@ def test_every_way_of_painting_marks_the_same_pixels(name, tmp_path):
 @pytest.mark.parametrize("pixels", [SOFT, np.dstack([BLACK, SOFT])], ids=["grey", "alpha"])
 def test_a_partly_marked_pixel_is_missing(pixels, tmp_path):
     assert np.array_equal(read(tmp_path / "a.png", pixels), SOFT > 0)
+
+
+@pytest.mark.parametrize("width", [1, 12])
+@pytest.mark.parametrize("name", ["plain.png", "off-black.png", "zeros-and-ones.png"])
+def test_a_clear_margin_round_white_on_black_marks_nothing(name, width, tmp_path):
+    missing = read(tmp_path / name, np.dstack([MASKS[name], margin(width)]))
+    assert np.array_equal(missing, HOLE & (margin(width) > 0))
 
 
 def test_a_soft_jpeg_marks_its_rim_but_not_its_ringing(tmp_path):

@@ -149,6 +149,26 @@ def test_deep_images_share_one_scale_and_are_not_rounded(dtype, low, high, tmp_p
     assert found.tolist() == pytest.approx((np.array(values) - low) / (high - low), abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("dtypes", "white"), [(("u2", "u4"), 4095), (("f4", "f8"), 3000), (("u2", "f4"), 3000)]
+)
+def test_number_types_share_the_scale(dtypes, white, tmp_path):
+    values = [0, 100, 200, 3000]
+    for value, dtype in zip(values, 2 * dtypes, strict=True):
+        tifffile.imwrite(tmp_path / f"{value}.tif", np.full((8, 8), value, dtype))
+    found = all_images(FolderData(tmp_path, SMALL)).mean((1, 2, 3))
+    assert sorted((white * found).tolist()) == pytest.approx(values, abs=0.01)
+
+
+def test_bytes_and_unit_floats_have_no_say_in_the_scale(tmp_path):
+    for dtype, value in ("u1", 153), ("f4", 0.6), ("u2", 9):
+        pixels = np.dstack([np.full((8, 8), value, dtype)] * 3)
+        tifffile.imwrite(tmp_path / f"{dtype}.tif", pixels, photometric="rgb")
+    torch.testing.assert_close(
+        all_images(FolderData(tmp_path, SMALL)), torch.full((3, *SMALL), 0.6)
+    )
+
+
 def test_bytes_keep_their_brightness_among_deep_images(tmp_path):
     for number in range(12):
         pixels = np.full((8, 8), 204, "u1") * (np.uint16(257) if number % 2 else 1)

@@ -101,20 +101,20 @@ def test_training_further_replaces_the_generator_with_its_encoder(finished, furt
 
 
 @pytest.mark.parametrize(
-    ("module", "step", "stop"),
+    ("module", "step", "stop", "status"),
     [
-        (GanModule, 25, kill),
-        (GanModule, 20, run_out_of_time),
-        (EncoderModule, 2, kill),
-        (EncoderModule, 4, spoil),
+        (GanModule, 25, kill, 1),
+        (GanModule, 20, run_out_of_time, 0),
+        (EncoderModule, 2, kill, 1),
+        (EncoderModule, 4, spoil, 1),
     ],
 )
 def test_a_stop_while_training_further_leaves_the_prior_whole(
-    module, step, stop, train, out, finished, further, monkeypatch
+    module, step, stop, status, train, out, finished, further, monkeypatch
 ):
     with monkeypatch.context() as patch:
         after_step(patch, module, step, stop)
-        train(out, 30)
+        assert train(out, 30) == status
     assert_same_prior(out, finished)
     assert load_prior(out / CANDIDATE).info["step"] > 10
     assert train(out, 30) == 0
@@ -133,7 +133,7 @@ def test_the_stored_generator_is_scored_as_its_rivals_are(train, out, monkeypatc
 def test_a_prior_that_is_moved_away_comes_back_from_the_candidate(train, out, further, monkeypatch):
     with monkeypatch.context() as patch:
         after_step(patch, EncoderModule, 2, kill)
-        train(out, 30)
+        assert train(out, 30) == 1
     (out / PRIOR).unlink()
     assert train(out, 30) == 0
     assert_same_prior(out, further)
@@ -194,6 +194,13 @@ def test_a_damaged_config_is_named(train, out, capsys):
         file.write("seed: [")
     assert train(out, 20) == 1
     assert "config.yaml is damaged" in capsys.readouterr().err
+
+
+def test_a_resumed_run_keeps_the_users_own_config(train, out, capsys):
+    (out / "config.yaml").write_text("seed: 0")
+    assert train(out, 20) == 1
+    assert "ganprior did not write" in capsys.readouterr().err
+    assert (out / "config.yaml").read_text() == "seed: 0"
 
 
 def test_changes_that_a_stage_obeys_are_recorded(train, out):
@@ -258,11 +265,28 @@ def test_a_job_is_requeued_from_every_stage(slurm, train, finished, tmp_path, mo
 
 
 @needs_signal
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("train-generator", "training.run.load_data"),
+        ("train-generator", "training.run.wandb_run"),
+        ("evaluate-solvers", "evaluation.run.build_experiment"),
+    ],
+)
+def test_a_job_is_requeued_while_it_starts(
+    name, step, slurm, command, mnist_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(f"lightning_modules.{step}", lambda *_: requeue(None))
+    assert command(name, "--data_dir", mnist_folder, "--out", tmp_path / "run") == 1
+    assert slurm.read_text() == "requeue 77\n"
+
+
+@needs_signal
 def test_a_task_of_an_array_requeues_only_itself(slurm, train, out, monkeypatch):
     monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "77")
     monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "3")
     after_step(monkeypatch, GanModule, 11, requeue)
-    train(out, 20)
+    assert train(out, 20) == 1
     assert slurm.read_text() == "requeue 77_3\n"
 
 

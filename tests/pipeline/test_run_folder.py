@@ -13,10 +13,6 @@ import pytest
 from lightning_modules.evaluation import run
 from lightning_modules.evaluation.scoring import ScoringModule
 
-EVALUATE = (
-    *("evaluate-solvers", "--images", "1", "--problems", "[denoise]", "--solvers", "[map]"),
-    *("--wandb.mode", "disabled", "--trainer.accelerator", "cpu"),
-)
 GANPRIOR = sys.executable, "-m", "lightning_modules.cli.main"
 
 
@@ -25,7 +21,7 @@ def contents(folder):
 
 
 @pytest.fixture
-def meanwhile(command, tmp_path, monkeypatch):
+def meanwhile(evaluation_line, command, tmp_path, monkeypatch):
     """Calls a function while an evaluation is at its first job."""
     monkeypatch.chdir(tmp_path)
     work = ScoringModule.work
@@ -37,20 +33,25 @@ def meanwhile(command, tmp_path, monkeypatch):
             return work(*pair)
 
         monkeypatch.setattr(ScoringModule, "work", first_job)
-        assert command(*EVALUATE) == 0
+        assert command(*evaluation_line) == 0
         assert ScoringModule.work is work
 
     return during_evaluation
 
 
 def test_a_second_run_is_refused_and_writes_nothing(
-    meanwhile, command, mnist_folder, tmp_path, capsys
+    evaluation_line, meanwhile, command, mnist_folder, tmp_path, capsys
 ):
     train = "train-generator", "--data_dir", mnist_folder, "--trainer.max_steps", 1
 
     def start_others():
         before = contents(tmp_path)
-        for other in EVALUATE, (*EVALUATE, "--seed", 1), train, (*train, "--trainer.devices", 2):
+        for other in (
+            evaluation_line,
+            (*evaluation_line, "--seed", 1),
+            train,
+            (*train, "--trainer.devices", 2),
+        ):
             capsys.readouterr()
             assert command(*other, "--trainer.accelerator", "cpu", "--out", "runs/demo") == 1
             assert "runs/demo is in use by another run" in capsys.readouterr().err
@@ -73,14 +74,16 @@ def test_a_training_holds_its_folder(command, mnist_folder, tmp_path, monkeypatc
     assert "in use by another run" in capsys.readouterr().err
 
 
-def test_a_default_folder_that_is_in_use_gets_a_number(meanwhile, command, tmp_path):
-    meanwhile(lambda: command(*EVALUATE, "--seed", 1))
+def test_a_default_folder_that_is_in_use_gets_a_number(
+    evaluation_line, meanwhile, command, tmp_path
+):
+    meanwhile(lambda: command(*evaluation_line, "--seed", 1))
     for name, seed in ("demo", 0), ("demo-2", 1):
         assert f"seed: {seed}" in (tmp_path / "runs" / name / "config.yaml").read_text()
         assert (tmp_path / "runs" / name / "results.csv").exists()
 
 
-def test_slurms_ranks_take_the_first_ranks_folder(command, tmp_path, monkeypatch):
+def test_slurms_ranks_take_the_first_ranks_folder(evaluation_line, command, tmp_path, monkeypatch):
     """The other rank cannot tell that runs/demo is in use by a third party."""
     monkeypatch.chdir(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -93,20 +96,20 @@ def test_slurms_ranks_take_the_first_ranks_folder(command, tmp_path, monkeypatch
         for rank in 0, 1:
             own = slurm | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank, "MASTER_ADDR": "127.0.0.1"}
             environment = os.environ | {name: str(value) for name, value in own.items()}
-            line = *GANPRIOR, *EVALUATE, "--batch_size", "1", "--trainer.devices", "2"
+            line = *GANPRIOR, *evaluation_line, "--batch_size", "1", "--trainer.devices", "2"
             ranks.append(subprocess.Popen(line, env=environment))
         raise SystemExit([rank.wait(300) for rank in ranks])
 
     monkeypatch.setattr(run, "with_learned", start_ranks)
     with pytest.raises(SystemExit) as ending:
-        command(*EVALUATE)
+        command(*evaluation_line)
     assert ending.value.code == [0, 0]
     assert [path.name for path in (tmp_path / "runs").iterdir()] == ["demo-2"]
     assert (tmp_path / "runs/demo-2/results.csv").exists()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It needs process groups.")
-def test_sigterm_ends_every_rank_while_the_first_waits_for_another(tmp_path):
+def test_sigterm_ends_every_rank_while_the_first_waits_for_another(evaluation_line, tmp_path):
     (tmp_path / "endless.py").write_text(
         "import os, pathlib, time\n"
         "def solver(y, operator, prior):\n"
@@ -116,7 +119,7 @@ def test_sigterm_ends_every_rank_while_the_first_waits_for_another(tmp_path):
         "    return y\n"
     )
     own = "--solvers", "['endless:solver']", "--images", "2", "--batch_size", "1"
-    line = *GANPRIOR, *EVALUATE, *own, "--trainer.devices", "2", "--out", "out"
+    line = *GANPRIOR, *evaluation_line, *own, "--trainer.devices", "2", "--out", "out"
     first = subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True)
     try:
         while len(list(tmp_path.glob("out/unfinished/*/Scoring*"))) < 3 and first.poll() is None:

@@ -15,7 +15,7 @@ from lightning_modules.evaluation import fingerprints, learned, run
 from lightning_modules.evaluation.scoring import ScoringModule
 
 SOLVER = "def guess(y, operator, prior): return 0 * y + {}\n"
-OPERATOR = "def dim(x): return {} * x\n"
+OPERATOR = "def dim(x, **files): return {} * x\n"
 
 
 def save_mask(columns):
@@ -85,6 +85,17 @@ def test_a_change_computes_every_score_again(change, evaluate, tmp_path, monkeyp
     CHANGES[change](tmp_path, monkeypatch)
     assert evaluate() == 3
     assert not (tmp_path / "out/unfinished").exists()
+
+
+@pytest.mark.parametrize("named", ["~/optics/deep/psf.npy", "optics", "~/optics"])
+def test_an_operators_files_and_folders_count(named, evaluate, tmp_path, monkeypatch):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
+    (psf := tmp_path / "optics/deep/psf.npy").parent.mkdir(parents=True)
+    own = "--problems", f"[{{name: 'my_optics:dim', psf: '{named}', root: .}}]"
+    for content, jobs in ("a", 2), ("a", 0), ("b", 2):
+        psf.write_text(content)
+        assert evaluate(*own, finish=False) == jobs
 
 
 def test_only_damaged_jobs_are_computed_again(evaluate, tmp_path):

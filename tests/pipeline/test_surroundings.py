@@ -1,6 +1,7 @@
 """Signals, full disks, odd names, narrow encodings and a home that cannot be written."""
 
 import csv
+import errno
 import io
 import logging
 import os
@@ -11,6 +12,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -27,17 +29,13 @@ pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="They use Linux's files and limits."
 )
 
-EVALUATE = (
-    *("evaluate-solvers", "--images", "1", "--problems", "[denoise]", "--solvers", "[map]"),
-    *("--wandb.mode", "disabled", "--trainer.accelerator", "cpu"),
-)
 # It is not UTF-8, and would clear the screen.
 ODD = os.fsdecode(b"caf\xe9\x1b[2J")
 SPELT = r"caf\udce9\x1b[2J"
 
 
 @pytest.fixture
-def lines(mnist_folder, image_folder, tmp_path, monkeypatch):
+def lines(evaluation_line, mnist_folder, image_folder, tmp_path, monkeypatch):
     """For each command: its arguments, and something that it calls in the middle of its work."""
     monkeypatch.chdir(tmp_path)
     train = "--data_dir", mnist_folder, "--trainer.max_steps", 2, "--validation_images", 1
@@ -50,7 +48,7 @@ def lines(mnist_folder, image_folder, tmp_path, monkeypatch):
             ["train-generator", *train, "--wandb.mode", "offline", "--out", "out"],
             "torch.optim.Adam.zero_grad",
         ),
-        "evaluate-solvers": ([*EVALUATE, "--out", "out"], "torch.save"),
+        "evaluate-solvers": ([*evaluation_line, "--out", "out"], "torch.save"),
         "dashboard": (["dashboard", "--dry_run"], "lightning_modules.evaluation.run.parse_tasks"),
     }
 
@@ -91,6 +89,13 @@ def test_a_signal_during_imports_is_one_line(tmp_path):
     assert (done.returncode, done.stderr) == (130, "error: stopped by Ctrl-C before the end\n")
 
 
+def assert_one_error(errors, cause):
+    """Progress may come before it, but nothing after."""
+    *before, last = errors.splitlines()
+    assert re.fullmatch(f"error: .*{cause}.*", last)
+    assert not re.search("error|traceback|warning", "".join(before), re.IGNORECASE)
+
+
 @pytest.mark.parametrize(
     ("name", "limit", "file"),
     [
@@ -112,8 +117,18 @@ def test_a_write_that_fails_names_its_file(name, limit, file, lines, command, tm
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, earlier)
     assert status == 1
-    assert re.search(f"error: .*({file}.*too large|too large.*{file})", capsys.readouterr().err)
+    assert_one_error(capsys.readouterr().err, f"{file}.*too large")
     assert not list(tmp_path.glob("out/**/.*"))
+
+
+@pytest.mark.parametrize("number", [errno.ENOSPC, errno.EDQUOT, errno.EFBIG])
+def test_a_full_disk_ends_a_restore(number, command, image_folder, tmp_path, monkeypatch, capsys):
+    write = Mock(side_effect=OSError(number, os.strerror(number)))
+    monkeypatch.setattr("ganprior.files.png.write", write)
+    inputs = image_folder / "0.png", image_folder / "1.png"
+    assert command("restore", *inputs, "--problem", "denoise", "--out", tmp_path / "out") == 1
+    assert_one_error(capsys.readouterr().err, f"0.png.*{os.strerror(number)}")
+    assert write.call_count == 1
 
 
 def test_full_standard_output_is_one_line():

@@ -387,6 +387,23 @@ def test_a_name_that_is_not_utf8_is_spelt_out(prior, digits, tmp_path):
     assert image_ids(files_of(*tmp_path.glob("wandb/offline-*"))) == {r"caf\udce9\x1b.png"}
 
 
+def test_a_solvers_reason_for_not_applying_stays_at_home(prior, digits, tmp_path):
+    experiment = Experiment(prior, parse_tasks(["denoise"], ["gaussian"]))
+    (task,) = experiment.tasks
+    entry = Entry(task, "gaussian", None, note="not applicable: /SECRET/psf.npy is too wide")
+    results = Results(experiment, HeldOut(digits[:1], ["0"]), [], {task: [entry]}, {}, {})
+    with tracking.wandb_run(WandbSettings(), tmp_path, "evaluate", {}, ["mnist"]) as run:
+        wandb_results.log_results(run, results)
+    sent = b"".join(files_of(*tmp_path.glob("wandb/offline-*")).values())
+    assert b"not applicable" in sent and b"SECRET" not in sent
+
+
+def test_a_file_named_like_an_option_adds_none(tmp_path):
+    Image.fromarray(np.eye(28, dtype=bool)).save(mask := tmp_path / "noise=1.png")
+    (task,) = parse_tasks([{"name": "inpaint", "mask": str(mask)}], [])
+    assert re.fullmatch(r"inpaint mask=file-\w+", str(anonymous_task(task)))
+
+
 def test_an_own_operators_arguments_keep_their_words_and_lose_their_files():
     options = {"mode": "bilinear", "gain": "1e-3", "maps": [[{"SECRET.npy": r"C:\SECRET"}]]}
     problems = [{"name": "workshop:dim", "solvers": ["workshop:solve"], **options}]
