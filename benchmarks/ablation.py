@@ -5,12 +5,12 @@ from copy import deepcopy
 from pathlib import Path
 
 import torch
-from tables import print_header, print_row
-
-import ganprior
 from ganprior.posing import pose, search_mode
 from ganprior.posterior.estimate import estimate
 from ganprior.posterior.inference import Inference
+from tables import print_header, print_row
+
+import ganprior
 from ganprior.posterior.model import ImageModel
 from ganprior.simulation import find_simulation
 from lightning_modules.data import DATASETS

@@ -4,11 +4,11 @@ import warnings
 
 import deepinv
 import torch
+from ganprior.solvers.scales import scale_of
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 
 from ganprior.runtime.dct import dct, inverse_dct
-from ganprior.solvers.scales import scale_of
 
 LAMBDA = 0.01
 

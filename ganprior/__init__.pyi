@@ -1,18 +1,19 @@
-from . import operators
+from . import operators, solvers
 from .errors import InputError
 from .priors import Prior, Wrapped, load_prior
-from .reconstructor import Reconstructor
+from .problem import Problem
 from .simulation import simulate
 from .solution import Solution, Status
 from .solvers.dictionary import learn_dictionary
 from .solvers.presets import SOLVERS
-from .solving import project, solve
+from .solving import Reconstructor, project, solve
 from .theory import diagnose
 
 __all__ = [
     "SOLVERS",
     "InputError",
     "Prior",
+    "Problem",
     "Reconstructor",
     "Solution",
     "Status",
@@ -24,4 +25,5 @@ __all__ = [
     "project",
     "simulate",
     "solve",
+    "solvers",
 ]

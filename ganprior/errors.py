@@ -1,5 +1,6 @@
 """The error raised for input that the user can correct."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -13,6 +14,10 @@ UNSAFE = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause."""
+
+
+class NotApplicable(InputError):
+    """A solver cannot serve this problem or this prior. The message says what it needs."""
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
@@ -29,10 +34,12 @@ def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:
     return table[name]
 
 
-def require_positive(**settings: float) -> None:
+def require_positive(kind: type = Real, /, **settings: float) -> None:
+    """`kind` is `int` for counts."""
     for name, value in settings.items():
-        if not (isinstance(value, Real) and value > 0):
-            raise InputError(f"{name} must be positive, not {value!r}")
+        if isinstance(value, bool) or not (isinstance(value, kind) and 0 < value < math.inf):
+            wanted = "a positive whole number" if kind is int else "positive"
+            raise InputError(f"{name} must be {wanted}, not {value!r}")
 
 
 def printable(text: object) -> str:

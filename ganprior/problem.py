@@ -1,49 +1,76 @@
-"""What a solver is given."""
+"""What a solver is given, and the checks that turn a caller's input into it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from ganprior.operators import Operator, Parametric
-from ganprior.operators.probes import is_linear
-from ganprior.priors import Prior
-from ganprior.runtime.rows import flat
+from ganprior.errors import InputError, first_line, require_positive
+from ganprior.operators import Function, Operator, Parametric
+from ganprior.operators.physics import as_operator
+from ganprior.operators.probes import is_linear, probe
+from ganprior.priors import Prior, Product
+from ganprior.runtime.rows import as_tensor, flat
 from ganprior.runtime.seeds import stream
+
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Find x from y = T(x) + noise, for each row.
+    """Find x from y = T(x) + noise, for each row. Every tensor here has a row for each image.
 
     Args:
         y: (B, ...), zero where nothing was observed.
         operator: T.
-        prior: The model of x.
+        shape: Of one x: (C, H, W), or (2, C, H, W) for a mixture.
         lam: λ, (B,). It is for each row, so that a sweep is one batch.
         seed: Fixes the starting points.
+        start: Latents to start from, (B, S, k), in place of the solver's own.
+        weights: Of the squared residuals, (B, N), after `level_brightness` has rescaled them.
         noise_parameters: The noise model's, (B, p), while a search tries them.
     """
 
     y: Tensor
     operator: Operator
-    prior: Prior
+    shape: Shape
     lam: Tensor
     seed: int = 0
+    start: Tensor | None = None
+    weights: Tensor | float = 1.0
     noise_parameters: Tensor | None = None
+
+    @classmethod
+    def of(
+        cls,
+        y: Any,
+        operator: Callable[[Tensor], Tensor],
+        prior: Prior,
+        shape: Sequence[int] | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """From the arguments of `solve`, checked once, and on the prior's device."""
+        y = as_numbers("y", y, prior.device)
+        operator = as_operator(operator, y.device)
+        shape = _image_shape(y, operator, prior, shape)
+        operator, example = _probed(operator, shape, y.device)
+        y = _measurements(y, operator, example)
+        return cls(y, operator, shape, torch.zeros(len(y), device=y.device), seed)
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, rows: Tensor) -> Self:
-        return replace(self, y=self.y[rows], operator=self.operator.take(rows), lam=self.lam[rows])
+    @property
+    def device(self) -> torch.device:
+        return self.y.device
 
-    def split(self, size: int) -> Iterator[Self]:
-        """Into even parts of at most `size` rows."""
-        rows = torch.arange(len(self), device=self.y.device)
-        return map(self.take, rows.tensor_split(-(-len(self) // size)))
+    def take(self, rows: Tensor) -> Self:
+        """The problem of the images numbered `rows`, which may repeat."""
+        taken: Any = {name: t[rows] for name, t in vars(self).items() if isinstance(t, Tensor)}
+        return replace(self, operator=self.operator.take(rows), **taken)
 
     def given(self, alpha: Tensor | None) -> Self:
         """With the operator's unknown parameters filled in, if it has any."""
@@ -52,38 +79,108 @@ class Problem:
         return self
 
     def is_linear(self) -> bool:
-        return is_linear(self.operator, self.prior.image_shape, self.prior.device)
+        return is_linear(self.operator, self.shape, self.device)
 
     def residual(self, x: Tensor) -> Tensor:
-        """r = y − T(x), flat and real."""
+        """r = y − T(x), flat and real, (B, N)."""
         return flat(self.operator.difference(self.y, self.operator.smooth(x)))
 
     def forward(self, x: Tensor) -> Tensor:
-        """T(x), flat and real."""
+        """T(x), flat and real, (B, N)."""
         return flat(self.operator.smooth(x))
 
     def adjoint(self, r: Tensor) -> Tensor:
         """Tᵀr for a linear T, with r flat and real."""
         if self.y.is_complex():
             r = torch.view_as_complex(r.reshape(len(r), -1, 2).contiguous())
-        return self.operator.adjoint(r.reshape(-1, *self.y.shape[1:]), self.prior.image_shape)
+        return self.operator.adjoint(r.reshape(-1, *self.y.shape[1:]), self.shape)
 
     def measurement_count(self) -> Tensor:
         """N for each row. A complex measurement counts twice."""
-        observed = self.operator.observed(self.y)
-        parts = 2 if self.y.is_complex() else 1
-        return parts * observed.expand(self.y.shape).reshape(len(self), -1).sum(1)
+        observed = self.operator.observed(self.y).expand(self.y.shape)
+        return (2 if self.y.is_complex() else 1) * observed.reshape(len(self), -1).sum(1)
 
-    def shortfall(self, x: Tensor) -> Tensor:
-        """‖r‖, as a share of what the image adds to y, or of twice T's gain if that is less.
+    def relative_residual(self, x: Tensor) -> Tensor:
+        """‖r‖, as a share of ‖y − T(0)‖, or of twice T's gain on white noise if that is less.
 
         The second counts where T is far more sensitive to brightness than to detail.
         """
         draws = torch.rand(x.shape[1:], generator=stream("shortfall")).to(x.device)
-        residual, step = self.residual(x), 0.02
-        change = self.operator.difference(
-            *(self.forward(x.lerp(d, step)) for d in (draws, 1 - draws))
-        )
-        gain = change.norm(dim=1) / (step * (2 * draws - 1).std())
+        step = 0.02  # Small, so that a nonlinear T is tried near x.
+        ends = (self.forward(x.lerp(towards, step)) for towards in (draws, 1 - draws))
+        gain = self.operator.difference(*ends).norm(dim=1) / (step * (2 * draws - 1).std())
         signal = flat(self.y) - self.forward(torch.zeros_like(x))
-        return residual.norm(dim=1) / signal.norm(dim=1).fmin(2 * gain)
+        return self.residual(x).norm(dim=1) / signal.norm(dim=1).fmin(2 * gain)
+
+
+def as_numbers(name: str, value: object, device: torch.device | None) -> Tensor:
+    try:
+        return as_tensor(value).detach().to(device)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {first_line(error)}") from error
+
+
+def _image_shape(y: Tensor, operator: Operator, prior: Prior, given: Any) -> Shape:
+    """The caller's or the prior's, or else the only shape that the operator turns into y's."""
+    pair = (2,) if isinstance(prior, Product) else ()
+    if given is not None:
+        if not isinstance(given, Sequence) or len(given) != 3:
+            raise InputError(f"shape must be (channels, height, width), not {given!r}")
+        require_positive(int, **dict(zip(("channels", "height", "width"), given, strict=True)))
+        if prior.image_shape not in (None, (*pair, *given)):
+            raise InputError(f"the prior is for shape {prior.image_shape}, not {tuple(given)}")
+        return *pair, *given
+    if prior.image_shape:
+        return prior.image_shape
+    # Without a batch axis, only an image with a few channels first is beyond doubt.
+    is_image = y.ndim == 4 or (y.ndim == 3 and len(y) <= 3)
+    measured, fitting = tuple(y.shape[-3:]), set()
+    for shape in set(operator.image_shapes(measured if is_image else ())):
+        with suppress(InputError):
+            example = _probed(operator, (*pair, *shape), y.device)[1]
+            fitting |= {shape} if example.shape[1:] in (y.shape, y.shape[1:]) else set()
+    if len(fitting) != 1:
+        raise InputError(
+            "neither the prior, the operator nor y settles the images' shape; "
+            "give shape=(channels, height, width)"
+        )
+    return *pair, *fitting.pop()
+
+
+def _probed(operator: Operator, shape: Shape, device: torch.device) -> tuple[Operator, Tensor]:
+    """The operator and a row of its output. A function over float64 arrays gets float64 images."""
+    try:
+        return operator, probe(operator, shape, device)
+    except InputError as error:
+        if not (isinstance(operator, Function) and "double" in str(error).lower()):
+            raise
+        function = operator.function
+    precise = replace(operator, function=lambda x, *others: function(x.double(), *others))
+    return precise, probe(precise, shape, device)
+
+
+def _measurements(y: Tensor, operator: Operator, example: Tensor) -> Tensor:
+    if y.shape in (example.shape[1:], example[0].squeeze(0).shape):  # One image's, unbatched.
+        y = y.reshape(example.shape) if y.ndim < example.ndim else y
+    if y.ndim != example.ndim or y.shape[1:] != example.shape[1:]:
+        expected = ", ".join(["B", *map(str, example.shape[1:])])
+        raise InputError(f"y has shape {tuple(y.shape)}, but the operator gives ({expected})")
+    if len(y) == 0:
+        raise InputError("y holds no images")
+    if operator.images not in (None, len(y)):
+        raise InputError(f"y holds {len(y)} images, but the operator is for {operator.images}")
+    if not (y.is_floating_point() or y.is_complex()):
+        raise InputError(f"y must be floating point, from images on [0, 1], not {y.dtype}")
+    if y.is_complex() and not example.is_complex():
+        raise InputError("y is complex, but the operator gives real measurements")
+
+    observed = operator.observed(y).expand(y.shape)
+    y = torch.where(observed, y, 0).to(torch.complex64 if example.is_complex() else torch.float32)
+    _require_each_image(y.isfinite().reshape(len(y), -1).all(1), "has NaN or infinite measurements")
+    _require_each_image(observed.reshape(len(y), -1).any(1), "has no observed measurement")
+    return y
+
+
+def _require_each_image(holds: Tensor, complaint: str) -> None:
+    if not holds.all():
+        raise InputError(f"image {int((~holds).nonzero()[0])} of y {complaint}")

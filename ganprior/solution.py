@@ -1,9 +1,9 @@
 """What a solver returns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,47 +24,46 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The recovered images.
+    """The recovered images. Every field has an entry for each image, or is None.
 
     Attributes:
         x: (B, C, H, W) in [0, 1], or (B, 2, C, H, W) for a pair of priors.
-        z: (B, k), or None for a solver that does not use the generator.
         residual: ‖y − T(x̂)‖, (B,), for the solver's estimate x̂ before known pixels are put back.
         steps: Steps taken by the winning start, (B,).
-        status: One for each image.
-        alpha: The operator's estimated parameters, (B, ...), or None if it has no unknown ones.
+        status: How its search ended.
+        method: The route that ran, such as `bfgs` or `message-passing`.
+        z: (B, k), from a solver that uses the generator.
+        alpha: The operator's estimated parameters, (B, ...), if it has unknown ones.
         noise: The noise level that `auto` or `map` estimates, (B,). `map`'s includes what the
             generator misses.
         samples: Plausible images, (B, S, ...), if `auto` was asked for them.
         deviation: With them, the uncertainty of each value of x.
+        history: If asked for, the lowest objective after each step, (B, the most steps allowed).
     """
 
     x: Tensor
-    z: Tensor | None
     residual: Tensor
     steps: Tensor
     status: tuple[Status, ...]
+    method: tuple[str, ...]
+    z: Tensor | None = None
     alpha: Tensor | None = None
     noise: Tensor | None = None
     samples: Tensor | None = None
     deviation: Tensor | None = None
-
-    def take(self, rows: Tensor) -> Self:
-        taken: dict[str, Any] = {
-            name: t[rows] for name, t in vars(self).items() if torch.is_tensor(t)
-        }
-        return replace(self, **taken, status=tuple(self.status[row] for row in rows.tolist()))
+    history: Tensor | None = None
 
     @staticmethod
     def join(parts: Iterable["Solution"], count: int) -> "Solution":
         """`count` images from their batches, of which it holds only one at a time."""
-        tensors: dict[str, Any] = {}
-        status: list[Status] = []
+        fields: dict[str, Any] = {"status": (), "method": ()}
         for part in parts:
+            done = len(fields["status"])
             for name, value in vars(part).items():
                 if torch.is_tensor(value):
-                    if name not in tensors:
-                        tensors[name] = value.new_empty(count, *value.shape[1:])
-                    tensors[name][len(status) :][: len(value)] = value
-            status += part.status
-        return Solution(z=tensors.pop("z", None), **tensors, status=tuple(status))
+                    if name not in fields:
+                        fields[name] = value.new_empty(count, *value.shape[1:])
+                    fields[name][done : done + len(value)] = value
+                elif value is not None:
+                    fields[name] += value
+        return Solution(**fields)

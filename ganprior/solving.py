@@ -1,33 +1,26 @@
-"""`solve` and `project`."""
+"""`solve`, `project`, and a solver in the form that deepinv calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from ganprior.errors import InputError
-from ganprior.objectives.data_terms import squared_error
-from ganprior.objectives.penalties import no_penalty
-from ganprior.operators import Identity, Operator
-from ganprior.posing import as_prior, pose, search_mode
-from ganprior.priors import Prior
+from ganprior.operators import Identity
+from ganprior.priors.prior import Prior, as_prior
 from ganprior.problem import Problem
-from ganprior.runtime.batching import images_per_search
 from ganprior.solution import Solution
-from ganprior.solvers.latent_search import LatentSearch
-from ganprior.solvers.presets import find_preset
-from ganprior.solvers.scales import scale_of
-from ganprior.solvers.solver import Solver
+from ganprior.solvers.latent import LatentSearch
+from ganprior.solvers.presets import find_solver
+from ganprior.solvers.solver import Solver, search_mode
 
 
 def solve(
     y: Tensor,
     operator: Callable[[Tensor], Tensor],
     prior: Prior | tuple[Prior, Prior],
-    solver: str = "auto",
+    solver: str | Solver | Callable[..., Any] = "auto",
     *,
-    lam: float | Tensor | None = None,
-    search: str = "fast",
+    shape: Sequence[int] | None = None,
     seed: int = 0,
     **options: Any,
 ) -> Solution:
@@ -36,41 +29,36 @@ def solve(
     Args:
         y: The measurements, (B, ...).
         operator: T: an `Operator`, or any differentiable function of images, (B, C, H, W).
-        prior: From `load_prior`. With a pair of them, x holds pairs of images, (B, 2, C, H, W).
-        solver: One of `SOLVERS`.
-        lam: λ, a number or one for each image, (B,). By default, the solver's own.
-        search: `fast`, `thorough`, or `paper` for the authors' schedule. The objective is the same.
+        prior: With a pair of them, x holds pairs of images, (B, 2, C, H, W).
+        solver: A name in `SOLVERS`, a `Solver`, or a function of `(y, operator, prior)`.
+        shape: (C, H, W), if neither the prior, the operator nor y settles it.
         seed: Fixes the starting points.
-        options: The solver's own, such as `noise="laplace"` for `map`.
+        options: Each replaces a field of the solver, such as `lam`, `steps` or `samples`. With a
+            name, `search` chooses `fast`, `thorough`, or `paper` for the authors' schedule.
     """
     prior = as_prior(prior)
-    many_minima = isinstance(operator, Operator) and operator.many_minima
-    preset = find_preset(solver, prior, search, many_minima)
-    if lam is not None and preset.lam is None:
-        raise InputError(f"the solver {solver} has no λ to set")
-    with search_mode(prior.device):
-        problem = pose(y, operator, prior, (preset.lam or 0.0) if lam is None else lam, seed)
-        preset.require(problem)
-        return _in_batches(preset.solver(search, **options), problem, preset.batches)
+    chosen = find_solver(solver, prior, **options)
+    with search_mode():
+        return chosen(Problem.of(y, operator, prior, shape, seed), prior)
 
 
 def project(x: Tensor, prior: Prior, *, thorough: bool = True, seed: int = 0) -> Solution:
-    """The nearest images to x, (B, C, H, W), that the generator can make.
+    """The nearest images to x, (B, C, H, W), that the generator can make: min over z of ‖x − G(z)‖.
 
     Args:
         thorough: Whether to search several times longer than a solver does, so that the result
             bounds what any solver can reach within the generator's range.
     """
-    prior = as_prior(prior)
-    scale = scale_of(prior)
-    nearest = LatentSearch(squared_error, no_penalty, scale.thorough if thorough else scale.fast)
-    with search_mode(prior.device):
-        return _in_batches(nearest, pose(x, Identity(), prior, 0.0, seed))
+    nearest = LatentSearch(search="thorough" if thorough else "fast")
+    return solve(x, Identity(), prior, nearest, seed=seed)
 
 
-def _in_batches(solver: Solver, problem: Problem, together: int = 1) -> Solution:
-    """So that beyond one batch, memory grows only by the solution."""
-    size = together * images_per_search(problem.prior, copies=3)
-    if len(problem) <= size:
-        return solver(problem)
-    return Solution.join(map(solver, problem.split(size)), len(problem))
+class Reconstructor(nn.Module):
+    """`model(y, physics)` → images. `solver` and `options` are those of `solve`."""
+
+    def __init__(self, prior: Prior, solver: str | Solver = "auto", **options: Any) -> None:
+        super().__init__()
+        self.prior, self.solver, self.options = prior, solver, options
+
+    def forward(self, y: Tensor, physics: nn.Module, **_: Any) -> Tensor:
+        return solve(y, physics, self.prior, self.solver, **self.options).x.to(y.device)

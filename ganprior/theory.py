@@ -9,27 +9,24 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ganprior.objectives.data_terms import matched_loss
-from ganprior.objectives.latent import LatentObjective
-from ganprior.objectives.objective import differentiate
-from ganprior.objectives.penalties import no_penalty
-from ganprior.operators.adapting import as_operator
-from ganprior.posing import as_prior, pose, search_mode
-from ganprior.priors import Prior
+from ganprior.objectives.latent import LatentObjective, matched_loss
+from ganprior.operators.physics import as_operator
+from ganprior.priors.prior import Prior, as_prior
 from ganprior.problem import Problem
-from ganprior.runtime.rows import energy
+from ganprior.runtime.rows import differentiate, energy
 from ganprior.runtime.seeds import stream
-from ganprior.search import starts
-from ganprior.search.bfgs import BFGS
-from ganprior.search.projected_gradient import ProjectedGradient
-from ganprior.search.projectors import BySearch
-from ganprior.solvers import requirements as need
+from ganprior.solvers import starts
+from ganprior.solvers.descent import Descent
+from ganprior.solvers.solver import search_mode
+from ganprior.tuning import Search
 
-PLANTED = 8
+# Enough planted images for a steady median, and enough steps for a nearly exact projection.
+PLANTED, PROJECTION_STEPS = 8, 40
 
 
 class Diagnosis(NamedTuple):
-    """
+    """The constants of Shah and Hegde 2018, for one operator and one prior.
+
     Attributes:
         srec: γ, the least ‖T(a) − T(b)‖² / ‖a − b‖².
         convexity: α, the least curvature of ψ between two images.
@@ -66,18 +63,20 @@ def diagnose(
     An operator that differs between images is diagnosed for its first.
     """
     prior = as_prior(prior)
-    with search_mode(prior.device):
-        first = torch.zeros(1, dtype=torch.long, device=prior.device)
-        operator = as_operator(operator, prior.device).take(first)
+    with search_mode():
         z = torch.randn(PLANTED, prior.latent_dim, generator=stream("planted", seed))
-        problem = pose(operator.smooth(prior(z.to(prior.device))), operator, prior, 0.0, seed)
-        need.known(problem)
-        srec, convexity, smoothness = _constants(problem.take(first))
-        return Diagnosis(srec, convexity, smoothness, _descend(problem, 1 / smoothness, steps))
+        planted = prior(z.to(prior.device))
+        first = torch.zeros(1, dtype=torch.long, device=planted.device)
+        operator = as_operator(operator, planted.device).take(first)
+        problem = Problem.of(operator.smooth(planted), operator, prior, seed=seed)
+        Descent(needs=("known",)).require(problem, prior)
+        srec, convexity, smoothness = _constants(problem.take(first), prior)
+        losses = _descend(problem, prior, 1 / smoothness, steps)
+        return Diagnosis(srec, convexity, smoothness, losses)
 
 
-def _constants(problem: Problem) -> tuple[float, float, float]:
-    images = starts.bank(problem)[1]
+def _constants(problem: Problem, prior: Prior) -> tuple[float, float, float]:
+    images = starts.bank(problem, prior)[1]
     a, b = images[: len(images) // 2 * 2].chunk(2)
     distances = energy(a - b)
     gains = energy(problem.forward(a) - problem.forward(b)) / distances
@@ -92,10 +91,11 @@ def _bregman(problem: Problem, a: Tensor, b: Tensor) -> Tensor:
     return (matched_loss(b, problem) - value - (gradient * (b - a)).flatten(1).sum(1)) / 2
 
 
-def _descend(problem: Problem, step_size: float, steps: int) -> list[float]:
-    descent = ProjectedGradient(BySearch(BFGS(), 40), step_size=step_size)
-    objective = LatentObjective(problem, matched_loss, no_penalty)
-    state = descent.start(objective, starts.best_fitting(problem, 1)[:, 0])
+def _descend(problem: Problem, prior: Prior, step_size: float, steps: int) -> list[float]:
+    search = Search(steps=1, inner_steps=PROJECTION_STEPS)
+    descent = Descent(step_size=step_size, adaptive=False).optimiser(search, prior, problem.device)
+    objective = LatentObjective(problem, prior, matched_loss)
+    state = descent.start(objective, starts.from_bank(problem, prior, 1)[:, 0])
     losses = [state["value"]]
     for _ in range(steps):
         state = descent.step(objective, state)

@@ -15,7 +15,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.strategies import DDPStrategy
 
 from ganprior.errors import InputError, first_line
-from ganprior.precision import has_bfloat16
+from ganprior.runtime.kernels import has_bfloat16
 from lightning_modules.ranks import stop_children
 
 

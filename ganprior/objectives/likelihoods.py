@@ -8,12 +8,10 @@ from torch import Tensor
 from torch.special import log_ndtr
 
 from ganprior.errors import look_up
-from ganprior.objectives.data_terms import DataTerm, absolute_error, squared_error
-from ganprior.objectives.objective import for_each_row
+from ganprior.objectives.latent import DataTerm, absolute_error, for_each_row, squared_error
 from ganprior.operators import Parametric, Quantiser
-from ganprior.precision import TINY
 from ganprior.problem import Problem
-from ganprior.runtime.rows import energy, flat
+from ganprior.runtime.rows import TINY, energy, flat
 
 # No measurement is trusted beyond 60 dB. Without a floor, clean data would leave no minimum.
 FLOOR = 1e-3
@@ -75,6 +73,7 @@ NOISES = {
     "gaussian": Noise(log_squared_error, _deviation),
     "laplace": Noise(log_absolute_error, _laplace_scale),
 }
+# The noise before the rounding starts at e⁻², which is wide enough to feel any bin.
 BINS = Noise(bin_likelihood, _bin_deviation, guess=(-2.0,))
 
 
@@ -83,8 +82,8 @@ def find_noise(noise: str | Callable[[Tensor], Tensor], problem: Problem) -> Noi
     if callable(noise):
 
         def data(x: Tensor, problem: Problem) -> Tensor:
-            surprise = for_each_row("noise", noise, problem.residual(x))
-            return 2 * surprise / problem.measurement_count()
+            negative_log_p = for_each_row("noise", noise, problem.residual(x))
+            return 2 * negative_log_p / problem.measurement_count()
 
         return Noise(data, _deviation)
     operator = problem.operator

@@ -2,11 +2,9 @@
 
 from ganprior.operators.blurring import blind_blur, blur
 from ganprior.operators.fourier import Fourier
-from ganprior.operators.function import Function
-from ganprior.operators.matrix import Matrix
+from ganprior.operators.matrix import Magnitude, Matrix, Modulo, Sigmoid, Sinusoid
 from ganprior.operators.mixing import blind_grey, blind_mixture, grey, mixture
-from ganprior.operators.nonlinear import Magnitude, Modulo, Sigmoid, Sinusoid
-from ganprior.operators.operator import Operator
+from ganprior.operators.operator import Function, Operator
 from ganprior.operators.parametric import LinearParametric, Parametric
 from ganprior.operators.pixels import Downsample, Identity, Mask
 from ganprior.operators.quantisers import Binarise, BlindBinarise, Quantise, Quantiser

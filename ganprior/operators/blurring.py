@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d, pad
 
 from ganprior.errors import InputError
-from ganprior.operators.function import Function, as_rows
+from ganprior.operators.operator import Function, as_rows
 from ganprior.operators.parametric import LinearParametric
 
 
@@ -29,7 +29,7 @@ def blind_blur(size: int = 7) -> LinearParametric:
     invariants = torch.stack([torch.ones(size, size), offsets, offsets.T]).flatten(1)
     box = torch.full((size, size), size**-2.0)
     columns, sharp = partial(_shifted_copies, size=size), pad(torch.ones(1, 1), [size // 2] * 4)
-    return LinearParametric(_convolve, box, invariants, True, columns, harmless=sharp)
+    return LinearParametric(_convolve, box, invariants, True, columns, identity_parameters=sharp)
 
 
 def _convolve(x: Tensor, kernels: Tensor) -> Tensor:

@@ -1,14 +1,17 @@
-"""Measurements through a dense matrix."""
+"""Measurements through a dense matrix, with or without a nonlinearity after it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
+from torch.special import entr
 
 from ganprior.errors import InputError, require_positive
 from ganprior.operators.operator import Operator
-from ganprior.row_groups import rows_times
+from ganprior.runtime.kernels import AffineMap, rows_times
 from ganprior.runtime.rows import as_tensor
 from ganprior.runtime.seeds import stream
 
@@ -50,3 +53,93 @@ class Matrix(Operator):
 
     def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
         return rows_times(y, self.matrix).view(-1, *image_shape)
+
+    def prepared(self, dtype: torch.dtype = torch.float32) -> Operator:
+        # A user's subclass may measure otherwise.
+        return _LaidOut(AffineMap(self.matrix.to(dtype))) if type(self) is Matrix else self
+
+
+@dataclass(frozen=True, eq=False)
+class _LaidOut(Operator):
+    product: AffineMap
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.product(x.flatten(1).to(self.product.weight.dtype)).float()
+
+    def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
+        flat = self.product.transposed(y.to(self.product.weight.dtype))
+        return flat.float().view(-1, *image_shape)
+
+
+@dataclass(frozen=True, eq=False)
+class _AfterMatrix(Operator):
+    """A nonlinearity that only calls the matrices in its fields."""
+
+    def prepared(self, dtype: torch.dtype = torch.float32) -> Operator:
+        held = vars(self).items()
+        inner: Any = {name: each.prepared(dtype) for name, each in held if isinstance(each, Matrix)}
+        return replace(self, **inner) if type(self).__module__ == __name__ else self
+
+
+@dataclass(frozen=True, eq=False)
+class Sinusoid(_AfterMatrix):
+    """y = Ax + sin(Ax)."""
+
+    linear: Matrix
+
+    def __call__(self, x: Tensor) -> Tensor:
+        measured = self.linear(x)
+        return measured + measured.sin()
+
+
+@dataclass(frozen=True, eq=False)
+class Sigmoid(_AfterMatrix):
+    """y = sigmoid(Ax)."""
+
+    linear: Matrix
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.linear(x).sigmoid()
+
+    def matched_loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """½ Σ softplus(Ax) − y·Ax, less its minimum: convex in x, and near ‖r‖² for small Ax."""
+        measured, y = self.linear(x), y.clamp(0, 1)
+        return (softplus(measured) - y * measured - entr(y) - entr(1 - y)).sum(1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Magnitude(_AfterMatrix):
+    """y = |Ax|, for A = `real` + i·`imaginary`."""
+
+    real: Matrix
+    imaginary: Matrix | None = None
+
+    many_minima = True
+
+    def __call__(self, x: Tensor) -> Tensor:
+        real = self.real(x)
+        return (real if self.imaginary is None else torch.complex(real, self.imaginary(x))).abs()
+
+
+@dataclass(frozen=True, eq=False)
+class Modulo(_AfterMatrix):
+    """y = Ax mod R. The `period` R is a number, or (B,)."""
+
+    linear: Matrix
+    period: Tensor
+
+    many_minima = True
+    by_row = ("period",)
+
+    def __post_init__(self) -> None:
+        period = as_tensor(self.period).float().reshape(-1, 1)
+        if not (period.isfinite() & (period > 0)).all():
+            raise InputError("the period must be positive")
+        object.__setattr__(self, "period", period)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.linear(x).remainder(self.period)
+
+    def difference(self, a: Tensor, b: Tensor) -> Tensor:
+        """The shorter way round: just below R is near to just above 0."""
+        return (a - b + self.period / 2).remainder(self.period) - self.period / 2

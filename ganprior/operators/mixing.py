@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError
-from ganprior.operators.function import Function, as_rows
+from ganprior.operators.operator import Function, as_rows
 from ganprior.operators.parametric import LinearParametric
 
 LUMA = torch.tensor([0.299, 0.587, 0.114])

@@ -1,14 +1,15 @@
-"""What solvers need from a forward model."""
+"""What solvers need from a forward model, and a user's function as one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from ganprior.runtime.rows import flat, pull_back
+from ganprior.errors import InputError
+from ganprior.runtime.rows import as_tensor, flat, pull_back
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,14 @@ class Operator(ABC):
         """How many images this operator is for, or None if it is the same for all."""
         return next(filter(None, map(_images, self._fields_by_row().values())), None)
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether it could not differ between images. One image's own operator is not shared."""
+        held = (getattr(self, name) for name in self.by_row)
+        return self.images is None and all(
+            getattr(each, "is_shared", each is None) for each in held
+        )
+
     def take(self, rows: Tensor) -> Self:
         """The operator for the images numbered `rows`, which may repeat."""
         taken: dict[str, Any] = {
@@ -61,6 +70,14 @@ class Operator(ABC):
         inner = {name: op.to(device) for name, op in held.items() if isinstance(op, Operator)}
         return replace(self, **moved, **inner) if moved or inner else self
 
+    def prepared(self, dtype: torch.dtype = torch.float32) -> "Operator":
+        """As a search runs it: many times, in `dtype` if it can, and with one derivative at most."""
+        return self
+
+    def image_shapes(self, measured: tuple[int, ...]) -> list[tuple[int, ...]]:
+        """The shapes of image that may give measurements of this shape, (C, H, W) or ()."""
+        return [measured, (3, *measured[1:])] if measured else []
+
     def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
         """Tᵀy, for a linear T."""
         with torch.enable_grad():
@@ -74,6 +91,40 @@ class Operator(ABC):
     def keep_known(self, x: Tensor, y: Tensor) -> Tensor:
         """x, with the pixels that y gives directly put back."""
         return x
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Operator):
+    """y = function(x), or function(x, per_image).
+
+    Args:
+        function: Differentiable in x. It is called on any number of rows, and treats each alone.
+        per_image: (B, ...), what differs between images. `function` gets the rows that match x.
+    """
+
+    function: Callable[..., Tensor]
+    per_image: Tensor | None = None
+
+    by_row = ("per_image",)
+
+    def __post_init__(self) -> None:
+        if self.per_image is not None:
+            object.__setattr__(self, "per_image", as_tensor(self.per_image))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.per_image is None:
+            return self.function(x)
+        if self.images not in (None, len(x)):
+            raise InputError(f"the operator is for {self.images} images, not {len(x)}")
+        return self.function(x, self.per_image.expand(len(x), *self.per_image.shape[1:]))
+
+
+def as_rows(name: str, values: Tensor, axes: int) -> Tensor:
+    """Parameters with `axes` axes, for all images or for each, with a leading row axis."""
+    values = as_tensor(values).float()
+    if values.ndim not in (axes, axes + 1) or not values.isfinite().all():
+        raise InputError(f"{name} must be finite, with {axes} or {axes + 1} axes")
+    return values if values.ndim > axes else values[None]
 
 
 def _images(field: Tensor | Operator | None) -> int | None:

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ganprior.operators.function import Function
-from ganprior.operators.operator import Operator
+from ganprior.operators.operator import Function, Operator
+from ganprior.runtime.batching import in_passes
 from ganprior.runtime.rows import as_tensor, flat
 
-# Against the mean diagonal of the normal equations.
-RIDGE = 1e-9
-CONSTRAINT_WEIGHT = 1e4
+# Against the mean diagonal of the normal equations: the first keeps them solvable in float64, and
+# the second holds a constraint to about four digits.
+RIDGE, CONSTRAINT_WEIGHT = 1e-9, 1e4
+# The set of zeros in a kernel settles within this many changes.
 ACTIVE_SET_STEPS = 8
-# Of the columns at a time. More would leave the cache.
-CACHED_VALUES = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +55,9 @@ class Parametric(Operator):
 
 @dataclass(frozen=True, eq=False)
 class LinearParametric(Parametric):
-    """A function that is linear in α, which is then eliminated by least squares.
+    """y = function(x, α) for a function that is linear in α, which least squares then eliminates.
+
+    This is variable projection (Golub and Pereyra 1973).
 
     Args:
         invariants: (q, p). These linear functions of α keep the values that they have at `guess`.
@@ -64,14 +65,14 @@ class LinearParametric(Parametric):
         fast_columns: x → the same as `columns`, where there is a quicker way than p calls.
         shrinkage: Pulls α towards `guess`, by this times ‖r‖². A free α would absorb what the
             generator misses; where it misses nothing, α stays exact.
-        harmless: The α at which T leaves an image as it is, if there is one.
+        identity_parameters: The α at which T leaves an image as it is, if there is one.
     """
 
     invariants: Tensor | None = None
     nonnegative: bool = False
     fast_columns: Callable[[Tensor], Tensor] | None = None
     shrinkage: float = 0.0
-    harmless: Tensor | None = None
+    identity_parameters: Tensor | None = None
 
     def columns(self, x: Tensor) -> Tensor:
         """T(x, α) for each unit vector α, (B, p, N)."""
@@ -91,15 +92,19 @@ class LinearParametric(Parametric):
 
     def refine(self, x: Tensor, y: Tensor, alpha: Tensor, shrinkage: float) -> Tensor:
         """The least-squares α, pulled towards `alpha`, (B, ...), by `shrinkage` times ‖r‖²."""
-        rows = max(1, CACHED_VALUES // (self.guess.numel() * y[0].numel())) if x.is_cpu else len(x)
-        parts = (tensor.split(rows) for tensor in (x, flat(y)))
-        gram, moments = map(torch.cat, zip(*map(self._normal_equations, *parts), strict=True))
+        measured = flat(y)
+        gram, moments = in_passes(
+            lambda rows: self._normal_equations(x[rows], measured[rows]),
+            x,
+            (self.guess.numel(), measured.shape[1]),
+            pad=False,
+        )
         centre = flat(alpha).double()
         best = self._fit(gram, moments, centre, ridge=torch.zeros_like(centre[:, :1]))
         if shrinkage:
             explained = best * (2 * moments - (best[:, None] @ gram)[:, 0])
-            misfit = flat(y).double().square().sum(1) - explained.sum(1)
-            best = self._fit(gram, moments, centre, ridge=shrinkage * misfit.relu()[:, None])
+            unexplained = flat(y).double().square().sum(1) - explained.sum(1)
+            best = self._fit(gram, moments, centre, ridge=shrinkage * unexplained.relu()[:, None])
         return best.float().view_as(alpha)
 
     def _normal_equations(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,13 +2,14 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from ganprior.operators.operator import Operator
+from ganprior.errors import InputError
+from ganprior.operators.operator import Function, Operator
 
 # deepinv's names for what may differ between images.
 PER_IMAGE = "mask", "filter", "angle", "coil_maps", "Fh", "Fhc", "Fh2"
@@ -42,11 +43,24 @@ class Physics(Operator):
     def images(self) -> int | None:
         return next(map(len, self.per_image.values()), None)
 
+    def image_shapes(self, measured: tuple[int, ...]) -> list[tuple[int, ...]]:
+        stated = getattr(self.noiseless.physics, "img_size", None)
+        return [tuple(stated)] if stated and len(stated) == 3 else super().image_shapes(measured)
+
     def take(self, rows: Tensor) -> Self:
         return replace(self, per_image={name: b[rows] for name, b in self.per_image.items()})
 
 
-def is_physics(operator: object) -> bool:
+def as_operator(operator: Any, device: torch.device) -> Operator:
+    """Whatever a caller gives as an operator: an `Operator`, a physics, or any function."""
+    if not callable(operator):
+        raise InputError("the operator must be callable; wrap a matrix in operators.Matrix")
+    if _is_physics(operator):
+        return Physics.of(operator, device)
+    return (operator if isinstance(operator, Operator) else Function(operator)).to(device)
+
+
+def _is_physics(operator: object) -> bool:
     return (
         isinstance(operator, nn.Module)
         and callable(getattr(operator, "A", None))

@@ -34,6 +34,9 @@ class Downsample(Operator):
             raise InputError(f"the factor {self.factor} does not divide {height}×{width} pixels")
         return avg_pool2d(x, self.factor)
 
+    def image_shapes(self, measured: tuple[int, ...]) -> list[tuple[int, ...]]:
+        return [(measured[0], *(self.factor * side for side in measured[1:]))] if measured else []
+
 
 @dataclass(frozen=True, eq=False)
 class Mask(Operator):

@@ -14,6 +14,7 @@ from ganprior.runtime.rows import as_tensor
 
 # Far enough outside [0, 1] to stand for infinity, which has no gradient.
 OPEN_END = 100.0
+# A value this far inside its bin stays there under float32's rounding.
 INSIDE = 1e-4
 
 

@@ -4,51 +4,47 @@ import torch
 from torch import Tensor
 
 from ganprior.operators import Quantiser
-from ganprior.posterior.inference import Inference
-from ganprior.posterior.linearisation import Linearisation, power
-from ganprior.priors import Prior
+from ganprior.posterior.model import Linearisation, Posterior
+from ganprior.priors import Gaussian
 from ganprior.runtime.dct import inverse_dct
+from ganprior.runtime.rows import mean_square
 
-# Limits on the mean z² and on the outline's distance, which are about 1 for a typical image.
-STRANGE_LATENT, ALIEN_LATENT = 3.0, 6.0
-STRANGE_OUTLINE = 2.0
-WAVES = 4
-# Noise passes each of these less than once in 5,000 times.
-UNLIKELY_BRIGHTNESS, UNLIKELY_WAVES = 14, 48
+# Limits on the mean z² and on the Mahalanobis distance, which are about 1 for a typical image.
+UNLIKELY_LATENT, IMPOSSIBLE_LATENT, UNLIKELY_OUTLINE = 3.0, 6.0, 2.0
+# The smoothest WAVES × WAVES cosines are tried. Noise passes each limit less than once in 5,000.
+WAVES, UNLIKELY_BRIGHTNESS, UNLIKELY_WAVES = 4, 14, 48
+# A residual below that of so small a change of brightness is not worth a warning.
 VISIBLE = 0.03
 
 
-def is_strange(prior: Prior, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-    """Whether G had to strain to come near x, and the Gaussian model finds its outline unlikely.
-
-    The second answer is whether that is beyond doubt.
-    """
-    gaussian, centred = prior.gaussian, x - prior.gaussian.mean
+def latent_strain(gaussian: Gaussian, x: Tensor, z: Tensor) -> Tensor:
+    """The mean z², where the Gaussian model also finds the outline of x unlikely; otherwise 0."""
+    centred = x - gaussian.mean
     sigma = (gaussian.principal_variances.max().sqrt() / 2).expand(len(x))
     distance = (centred * (centred - gaussian.wiener(centred, sigma))).mean((1, 2, 3))
     outline = distance / gaussian.denoising_error(sigma).flatten().square()
-    strain = z.square().mean(1) * (outline > STRANGE_OUTLINE)
-    return strain > STRANGE_LATENT, strain > ALIEN_LATENT
+    return z.square().mean(1) * (outline > UNLIKELY_OUTLINE)
 
 
-def is_refused(inference: Inference, x: Tensor) -> Tensor:
+def leaves_an_image(posterior: Posterior, x: Tensor) -> Tensor:
     """Whether what x leaves unexplained is a visible, smooth image, which noise would not be."""
-    problem, near = inference.problem, Linearisation(inference, x.flatten(1))
-    residual = near.residual(x.flatten(1))
+    problem, jacobian = posterior.problem, Linearisation(posterior, x.flatten(1))
+    residual = jacobian.residual(x.flatten(1))
     if isinstance(problem.operator, Quantiser):  # Only what lies outside its bin is unexplained.
-        residual = problem.forward(problem.operator.keep_known(x, problem.y)) - near.measured
-    visible = (power(residual) > power(near.times(torch.full_like(near.point, VISIBLE))))[:, 0]
+        residual = problem.forward(problem.operator.keep_known(x, problem.y)) - jacobian.measured
+    faint = jacobian.times(torch.full_like(jacobian.point, VISIBLE))
+    visible = (mean_square(residual) > mean_square(faint))[:, 0]
     if not visible.any():
         return visible
 
     def agreement(down: int, across: int) -> Tensor:
         """With one smooth wave. For noise, this is χ² with one degree of freedom."""
         wave = torch.zeros_like(x)
-        wave[..., down, across] = 1
-        products = residual * near.times(inverse_dct(wave).flatten(1))
+        wave[..., down : down + 1, across : across + 1] = 1
+        products = residual * jacobian.times(inverse_dct(wave).flatten(1))
         return (products.sum(1).square() / products.square().sum(1)).nan_to_num()
 
     scores = torch.stack([agreement(i, j) for i in range(WAVES) for j in range(WAVES)])
     smooth = (scores[0] > UNLIKELY_BRIGHTNESS) | (scores.sum(0) > UNLIKELY_WAVES)
-    beyond_any_image = near.mean(residual.square()) > 4 * near.gain
+    beyond_any_image = jacobian.mean(residual.square()) > 4 * jacobian.gain
     return visible & (smooth | beyond_any_image[:, 0])

@@ -1,116 +1,236 @@
-"""What is known of clean images, on flat rows, so that one image and a pair are handled alike."""
+"""What is known of clean images, and the operator near one of them.
+
+Everything here is on flat rows, (R, n), so that one image and a pair of images are handled alike.
+"""
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Self
+from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from ganprior.precision import has_bfloat16
-from ganprior.priors import Prior, Product
-from ganprior.priors.product import pair
-from ganprior.runtime.batching import generate, in_passes
-from ganprior.runtime.rows import by_row
+from ganprior.optim.conjugate_gradient import roughly_solve
+from ganprior.priors import Denoiser, Gaussian, Prior, Product
+from ganprior.priors.gaussian import natural_gaussian
+from ganprior.priors.prior import pair
+from ganprior.problem import Problem
+from ganprior.runtime.batching import in_passes
+from ganprior.runtime.kernels import has_bfloat16
+from ganprior.runtime.rows import TINY, by_row, checked_images, flat, pull_back
+from ganprior.runtime.seeds import stream
 
-# With no denoiser, an image is taken to differ from G(z) as from its own estimate at this noise.
-GENERATOR_SIGMA = 1.0
+# The variance of what the generator misses, at a grey pixel.
 DETAIL_VARIANCE = 0.02
-# The variance that is left to a black or a white pixel, as a share of a grey one's.
+# The variance that is left to a black or a white pixel, as a share of a grey one's. It earns 4 dB
+# on digits under `mri`.
 SATURATED_VARIANCE = 0.02
 # Even where no training image ever varied, this share of σ² is unknown.
 WHITE_SHARE = 0.01
+# A nonlinear T is tried only this far inside [0, 1], where roots and logarithms are safe. A finite
+# difference is a little shorter, so it stays inside too.
+MARGIN, DIFFERENCE = 4e-3, 3e-3
+# Of conjugate gradients in each linear step. The next step mends what they leave.
+SOLVE_STEPS = 4
 
 Covariance = Callable[[Tensor], Tensor]
 
 
-@dataclass(frozen=True, eq=False)
-class ImageModel:
-    """A row, (n,), holds an image for each of `priors`, end to end and in that prior's shape.
+class Source(NamedTuple):
+    """One of the images in a row: its prior, and the Gaussian model that stands in for the rest."""
 
-    Args:
-        start: Where each row starts, (R, n): usually the generator's answer.
-    """
-
-    priors: Sequence[Prior]
-    start: Tensor
+    prior: Prior
+    gaussian: Gaussian
 
     @classmethod
-    def around(cls, prior: Prior, z: Tensor) -> Self:
+    def of(cls, prior: Prior, problem: Problem) -> Self:
+        own = prior.gaussian or getattr(prior.denoiser, "gaussian", None)
+        shape = prior.image_shape or problem.shape[-3:]
+        gaussian = own if isinstance(own, Gaussian) else natural_gaussian(shape, problem.device)
+        return cls(prior, gaussian.to(problem.device))
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A problem whose operator has no unknowns, together with its model of images.
+
+    Args:
+        sources: One, or two for a mixture. A row holds their images end to end.
+        start: Where each row starts, (R, n): G(z), or else the mean image.
+        linear: Whether the operator is linear.
+    """
+
+    problem: Problem
+    sources: Sequence[Source]
+    start: Tensor
+    linear: bool
+
+    @classmethod
+    def of(cls, problem: Problem, prior: Prior, z: Tensor | None) -> Self:
         priors = [prior.first, prior.second] if isinstance(prior, Product) else [prior]
-        latents = z.split([prior.latent_dim for prior in priors], 1)
-        return cls(priors, torch.cat([x.flatten(1) for x in map(generate, priors, latents)], 1))
+        sources = [Source.of(each, problem) for each in priors]
+        starts = [source.gaussian.mean.expand(len(problem), -1, -1, -1) for source in sources]
+        if z is not None:
+            starts = list(map(Prior.generate, priors, z.split([p.latent_dim for p in priors], 1)))
+        return cls(
+            problem, sources, torch.cat([x.flatten(1) for x in starts], 1), problem.is_linear()
+        )
 
     def take(self, rows: Tensor) -> Self:
-        return replace(self, start=self.start[rows])
+        return replace(self, problem=self.problem.take(rows), start=self.start[rows])
 
     def images(self, rows: Tensor) -> Tensor:
-        """As an operator takes them."""
+        """As the operator takes them."""
         parts = self._parts(rows)
         return parts[0] if len(parts) == 1 else pair(*parts)
 
+    def measure(self, rows: Tensor) -> Tensor:
+        return self.problem.forward(self.images(rows))
+
+    def noise(self, like: Tensor, *key: object, count: int = 1) -> Tensor:
+        """White noise, the same for every image, so that none depends on its place in the batch.
+
+        Args:
+            count: Rows for each image. They come in opposite pairs, which cancel in a mean and earn
+                0.2 to 0.4 dB.
+        """
+        draws = stream("noise", self.problem.seed, *key)
+        half = torch.randn((count + 1) // 2, like.shape[1], generator=draws).to(like.device)
+        return torch.cat([half, -half])[:count].repeat(len(like) // count, 1)
+
     def denoise(self, rows: Tensor, sigma: Tensor, mirrored: bool = False) -> Tensor:
-        """E[x | x + σ·noise], with σ of shape (R, 1).
+        """D(rows, σ) ≈ E[x | x + σ·noise], with σ of shape (R, 1).
 
         Args:
             mirrored: Whether a denoiser that knows mirror images is shown one. Its errors differ
-                there, so they partly cancel in a mean.
+                there, so they partly cancel in a mean, which earns 0.1 dB on faces.
         """
         return self._each(partial(_denoise, mirrored=mirrored), sigma, rows, self.start).clamp(0, 1)
 
     def covariance(self, x: Tensor, sigma: Tensor) -> Covariance:
-        """Of the error of x, an image that was denoised at σ."""
-        freedom, white = _freedom(x), WHITE_SHARE * sigma.square()
-        return lambda v: (white * v).addcmul_(freedom, self.covariance_times(freedom * v, sigma))
+        """v ↦ Cv, for the covariance C of the error of x, an image that was denoised at σ."""
+        share, white = _deviation_share(x), WHITE_SHARE * sigma.square()
+        return lambda v: (white * v).addcmul_(share, self.covariance_times(share * v, sigma))
 
     def covariance_times(self, rows: Tensor, sigma: Tensor) -> Tensor:
-        """By the covariance of what denoising at σ leaves unknown, under the Gaussian model."""
+        """By σ²Σ(Σ + σ²I)⁻¹: what denoising at σ leaves unknown, under the Gaussian model."""
         return self._each(_covariance_times, sigma, rows)
 
     def _each(self, compute: Callable[..., Tensor], sigma: Tensor, *rows: Tensor) -> Tensor:
-        if len(self.priors) == 2 and self.priors[0] is self.priors[1]:  # One pass serves both.
-            images = (each.reshape(-1, *self.priors[0].image_shape) for each in rows)
-            both = compute(self.priors[0], *images, sigma[:, 0].repeat_interleave(2))
-            return both.reshape(len(sigma), -1)
-        arguments = zip(self.priors, *map(self._parts, rows), strict=True)
-        first, *others = (compute(*each, sigma[:, 0]).flatten(1) for each in arguments)
-        return torch.cat([first, *others], 1) if others else first
+        first, *others = self.sources
+        if others == [first]:  # One pass serves both.
+            images = (each.reshape(-1, *first.gaussian.image_shape) for each in rows)
+            return compute(first, *images, sigma[:, 0].repeat_interleave(2)).reshape(len(sigma), -1)
+        arguments = zip(self.sources, *map(self._parts, rows), strict=True)
+        results = [compute(*each, sigma[:, 0]).flatten(1) for each in arguments]
+        return torch.cat(results, 1) if others else results[0]
 
     def _parts(self, rows: Tensor) -> list[Tensor]:
-        shapes = [prior.image_shape for prior in self.priors]
+        shapes = [source.gaussian.image_shape for source in self.sources]
         parts = rows.split([math.prod(shape) for shape in shapes], 1)
         return [part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def _denoise(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor, mirrored: bool) -> Tensor:
-    if (denoiser := prior.denoiser) is None:
-        return generated + _detail(prior, x, generated, sigma)
-    if mirrored and prior.info.get("denoiser_mirror"):
-        return _denoise(prior, x.flip(3), generated, sigma, False).flip(3)
+def _denoise(source: Source, x: Tensor, start: Tensor, sigma: Tensor, mirrored: bool) -> Tensor:
+    denoiser, device = source.prior.denoiser, x.device.type
+    if denoiser is None:
+        # The Wiener filter about the start. Less of it is believed where the start is saturated,
+        # which earns 2 dB on digits.
+        noise, share = by_row(sigma, x) ** 2, _deviation_share(start) ** 2
+        belief = share * (DETAIL_VARIANCE + noise) / (share * DETAIL_VARIANCE + noise)
+        return start + belief * source.gaussian.wiener(x - start, sigma, often=True)
+    if mirrored and source.prior.info.get("denoiser_mirror"):
+        return _denoise(source, x.flip(3), start, sigma, False).flip(3)
 
     def one_pass(rows: Tensor) -> tuple[Tensor]:
-        # It was trained in bfloat16, and only its small correction is computed in that.
-        with torch.autocast(x.device.type, torch.bfloat16, has_bfloat16(x.device.type)):
-            return (denoiser(x[rows], sigma[rows], prior.gaussian),)
+        # Ours was trained in bfloat16, and computes only its small correction in that.
+        low = isinstance(denoiser, Denoiser) and has_bfloat16(device)
+        with torch.autocast(device, torch.bfloat16, low):
+            return (checked_images("the denoiser", denoiser(x[rows], sigma[rows]), x[rows]),)
 
-    return in_passes(one_pass, len(x), prior, pad=False)[0]
-
-
-def _covariance_times(prior: Prior, x: Tensor, sigma: Tensor) -> Tensor:
-    if prior.denoiser is None:
-        sigma = (sigma**-2 + GENERATOR_SIGMA**-2).rsqrt()
-    return by_row(sigma, x) ** 2 * prior.gaussian.wiener(x, sigma, often=True)
+    return in_passes(one_pass, x, x.shape[1:], pad=False)[0]
 
 
-def _detail(prior: Prior, x: Tensor, generated: Tensor, sigma: Tensor) -> Tensor:
-    """What the Gaussian model adds to G(z). Less of it is believed where G(z) is saturated."""
-    noise, freedom = by_row(sigma, x) ** 2, _freedom(generated) ** 2
-    belief = freedom * (DETAIL_VARIANCE + noise) / (freedom * DETAIL_VARIANCE + noise)
-    return belief * _covariance_times(prior, x - generated, sigma) / noise
+def _covariance_times(source: Source, x: Tensor, sigma: Tensor) -> Tensor:
+    return by_row(sigma, x) ** 2 * source.gaussian.wiener(x, sigma, often=True)
 
 
-def _freedom(x: Tensor) -> Tensor:
+def _deviation_share(x: Tensor) -> Tensor:
     """Pixels at black or white hardly move."""
     return (12 * x * (1 - x) + SATURATED_VARIANCE).clamp(SATURATED_VARIANCE, 1).sqrt()
+
+
+class Linearisation:
+    """T(x + v) ≈ T(x) + Jv, and the linear algebra that every method does with J."""
+
+    def __init__(self, posterior: Posterior, x: Tensor) -> None:
+        self.posterior = posterior
+        inside = x if posterior.linear else x.clamp(MARGIN, 1 - MARGIN)
+        with torch.enable_grad():
+            self.point = inside.detach().requires_grad_()
+            self.measured = posterior.measure(self.point)
+
+    def times(self, v: Tensor) -> Tensor:
+        """Jv."""
+        if self.posterior.linear:
+            return self.posterior.measure(v)
+        if self._pullback is not None:
+            return pull_back(*self._pullback, v)
+        length = DIFFERENCE / (v.abs().amax(1, keepdim=True) + 1e-20)
+        return (self.posterior.measure(self.point + length * v) - self.measured) / length
+
+    def transposed(self, u: Tensor) -> Tensor:
+        """Jᵀu."""
+        return pull_back(self.measured, self.point, u)
+
+    def residual(self, x: Tensor | None = None) -> Tensor:
+        """y − T(x), for an x near the point, or at it."""
+        problem = self.posterior.problem
+        residual = problem.operator.difference(flat(problem.y), self.measured)
+        return residual if x is None else residual - self.times(x - self.point)
+
+    def solve(
+        self, covariance: Covariance, variance: Tensor, b: Tensor, steps: int = SOLVE_STEPS
+    ) -> Tensor:
+        """(JCJᵀ + diag(variance))⁻¹b."""
+        scale = variance.rsqrt()
+
+        def times(u: Tensor) -> Tensor:
+            return u.addcmul(scale, self.times(covariance(self.transposed(scale * u))))
+
+        return scale * roughly_solve(times, scale * b, steps)
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the entries that are measurements, (R, 1)."""
+        return values.sum(1, keepdim=True) / self.observed.sum(1, keepdim=True).clamp(min=1)
+
+    def probe(self, *key: object) -> Tensor:
+        """Random signs p, for which pᵀKp estimates the trace of K (Hutchinson 1990)."""
+        return self.posterior.noise(self.measured, "probe", *key).sign() * self.observed
+
+    @cached_property
+    def observed(self) -> Tensor:
+        """Which entries of y are measurements. A mask, or a user's own, leaves others at zero."""
+        return (self._response != 0) | (self.residual() != 0)
+
+    @cached_property
+    def gain(self) -> Tensor:
+        """The variance of a measurement, for a unit variance of each pixel, (R, 1)."""
+        return self.mean(self._response.square()) + TINY**0.5
+
+    @cached_property
+    def _response(self) -> Tensor:
+        return self.times(self.posterior.noise(self.point, "response"))
+
+    @cached_property
+    def _pullback(self) -> tuple[Tensor, Tensor] | None:
+        """Jᵀu and u. Its derivative in u is J, exactly, unless a user's function has none."""
+        with torch.enable_grad(), suppress(RuntimeError):
+            u = torch.zeros_like(self.measured, requires_grad=True)
+            pulled = pull_back(self.measured, self.point, u, create_graph=True)
+            pull_back(pulled, u, pulled.detach())
+            return pulled, u
+        return None

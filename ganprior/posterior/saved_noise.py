@@ -7,9 +7,11 @@ from torch.nn.functional import avg_pool2d, normalize
 from ganprior.runtime.dct import dct, inverse_dct
 from ganprior.runtime.seeds import stream
 
+# Of |x| for a standard normal x.
 MEDIAN_OF_NORMAL = 0.6745
 # Clipping at its mean takes this share of the noise's variance.
 CLIPPED_VARIANCE = 0.66
+# Brightness and two opponent colours, each in bands of frequency as JPEG has them.
 COLOUR_AXES = (1, 1, 1), (1, 0, -1), (1, -2, 1)
 BANDS = 8
 # A clean image's own fine detail stays below this.
@@ -17,9 +19,12 @@ NOTICEABLE = 0.06
 
 
 def noise_in(y: Tensor) -> Tensor:
-    """The deviation of white noise on images, (B, 1, 1, 1), from their finest diagonal detail."""
+    """The deviation of white noise on images, (B, 1, 1, 1), passing over any NaN.
+
+    It is the median of their finest diagonal detail (Donoho and Johnstone 1994).
+    """
     detail = y.diff(dim=2).diff(dim=3).abs().flatten(1) / 2
-    median = detail.median(1).values if detail.numel() else y.new_zeros(len(y))
+    median = detail.nanmedian(1).values.nan_to_num() if detail.numel() else y.new_zeros(len(y))
     return median[:, None, None, None] / MEDIAN_OF_NORMAL
 
 

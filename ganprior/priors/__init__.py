@@ -1,11 +1,10 @@
-"""Generator and discriminator networks, the prior that freezes them, and its file."""
+"""A prior, its optional parts, and its file."""
 
 from ganprior.architecture import Architecture
 from ganprior.priors.denoiser import Denoiser
 from ganprior.priors.file import bundled_priors, load_prior, save_prior
 from ganprior.priors.gaussian import Gaussian, fit_gaussian
-from ganprior.priors.prior import Prior
-from ganprior.priors.product import Product
+from ganprior.priors.prior import Prior, Product
 from ganprior.priors.wrapped import Wrapped
 
 __all__ = [

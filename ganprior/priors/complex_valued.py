@@ -10,6 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from ganprior.architecture import Architecture
+
+# As in PyTorch's batch normalisation.
 EPSILON = 1e-5
 
 
@@ -74,11 +77,12 @@ class UnitDisc(nn.Module):
         return (parts * modulus.tanh() / modulus / 2 + 0.5).unflatten(2, (self.size, self.size))
 
 
-def generator(latent_dim: int, channels: int, size: int, width: int) -> nn.Module:
-    """With as many real weights as the real generator of this `width` has."""
-    ends = latent_dim + channels * size * size
+def complex_generator(architecture: Architecture) -> list[nn.Module]:
+    """Its layers, with as many real weights as the real generator of this width has."""
+    latent_dim, size, width = architecture.latent_dim, architecture.size, architecture.width
+    ends = latent_dim + math.prod(architecture.image_shape)
     units = round((math.sqrt(ends**2 + 8 * width * (width + ends)) - ends) / 4)
-    return nn.Sequential(
+    return [
         Pairs(),
         ComplexLinear(latent_dim // 2, units),
         ComplexBatchNorm(units),
@@ -88,4 +92,4 @@ def generator(latent_dim: int, channels: int, size: int, width: int) -> nn.Modul
         ComplexReLU(),
         ComplexLinear(units, size * size),
         UnitDisc(size),
-    )
+    ]

@@ -1,7 +1,8 @@
-"""The prior file: safetensors, with the format version and the architecture in its header."""
+"""The prior file: safetensors, whose header names each part and says how to build it."""
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ganprior.architecture import Architecture
@@ -18,14 +19,25 @@ from ganprior.errors import InputError, first_line, unknown_name
 from ganprior.files.atomic import write_atomically
 from ganprior.priors.denoiser import Denoiser
 from ganprior.priors.gaussian import Gaussian
+from ganprior.priors.migration import upgraded
 from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
-from ganprior.priors.prior import Prior
+from ganprior.priors.prior import PARTS, Prior, Product
 from ganprior.runtime.seeds import seeded_weights
+from ganprior.tuning import Tuning
 
-FORMAT = "ganprior"
-FORMAT_VERSION = 3
-# The largest tensors, and those whose rounding matters least.
+FORMAT, FORMAT_VERSION = "ganprior", 4
+# Stored in float16: the largest tensors, and those whose rounding matters least.
 HALVED = "gaussian.factors", "denoiser."
+
+# For each kind of part: its entry in the header, and the parts before it → its untrained network.
+# A new kind needs only a line here and in `_entry`; the format stays as it is.
+KINDS: dict[str, Callable[[dict[str, Any], dict[str, Any]], nn.Module]] = {
+    "generator": lambda entry, _: new_generator(Architecture(**entry["architecture"])),
+    "discriminator": lambda entry, _: new_discriminator(Architecture(**entry["architecture"])),
+    "encoder": lambda entry, _: new_encoder(Architecture(**entry["architecture"])),
+    "gaussian": lambda _, parts: parts["gaussian"],
+    "wiener-unet": lambda entry, parts: Denoiser(parts["gaussian"], entry["width"]),
+}
 
 
 def bundled_priors() -> dict[str, Path]:
@@ -34,14 +46,15 @@ def bundled_priors() -> dict[str, Path]:
 
 
 def save_prior(prior: Prior, path: str | Path) -> None:
-    if prior.architecture is None:
-        raise InputError("only a prior from train-generator can be saved, since a file has no code")
+    """Write any set of the parts that `train-generator` makes, with the prior's tuning."""
+    parts = {name: _entry(name, prior) for name in PARTS if getattr(prior, name) is not None}
     tensors = {name: tensor.cpu().contiguous() for name, tensor in prior.state_dict().items()}
     tensors |= {name: tensor.half() for name, tensor in tensors.items() if name.startswith(HALVED)}
     header = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
-        "architecture": json.dumps(asdict(prior.architecture)),
+        "parts": json.dumps(parts),
+        "tuning": json.dumps(asdict(prior.tuning)),
         "info": json.dumps(prior.info),
         "sha256": _checksum(tensors),
     }
@@ -55,15 +68,27 @@ def load_prior(source: str | Path) -> Prior:
     try:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}
-            _check_format(path, header)
+            version = _version(path, header)
             # Copies, or the prior would map the file, and die when that is overwritten.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if header["sha256"] != _checksum(tensors):
             raise ValueError("its weights do not match their checksum")
-        return _assemble(header, tensors)
-    except InputError:
+        header = upgraded(header, tensors) if version < 4 else header
+        entries = json.loads(header["parts"])
+        for name, entry in entries.items():
+            if name not in PARTS or entry["kind"] not in KINDS:
+                raise _too_new(path, f"a {name} of the kind {entry['kind']}")
+        return _assemble(entries, header, tensors)
+    except _Refused:
         raise
-    except (SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except (
+        AttributeError,
+        KeyError,
+        RuntimeError,
+        SafetensorError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise InputError(f"{path} is damaged or not a prior file: {first_line(error)}") from error
 
 
@@ -79,30 +104,49 @@ def locate_prior(source: str | Path) -> Path:
     raise unknown_name("prior", str(source), bundled)
 
 
-def _check_format(path: Path, header: dict[str, str]) -> None:
+class _Refused(InputError):
+    """The file is sound, but not one that this release can use."""
+
+
+def _too_new(path: Path, feature: str) -> InputError:
+    return _Refused(f"{path} has {feature}, which this release cannot read; upgrade ganprior")
+
+
+def _version(path: Path, header: dict[str, str]) -> int:
     if header.get("format") != FORMAT:
-        raise InputError(f"{path} holds tensors, but it is not a ganprior prior file")
+        raise _Refused(f"{path} holds tensors, but it is not a ganprior prior file")
     if (version := int(header["format_version"])) > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has the newer format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}; upgrade ganprior"
-        )
+        raise _too_new(path, f"the newer format version {version}")
+    return version
 
 
-def _assemble(header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
-    architecture = Architecture(**json.loads(header["architecture"]))
-    if tensors["gaussian.mean"].shape != architecture.image_shape:
-        raise ValueError("its header and its tensors give different image shapes")
+def _entry(name: str, prior: Prior) -> dict[str, Any]:
+    part = getattr(prior, name)
+    if isinstance(part, Gaussian):
+        return {"kind": "gaussian"}
+    if isinstance(part, Denoiser) and part.gaussian is prior.gaussian:
+        return {"kind": "wiener-unet", "width": part.width}
+    if hasattr(part, "architecture") and not isinstance(prior, Product):
+        return {"kind": name, "architecture": asdict(part.architecture)}
+    raise InputError(
+        f"this {name} cannot be saved, since a file has no code: it holds only parts from "
+        "train-generator, and a denoiser only with its own Gaussian model"
+    )
+
+
+def _assemble(entries: dict[str, Any], header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
+    parts: dict[str, Any] = {}
+    if "gaussian" in entries:  # It is its tensors, and other parts are built on it.
+        parts["gaussian"] = Gaussian(*(tensors[f"gaussian.{name}"] for name in Gaussian.TENSORS))
     with seeded_weights("replaced by the file's"), _OnlyStoredShapes(tensors):
-        networks = new_generator(architecture), new_discriminator(architecture)
-        encoder = (
-            new_encoder(architecture) if any(n.startswith("encoder.") for n in tensors) else None
-        )
-        stem = tensors.get("denoiser.network.stem.weight")
-        denoiser = None if stem is None else Denoiser(architecture.image_shape, len(stem))
-    gaussian = Gaussian(*(tensors[f"gaussian.{part}"] for part in ("mean", "factors", "spectrum")))
-    info, curvature = json.loads(header["info"]), tensors.get("inverse_curvature")
-    prior = Prior(architecture, *networks, gaussian, info, encoder, denoiser, curvature)
+        for name, entry in entries.items():
+            parts[name] = KINDS[entry["kind"]](entry, parts).requires_grad_(False).eval()
+    prior = Prior(
+        **parts,
+        inverse_curvature=tensors.get("inverse_curvature"),
+        tuning=Tuning.from_dict(json.loads(header["tuning"])),
+        info=json.loads(header["info"]),
+    )
     prior.load_state_dict(tensors)
     return prior
 

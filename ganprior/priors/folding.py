@@ -10,44 +10,39 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d
 from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
-from ganprior import onednn
-from ganprior.priors.prior import Prior
-from ganprior.priors.product import Product
-from ganprior.row_groups import AffineMap, padded, stamp
-
-Layer = Callable[[Tensor], Tensor]
+from ganprior.priors.prior import Network, Prior, Product
+from ganprior.runtime.kernels import AffineMap, doubling, padded, version_of
 
 # oneDNN compiles anew for each number of rows, which costs a small dense network more than padding.
-FEW_ROWS = 8, 24
-LATER_GROUP = 16
+# So it is padded to the first of these that holds its rows, or else to a multiple of the next.
+FEW_ROWS, LATER_GROUP = (8, 24), 16
+SMALL_NETWORK = 2**20
 
 
 def folded(prior: Prior, dtype: torch.dtype = torch.float32) -> Prior:
-    """Its networks compute in `dtype`, and still take and give float32."""
+    """Its generator, discriminator and encoder compute in `dtype`, and take and give float32.
+
+    A user's own modules are left as they are, since their forward pass may do anything.
+    """
     if isinstance(prior, Product):
         return _paired(folded(prior.first, dtype), folded(prior.second, dtype))
-    if prior.architecture is None:  # A user's module may do anything in its forward pass.
+    if prior.architecture is None:
         return prior
-    return _folded(prior, dtype, tuple(map(stamp, (*prior.parameters(), *prior.buffers()))))
+    parts = prior.generator, prior.discriminator, prior.encoder
+    versions = tuple(map(version_of, (*prior.parameters(), *prior.buffers())))
+    # There is no complex bfloat16.
+    dtype = torch.float32 if prior.architecture.kind == "complex" else dtype
+    return _folded(prior, dtype, tuple(map(id, parts)), versions)
 
 
 _paired = lru_cache(maxsize=2)(Product)
 
 
 @lru_cache(maxsize=4)
-def _folded(prior: Prior, dtype: torch.dtype, weights: tuple) -> Prior:
-    assert prior.architecture is not None
-    if prior.architecture.kind == "complex":  # There is no complex bfloat16.
-        dtype = torch.float32
-    assert prior.discriminator is not None
-    return Prior(
-        prior.architecture,
-        Folded(prior.generator, dtype),
-        Folded(prior.discriminator, dtype),
-        prior.gaussian,
-        encoder=prior.encoder and Folded(prior.encoder, dtype),
-        inverse_curvature=prior.inverse_curvature,
-    )
+def _folded(prior: Prior, dtype: torch.dtype, *changes_with_the_parts: object) -> Prior:
+    parts = {name: getattr(prior, name) for name in ("generator", "discriminator", "encoder")}
+    ours = {name: Folded(p, dtype) for name, p in parts.items() if hasattr(p, "architecture")}
+    return prior.with_parts(**ours, inverse_curvature=prior.inverse_curvature)
 
 
 class Folded(nn.Module):
@@ -55,12 +50,14 @@ class Folded(nn.Module):
 
     def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
         super().__init__()
-        self.network, self.dtype = network, dtype
+        self.network, self.dtype, self.architecture = network, dtype, network.architecture
         weights = list(network.parameters())
-        self.cheap = all(w.ndim < 4 for w in weights) and sum(map(torch.numel, weights)) < 2**20
+        is_dense = all(weight.ndim < 4 for weight in weights)
+        self.is_small = is_dense and sum(map(torch.numel, weights)) < SMALL_NETWORK
+        self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
-        group = next((n for n in FEW_ROWS if n >= len(x)), LATER_GROUP) if self.cheap else 1
+        group = next((n for n in FEW_ROWS if n >= len(x)), LATER_GROUP) if self.is_small else 1
         return padded(self._through_layers, x.to(self.dtype), group).float()
 
     def _through_layers(self, x: Tensor) -> Tensor:
@@ -70,7 +67,7 @@ class Folded(nn.Module):
 
     @cached_property
     @torch.no_grad()
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[Network]:
         layers: list[nn.Module] = []
         for layer in _in_order(self.network):
             last = layers[-1] if layers else None
@@ -83,17 +80,14 @@ class Folded(nn.Module):
         return [_constant(layer.requires_grad_(False), self.dtype) for layer in layers]
 
 
-def _constant(layer: nn.Module, dtype: torch.dtype) -> Layer:
+def _constant(layer: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     """With its weights read once. Spectral normalisation would compute them at every call."""
     if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d) and layer.bias is not None:
         weight, bias = layer.weight.to(dtype), layer.bias.to(dtype)
-        if isinstance(layer, nn.Linear):
-            return AffineMap(weight, bias)
         if isinstance(layer, nn.Conv2d):
-            geometry: Any = layer.stride, layer.padding, layer.dilation, layer.groups
-            return lambda x: conv2d(x, weight, bias, *geometry)
-        if onednn.serves(weight) and onednn.Doubling.matches(layer):
-            return partial(onednn.Through.apply, onednn.Doubling(weight, bias))
+            geometry: Any = {"stride": layer.stride, "padding": layer.padding}
+            return partial(conv2d, weight=weight, bias=bias, **geometry)
+        return AffineMap(weight, bias) if isinstance(layer, nn.Linear) else doubling(weight, bias)
     return (layer if dtype == torch.float32 else deepcopy(layer).to(dtype)).forward
 
 

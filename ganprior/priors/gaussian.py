@@ -6,12 +6,14 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 
-from ganprior.precision import has_bfloat16
-from ganprior.row_groups import AffineMap, rows_times, stamp
 from ganprior.runtime.dct import dct, inverse_dct
+from ganprior.runtime.kernels import AffineMap, has_bfloat16, rows_times, version_of
 from ganprior.runtime.seeds import stream
 
+# Components with more values than this are read from memory, not from the cache.
 MANY_VALUES = 2**20
+# Photographs vary by about this much around mid-grey, and their colours are this correlated.
+NATURAL_DEVIATION, NATURAL_CORRELATION = 0.25, 0.9
 
 
 class Gaussian(nn.Module):
@@ -25,6 +27,8 @@ class Gaussian(nn.Module):
         spectrum: S, (C, C, H, W).
     """
 
+    TENSORS = "mean", "factors", "spectrum"
+
     mean: Tensor
     factors: Tensor
     spectrum: Tensor
@@ -34,9 +38,9 @@ class Gaussian(nn.Module):
 
     def __init__(self, mean: Tensor, factors: Tensor, spectrum: Tensor) -> None:
         super().__init__()
-        self.register_buffer("mean", mean.float())
-        self.register_buffer("factors", factors.float())
-        self.register_buffer("spectrum", spectrum.float())
+        self.image_shape = tuple(mean.shape)
+        for name, tensor in zip(self.TENSORS, (mean, factors, spectrum), strict=True):
+            self.register_buffer(name, tensor.float())
         variances, colours = torch.linalg.eigh(self.spectrum.permute(2, 3, 0, 1))
         derived = {
             "principal_variances": self.factors.square().sum(1),
@@ -52,7 +56,8 @@ class Gaussian(nn.Module):
 
     def covariance_times(self, x: Tensor) -> Tensor:
         """Σx for each row of x, (B, C, H, W)."""
-        principal = rows_times(rows_times(x.flatten(1), self.factors.T), self.factors).view_as(x)
+        factors = self.factors.to(x.dtype)
+        principal = rows_times(rows_times(x.flatten(1), factors.T), factors).view_as(x)
         return principal + inverse_dct((self.spectrum * dct(x)[:, None]).sum(2))
 
     def denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
@@ -69,7 +74,7 @@ class Gaussian(nn.Module):
         noise = sigma.square()[:, None]
         factors = AffineMap(self.factors, lay_out=False)
         if often:
-            factors = _for_many_calls(self.factors, stamp(self.factors))
+            factors = _for_many_calls(self.factors, version_of(self.factors))
         dtype = factors.weight.dtype
         weights = factors(x.flatten(1).to(dtype)) / (self.principal_variances + noise)
         principal = factors.transposed(weights.to(dtype)).to(x.dtype).view_as(x)
@@ -89,6 +94,18 @@ class Gaussian(nn.Module):
 def _for_many_calls(factors: Tensor, version: tuple) -> AffineMap:
     rough = factors.numel() > MANY_VALUES and has_bfloat16(factors.device.type)
     return AffineMap(factors.bfloat16() if rough else factors)
+
+
+@lru_cache(maxsize=2)
+def natural_gaussian(image_shape: tuple[int, ...], device: torch.device) -> Gaussian:
+    """For a prior without a Gaussian model: power falls as 1/f², as in photographs (Field 1987)."""
+    channels, height, width = image_shape
+    down, across = (torch.arange(side) / side for side in (height, width))
+    power = 1 / (down[:, None].square() + across.square() + max(height, width) ** -2)
+    colours = torch.eye(channels).clamp(min=NATURAL_CORRELATION if channels == 3 else 0)
+    spectrum = NATURAL_DEVIATION**2 * colours[..., None, None] * power / power.mean()
+    mean = torch.full(image_shape, 0.5)
+    return Gaussian(mean, torch.zeros(1, mean.numel()), spectrum).to(device)
 
 
 def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian:
@@ -114,7 +131,10 @@ def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian
 def _principal_components(
     centred: Callable[[], Iterable[Tensor]], count: int, like: Tensor, rank: int
 ) -> tuple[Tensor, Tensor]:
-    """Scaled and unit components, by one subspace iteration and a Nyström approximation."""
+    """Scaled and unit components, by one subspace iteration and a Nyström approximation.
+
+    After Halko, Martinsson and Tropp 2011.
+    """
     size = like.numel()
     sketch = torch.randn(size, min(size, rank + rank // 2), generator=stream("sketch")).to(like)
     for _ in range(2):

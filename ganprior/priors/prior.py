@@ -1,69 +1,202 @@
-"""A frozen generator, with what else was learned beside it."""
+"""A prior: what was learned about a kind of image, as a set of optional parts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
-from ganprior.architecture import Architecture
-from ganprior.errors import InputError
-from ganprior.priors.denoiser import Denoiser
+from ganprior.errors import InputError, NotApplicable, first_line
 from ganprior.priors.gaussian import Gaussian
+from ganprior.runtime.batching import in_passes
+from ganprior.tuning import Tuning
+
+Network = Callable[[Tensor], Tensor]
+
+# Each part, and what an error calls it.
+PARTS = {
+    "generator": "a generator",
+    "discriminator": "a discriminator",
+    "encoder": "an encoder",
+    "gaussian": "a Gaussian model (gaussian)",
+    "denoiser": "a denoiser",
+}
 
 
 class Prior(nn.Module):
-    """z ~ N(0, I) → an image in [0, 1]. Frozen, and always in eval mode.
+    """Each part is an attribute of its name, or None. `prior(z)` runs the generator.
+
+    A part may be a module or any function. Parts are frozen: a module that could still train is
+    copied, and the original is left as it is. Images are (B, C, H, W) on [0, 1].
 
     Args:
-        architecture: What the two networks were built from.
-        generator: G.
-        discriminator: Images → the logit of P(real).
-        gaussian: The mean and covariance of the training images.
-        info: Plain facts about the training, such as the dataset's name.
+        generator: G: z ~ N(0, I), (B, k) → images.
+        discriminator: Images → the logit of P(real), (B,).
         encoder: A noisy generated image → its z.
-        denoiser: For `auto`. It belongs with this very `gaussian`.
+        gaussian: The mean and covariance of the images.
+        denoiser: D: images with white noise, and its deviation σ, (B,) → clean images.
+        latent_dim: k, if the generator has no attribute of that name.
         inverse_curvature: (k, k). It shortens searches, which measure a rough one if it is absent.
+        tuning: The settings that suit this prior.
+        info: Plain facts about the training, such as the dataset's name.
+
+    Attributes:
+        image_shape: (C, H, W) if any part is for one shape, and otherwise None.
+        architecture: What `train-generator` built the generator from, or None.
     """
 
-    architecture: Architecture | None
-    discriminator: nn.Module | None
     inverse_curvature: Tensor | None
 
     def __init__(
         self,
-        architecture: Architecture,
-        generator: nn.Module,
-        discriminator: nn.Module,
-        gaussian: Gaussian,
-        info: Mapping[str, Any] | None = None,
-        encoder: nn.Module | None = None,
-        denoiser: Denoiser | None = None,
+        *,
+        generator: Network | None = None,
+        discriminator: Network | None = None,
+        encoder: Network | None = None,
+        gaussian: Gaussian | None = None,
+        denoiser: Callable[[Tensor, Tensor], Tensor] | None = None,
+        latent_dim: int = 0,
         inverse_curvature: Tensor | None = None,
+        tuning: Tuning | None = None,
+        info: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self.architecture = architecture
-        self.latent_dim = architecture.latent_dim
-        self.image_shape: tuple[int, ...] = architecture.image_shape
-        self.generator = generator
-        self.discriminator = discriminator
+        self.generator = frozen("generator", generator)
+        self.discriminator = frozen("discriminator", discriminator)
+        self.encoder = frozen("encoder", encoder)
         self.gaussian = gaussian
-        self.encoder = encoder
-        self.denoiser = denoiser
+        self.denoiser = frozen("denoiser", denoiser)
         self.register_buffer("inverse_curvature", inverse_curvature)
-        self.info = dict(info or {})
-        self.requires_grad_(False).eval()
-
-    @property
-    def device(self) -> torch.device:
-        return self.gaussian.mean.device
+        self.tuning, self.info = tuning or Tuning(), dict(info or {})
+        self.architecture = getattr(generator, "architecture", None)
+        self.latent_dim = latent_dim or getattr(self.architecture or generator, "latent_dim", 0)
+        self.image_shape = self._shared_shape()
+        self.eval()
 
     def forward(self, z: Tensor) -> Tensor:
-        """z, (B, k) → (B, C, H, W)."""
+        """G(z), for z of shape (B, k)."""
+        generator = self.part("generator")
         if z.shape[1:] != (self.latent_dim,):
             raise InputError(f"z must have shape (B, {self.latent_dim}), not {tuple(z.shape)}")
-        return self.generator(z).contiguous()
+        return generator(z).contiguous()
+
+    def generate(self, z: Tensor) -> Tensor:
+        """G(z) for any number of rows, in bounded memory."""
+        return in_passes(lambda rows: (self(z[rows]),), z, self.fixed_shape)[0]
+
+    def part(self, name: str) -> Any:
+        """That part, or an error that says that it is missing."""
+        if (part := getattr(self, name)) is None:
+            raise NotApplicable(f"this needs a prior with {PARTS[name]}")
+        return part
+
+    def with_parts(self, **changes: Any) -> "Prior":
+        """A prior that shares this one's parts and settings, but for these. None removes a part."""
+        of_generator = () if "generator" in changes else ("latent_dim", "inverse_curvature")
+        kept = {name: getattr(self, name) for name in (*PARTS, *of_generator, "tuning", "info")}
+        return Prior(**kept | changes)
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...]:
+        """`image_shape`, for callers that cannot do without one."""
+        if self.image_shape is None:
+            raise NotApplicable("this needs a prior for images of one shape")
+        return self.image_shape
+
+    @property
+    def device(self) -> torch.device | None:
+        """Where its weights are. A prior of plain functions has none, and follows y."""
+        return next((each.device for each in chain(self.parameters(), self.buffers())), None)
 
     def train(self, mode: bool = True) -> Self:
         # In training mode, batch normalisation would couple the rows of a batch.
         return super().train(False)
+
+    def _shared_shape(self) -> tuple[int, ...] | None:
+        sized = self.architecture, self.gaussian, self.denoiser
+        shapes = {tuple(part.image_shape) for part in sized if hasattr(part, "image_shape")}  # type: ignore[union-attr]
+        if self.generator is not None and self.architecture is None:
+            if not self.latent_dim:
+                raise InputError("give the generator's latent_dim, or use Wrapped")
+            z = torch.zeros(2, self.latent_dim, device=self.device)
+            shapes.add(tuple(try_generator(self.generator, z).shape[1:]))
+        if len(shapes) > 1:
+            raise InputError(f"the prior's parts are for images of different shapes: {shapes}")
+        return next(iter(shapes), None)
+
+
+class Product(Prior):
+    """Two independent priors as one, for mixtures: z = (z₁, z₂) → pairs, (B, 2, C, H, W)."""
+
+    def __init__(self, first: Prior, second: Prior) -> None:
+        if len({first.device, second.device} - {None}) > 1:
+            raise InputError(
+                f"the priors are on different devices: {first.device}, {second.device}"
+            )
+        # The generator with more latents is the harder one to search.
+        super().__init__(tuning=max(first, second, key=lambda prior: prior.latent_dim).tuning)
+        self.first, self.second = first, second
+        if first.image_shape and second.image_shape:
+            self.image_shape = 2, *map(max, first.image_shape, second.image_shape)
+        if first.generator is not None and second.generator is not None:
+            self.generator = partial(_generate_pair, first, second)
+            self.latent_dim = first.latent_dim + second.latent_dim
+
+
+def pair(first: Tensor, second: Tensor) -> Tensor:
+    """Two batches as pairs. The smaller images are enlarged, and grey ones repeated to colour."""
+    size = torch.Size(map(max, first.shape[2:], second.shape[2:]))
+    enlarged = (
+        x if x.shape[2:] == size else interpolate(x, size, mode="bilinear") for x in (first, second)
+    )
+    return torch.stack(torch.broadcast_tensors(*enlarged), 1)
+
+
+def as_prior(prior: object) -> Prior:
+    """What a caller gives as a prior: one, or a pair of them."""
+    if isinstance(prior, tuple | list) and len(prior) == 2:
+        return Product(*map(as_prior, prior))
+    if not isinstance(prior, Prior):
+        raise InputError(
+            f"the prior must come from load_prior, Prior or Wrapped; it is a {type(prior).__name__}"
+        )
+    return prior
+
+
+@torch.inference_mode(False)  # Solvers differentiate through these weights.
+def frozen(name: str, part: Any) -> Any:
+    """The part itself if it cannot change, and otherwise a copy in eval mode without gradients."""
+    if part is not None and not callable(part):
+        raise InputError(f"the {name} must be a module or a function, not a {type(part).__name__}")
+    if not isinstance(part, nn.Module):
+        return part
+    if not part.training and not any(weight.requires_grad for weight in part.parameters()):
+        return part
+    # Spectral and weight normalisation keep a computed weight, which cannot be copied as it is.
+    held = (value for module in part.modules() for value in vars(module).values())
+    computed = {id(t): t.detach().clone() for t in held if torch.is_tensor(t) and not t.is_leaf}
+    return deepcopy(part, computed).float().requires_grad_(False).eval()
+
+
+def try_generator(generator: Network, z: Tensor) -> Tensor:
+    """G(z), or an error that says how a user's generator falls short."""
+    try:
+        x = generator(z)
+    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"the generator fails on this latent_shape: {first_line(error)}"
+        ) from error
+    if x.ndim != 4 or len(x) != len(z):
+        raise InputError(f"the generator must give (B, C, H, W), not {tuple(x.shape)}")
+    return x
+
+
+def _generate_pair(first: Prior, second: Prior, z: Tensor) -> Tensor:
+    split = first.latent_dim
+    if first is second:  # One pass serves both.
+        return first(z.reshape(-1, split)).unflatten(0, (-1, 2))
+    return pair(first(z[:, :split]), second(z[:, split:]))

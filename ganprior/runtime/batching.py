@@ -1,55 +1,57 @@
-"""How rows are cut into batches: to fit memory, and so that the cut does not change the result."""
+"""How work is cut to fit memory. Rows never interact, so no cut changes a result.
+
+There are two cuts. `Solver` takes a *batch* of images at a time, with all their starts and state.
+Within a batch, networks see a *pass* of rows at a time, since their activations are far larger.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from ganprior.priors import Prior
-from ganprior.row_groups import PAIR, ROW_GROUP
+from ganprior.runtime.kernels import PAIR, ROW_GROUP
 
-# A CPU is fastest while a pass stays near its cache; a GPU needs large passes to be busy.
-CPU_VALUES = 2**19
-GPU_VALUES = 2**25
+# Image values in a pass. A CPU is fastest near its cache; a GPU needs large passes to be busy.
+CPU_VALUES, GPU_VALUES = 2**19, 2**25
+# Enough to spread a step's fixed cost over many rows, in well under a gigabyte on a CPU.
+PASSES_IN_A_BATCH = 16
 # Beyond this many values, a row is too slow to pad with more than oneDNN needs.
 COSTLY_ROW = 2**12
 
 
+def batches(count: int, values: float, device: torch.device) -> Sequence[Tensor]:
+    """The numbers below `count` in even batches, for images that each hold so many `values`."""
+    size = max(1, int(PASSES_IN_A_BATCH * _values_in_a_pass(device) / values))
+    return torch.arange(count, device=device).tensor_split(-(-count // size))
+
+
 def in_passes(
-    compute: Callable[[Tensor], tuple[Tensor, ...]], count: int, prior: Prior, pad: bool = True
+    compute: Callable[[Tensor], tuple[Tensor, ...]],
+    like: Tensor,
+    image_shape: Sequence[int],
+    pad: bool = True,
 ) -> tuple[Tensor, ...]:
-    """Join `compute(rows)` over the row numbers below `count`, a few at a time.
+    """Join `compute(row numbers)` over all rows, a pass at a time.
 
     Args:
-        pad: Whether the last row repeats up to a whole group. Searches need that.
+        like: Any tensor with these rows, on their device.
+        pad: Whether the last row repeats up to a whole group, so that it rounds as in any batch.
     """
-    values = math.prod(prior.image_shape)
+    count, values = len(like), math.prod(image_shape)
     group = (PAIR if values > COSTLY_ROW else ROW_GROUP) if pad else 1
     groups = -(-count // group)
-    rows = torch.arange(groups * group, device=prior.device).clamp(max=count - 1)
-    passes = min(groups, -(-count * values // _values(prior)))
+    rows = torch.arange(groups * group, device=like.device).clamp(max=count - 1)
+    passes = min(groups, -(-count * values // _values_in_a_pass(like.device)))
     while True:
         try:
             parts = [compute(part.flatten()) for part in rows.view(groups, -1).tensor_split(passes)]
-            break
+            return tuple(torch.cat(outputs)[:count] for outputs in zip(*parts, strict=True))
         except torch.OutOfMemoryError:  # A wide network, or a GPU that others use too.
             if passes == groups:
                 raise
             passes = min(groups, 2 * passes)
-    return tuple(torch.cat(outputs)[:count] for outputs in zip(*parts, strict=True))
 
 
-def generate(prior: Prior, z: Tensor) -> Tensor:
-    """G(z) for any number of rows."""
-    return in_passes(lambda rows: (prior(z[rows]),), len(z), prior)[0]
-
-
-def images_per_search(prior: Prior, copies: int) -> int:
-    """How many images to search together, if each holds `copies` of an image and a k × k matrix."""
-    row = math.prod(prior.image_shape) + prior.latent_dim**2
-    return max(1, 16 * _values(prior) // (copies * row))
-
-
-def _values(prior: Prior) -> int:
-    return CPU_VALUES if prior.device.type == "cpu" else GPU_VALUES
+def _values_in_a_pass(device: torch.device) -> int:
+    return CPU_VALUES if device.type == "cpu" else GPU_VALUES

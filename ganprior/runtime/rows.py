@@ -1,16 +1,21 @@
 """Tensors whose leading axis is the rows."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ganprior.errors import InputError
+
 Fields = TypeVar("Fields", bound=tuple)
+
+TINY, EPSILON = torch.finfo(torch.float32).tiny, torch.finfo(torch.float32).eps
 
 
 def where_rows(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    """The rows of `chosen` where the condition, (R,), holds, and otherwise those of `other`."""
     return torch.where(by_row(condition, chosen), chosen, other)
 
 
@@ -43,6 +48,23 @@ def energy(rows: Tensor) -> Tensor:
     return rows.flatten(1).square().sum(1)
 
 
+def mean_square(rows: Tensor) -> Tensor:
+    """Of each flat row, (R, 1)."""
+    return rows.square().mean(1, keepdim=True)
+
+
+def differentiate(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:
+    """A function's value for each row, and its gradient there.
+
+    Where the gradient is not finite no search can move, so the value is NaN too.
+    """
+    with torch.enable_grad():
+        point = point.detach().requires_grad_()
+        value = function(point)
+        (gradient,) = torch.autograd.grad(value.sum(), point)
+    return value.detach().where(gradient.flatten(1).sum(1).isfinite(), torch.nan), gradient
+
+
 def pull_back(output: Tensor, point: Tensor, vector: Tensor, create_graph: bool = False) -> Tensor:
     """Jᵀ·vector. Given the vector itself, autograd would import SymPy, which takes 0.4 s."""
     with torch.enable_grad():
@@ -55,3 +77,11 @@ def as_tensor(values: object) -> Tensor:
     if isinstance(values, np.ndarray):
         values = np.require(values, values.dtype.newbyteorder("="), ["C", "W"])
     return torch.as_tensor(values)
+
+
+def checked_images(giver: str, images: Any, like: Tensor) -> Tensor:
+    """What a user's function gave, as a tensor like this one."""
+    if getattr(images, "shape", None) != like.shape:
+        found = tuple(images.shape) if hasattr(images, "shape") else type(images).__name__
+        raise InputError(f"{giver} must give images, {tuple(like.shape)}, not {found}")
+    return as_tensor(images).detach().to(like)

@@ -18,9 +18,9 @@ from ganprior.errors import InputError
 from ganprior.files import arrays, images, masks
 from ganprior.files.page import to_channels
 from ganprior.operators import Operator
+from ganprior.optim.conjugate_gradient import roughly_solve
 from ganprior.posterior.saved_noise import noise_in, unclipped, whitened
 from ganprior.priors import Prior, Product, load_prior
-from ganprior.search.conjugate_gradient import roughly_solve
 from ganprior.simulation.frame import Frame, Size, resize
 from ganprior.simulation.sensing import LARGEST_MATRIX
 from ganprior.simulation.simulation import Simulation, find_simulation
@@ -58,7 +58,7 @@ class Damage:
 
     def restore(self, y: Tensor, prior: Prior, solver: str = "auto", seed: int = 0) -> Solution:
         """The solution, with x at full size and on the CPU."""
-        side = prior.image_shape[-1]
+        side = prior.fixed_shape[-1]
         frame = Frame(self.restored_size((y.shape[2], y.shape[3]), side), side)
         solution = solve(*self.make_problem(y, frame), prior, solver, seed=seed)
         alpha = None if solution.alpha is None else solution.alpha.cpu()

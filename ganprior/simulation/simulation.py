@@ -13,7 +13,7 @@ from torch import Tensor
 from ganprior.errors import InputError, first_line, look_up
 from ganprior.importing import imported, is_import_path
 from ganprior.operators import Operator, Quantiser
-from ganprior.operators.adapting import as_operator
+from ganprior.operators.physics import as_operator
 from ganprior.operators.probes import probe
 from ganprior.runtime.rows import as_tensor
 from ganprior.runtime.seeds import seeded_weights, stream

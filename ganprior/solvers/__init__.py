@@ -1,1 +1,48 @@
-"""The few algorithms, and the table of named presets."""
+"""Solvers: immutable values, whose fields the options of `solve` replace.
+
+`preset(name, prior)` gives the one behind a name. The data terms and penalties are the pieces from
+which a `LatentSearch` is built.
+"""
+
+from ganprior.objectives.latent import (
+    absolute_error,
+    latent_norm,
+    log_probability_fake,
+    probability_fake,
+    squared_error,
+)
+from ganprior.solvers.auto import Auto
+from ganprior.solvers.convex import GroupSparse, Sparse, SparseGen
+from ganprior.solvers.descent import Descent
+from ganprior.solvers.dictionary import Dictionary
+from ganprior.solvers.latent import LatentSearch, Map
+from ganprior.solvers.linear import EndToEnd, GaussianPosterior, Harmonic, ZeroFilled
+from ganprior.solvers.presets import preset
+from ganprior.solvers.solver import Solver, conclude
+from ganprior.solvers.untrained import DeepImagePrior
+from ganprior.tuning import Search
+
+__all__ = [
+    "Auto",
+    "DeepImagePrior",
+    "Descent",
+    "Dictionary",
+    "EndToEnd",
+    "GaussianPosterior",
+    "GroupSparse",
+    "Harmonic",
+    "LatentSearch",
+    "Map",
+    "Search",
+    "Solver",
+    "Sparse",
+    "SparseGen",
+    "ZeroFilled",
+    "absolute_error",
+    "conclude",
+    "latent_norm",
+    "log_probability_fake",
+    "preset",
+    "probability_fake",
+    "squared_error",
+]

@@ -1,53 +1,71 @@
 """The default solver: the generator finds the image's outline, and the denoiser its detail."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ganprior.errors import InputError
-from ganprior.operators import Identity, LinearParametric, Mask, Parametric
-from ganprior.posterior.chains import Scout
-from ganprior.posterior.estimate import estimate
-from ganprior.posterior.inference import Inference
-from ganprior.posterior.misfit import is_refused, is_strange
-from ganprior.posterior.model import ImageModel
+from ganprior.errors import InputError, NotApplicable
+from ganprior.operators import Function, Identity, LinearParametric, Mask, Parametric, Quantiser
+from ganprior.operators.physics import Physics
+from ganprior.posterior import annealing, misfit
+from ganprior.posterior.model import Posterior
+from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.saved_noise import unclipped
-from ganprior.priors import Product
+from ganprior.posterior.vamp import is_incoherent, pass_messages
+from ganprior.priors import Prior
 from ganprior.problem import Problem
-from ganprior.runtime.batching import generate, images_per_search
-from ganprior.runtime.rows import numbers_of, where_rows
-from ganprior.search.search import Search
+from ganprior.runtime.rows import in_groups, numbers_of, where_rows
+from ganprior.runtime.seeds import stream
 from ganprior.solution import Solution, Status
-from ganprior.solvers.brightness import with_level_brightness
-from ganprior.solvers.fallback import cross_validated_tv
-from ganprior.solvers.latent_search import Map
-from ganprior.solvers.masks import as_mask
+from ganprior.solvers.convex import cross_validated_tv
+from ganprior.solvers.latent import GeneratorSolver, Map
+from ganprior.solvers.levelling import Levelled, level_brightness, with_measured_brightness
+from ganprior.solvers.solver import conclude
 
+# Averaged for the mean: two opposite pairs.
+CHAINS = 4
 # The σ at which chains leave from G(z). G splits a mixture well if one image is mostly blank, and
-# noise would undo that. Otherwise its split is one of many, which the chains must forget.
-DOUBT, DOUBT_OF_SPARSE_PAIRS, DOUBT_OF_PAIRS = 1.0, 0.35, 10.0
+# noise would undo that: 1 dB. Otherwise its split is one of many, which chains must forget: 0.7 dB.
+FIRST_SIGMA, FIRST_SIGMA_OF_SPARSE_PAIRS, FIRST_SIGMA_OF_PAIRS = 1.0, 0.35, 10.0
+# Chains mix badly against a bin's edge that is any sharper: 0.2 dB at five levels.
+SOFTEST_EDGE = 0.015
 # Up to this much noise, known pixels count as clean and are kept exactly.
-CLEAN = 0.04
-# Shortfalls. The generator leaves more than these of any real image.
-EXACT, FAINT = 0.005, 0.04
-FEWEST_DRAWS = 12
-MOST_SAMPLES = 1000
-# Draws spread less than true images do. This is calibrated on validation images.
-WIDENING = 1.35
+CLEAN_NOISE = 0.04
+# Below the first relative residual, G(z) is taken to be the image itself, and below the second if
+# the noise accounts for it. Real images leave more. On noisy planted digits this earns 6 to 16 dB.
+EXACT_RESIDUAL, NOISY_RESIDUAL = 0.005, 0.04
+# Fewer draws give a ragged deviation. More samples would fill the memory.
+FEWEST_DRAWS, MOST_SAMPLES = 12, 1000
 
 
-@dataclass(frozen=True)
-class Auto:
-    """The posterior mean under the prior's denoiser, from where `map` ends.
+class Estimate(NamedTuple):
+    """On flat rows: the mean, (B, n), the noise's deviation, (B, 1), and draws, (B, S, n)."""
+
+    x: Tensor
+    noise: Tensor
+    draws: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Auto(GeneratorSolver):
+    """x ≈ E[x | y], under whichever parts the prior has, with no λ and no noise level.
+
+    1. With a generator, `map` does the non-convex part. The fields of its search are this solver's.
+    2. If the operator is linear in unknown parameters α, chains refine those.
+    3. The denoiser, or else the Gaussian model, finds the detail: by message passing under an
+       incoherent operator, and otherwise by annealed chains. A denoiser for any size, with no
+       other part beside it, gets plug-and-play ADMM in place of the chains.
+    4. The answer is checked. G(z) stays if it was exact, and `tv` takes over from a bad misfit.
 
     Args:
-        haste: Loosens the search, unless that also finds an α, which nothing improves later.
-        samples: How many plausible images to draw beside it. Any number adds the uncertainty.
+        samples: How many plausible images to draw beside x. Any number adds the uncertainty.
     """
 
-    search: Search
-    haste: float = 1
+    needs: tuple[str, ...] = ()
     samples: int = 0
 
     def __post_init__(self) -> None:
@@ -58,102 +76,182 @@ class Auto:
     def draws(self) -> int:
         return self.samples and max(self.samples, FEWEST_DRAWS)
 
-    def __call__(self, problem: Problem) -> Solution:
-        problem = as_mask(problem)
+    def values_per_image(self, problem: Problem, prior: Prior) -> float:
+        chains = 3 * max(CHAINS, self.draws) * math.prod(problem.shape)
+        return max(chains, super().values_per_image(problem, prior))
+
+    def run(self, problem: Problem, prior: Prior) -> Solution:
+        problem = _with_masks_recognised(problem)
         if isinstance(problem.operator, Identity) and problem.y.ndim == 4:
             problem = replace(problem, y=unclipped(problem.y))
-        return with_level_brightness(problem, self._solve)
+        levelled = replace(level_brightness(problem, scattered=True), weights=1.0)
+        solution = self._refine(levelled, prior, self._outline(levelled, prior))
+        if not isinstance(levelled.operator, Levelled):
+            return solution
+        x = with_measured_brightness(problem, solution.x, levelled.operator)
+        return replace(solution, x=x, residual=problem.residual(x).norm(dim=1))
 
-    def _solve(self, problem: Problem) -> Solution:
-        finds_alpha = isinstance(problem.operator, Parametric) and len(problem.operator.searched())
-        outline = Map(self.search.loosened(1 if finds_alpha else self.haste))(problem)
-        size = images_per_search(problem.prior, max(3, self.draws))
-        parts = torch.arange(len(problem), device=problem.y.device).split(size)
-        refined = (self._refine(problem.take(rows), outline.take(rows)) for rows in parts)
-        return Solution.join(refined, len(problem))
+    def _outline(self, problem: Problem, prior: Prior) -> Solution:
+        if prior.generator is not None:
+            shared = {f.name: getattr(self, f.name) for f in fields(GeneratorSolver)}
+            return Map(**shared).run(problem, prior)
+        operator, parts = problem.operator, getattr(prior, "first", prior)
+        if parts.denoiser is None and parts.gaussian is None:
+            raise NotApplicable(
+                "auto needs a prior with a denoiser, a generator or a Gaussian model"
+            )
+        grey = conclude(problem, problem.lam.new_full((len(problem), *problem.shape), 0.5), "")
+        # It is no answer in itself, so it stands only where nothing else is finite.
+        grey = replace(grey, status=(Status.DIVERGED,) * len(problem))
+        if not isinstance(operator, Parametric):
+            return grey
+        if not isinstance(operator, LinearParametric):
+            raise NotApplicable("these unknown parameters need a prior with a generator")
+        return replace(grey, alpha=operator.guess.expand(len(problem), *operator.guess.shape))
 
-    def _refine(self, problem: Problem, outline: Solution) -> Solution:
-        inference, alpha = _posed(problem, outline)
-        pairs = isinstance(problem.prior, Product)
-        mean, noise, draws = estimate(inference, _doubt(inference.model), self.draws)
-        x, sound = inference.model.images(mean), mean.isfinite().all(1)
-        misfit, x = (torch.zeros_like(sound), x) if pairs else _judged(inference, x, outline)
-        refined = sound & ~_in_range(problem, outline, noise[:, 0])
-        x, known = where_rows(refined, x, outline.x), inference.problem
+    def _refine(self, problem: Problem, prior: Prior, outline: Solution) -> Solution:
+        posterior = Posterior.of(problem.given(outline.alpha), prior, outline.z)
+        posterior, alpha = _refine_parameters(problem, posterior, outline.alpha)
+        known, methods = posterior.problem, self._choose(posterior, prior)
+        mean, noise, draws = in_groups(
+            (partial(self._estimate, name, posterior), numbers_of(rows))
+            for name, rows in methods.items()
+        )
+        x, noise = posterior.images(mean), noise[:, 0]
+
+        unlikely, unsafe = _judge(posterior, prior, x, outline.z)
+        if unsafe.any():
+            x[unsafe] = cross_validated_tv(known.take(numbers_of(unsafe)))
+        in_range = _is_in_range(problem, posterior.images(posterior.start), outline, noise)
+        refined = mean.isfinite().all(1) & known.residual(x).norm(dim=1).isfinite() & ~in_range
+        x = where_rows(refined, x, outline.x)
         if alpha is not None and outline.alpha is not None:
             alpha = where_rows(refined, alpha, outline.alpha)
 
         def keep_known(x: Tensor) -> Tensor:
-            noisy = (noise[:, 0] > CLEAN) & ~misfit & isinstance(known.operator, Mask)
+            noisy = (noise > CLEAN_NOISE) & ~unlikely & isinstance(known.operator, Mask)
             return where_rows(noisy, x, known.operator.keep_known(x, known.y))
 
+        routes = {"generator": ~refined & (outline.z is not None), "tv": unsafe} | methods
         solution = replace(
             outline,
             x=keep_known(x),
             alpha=alpha,
-            noise=noise[:, 0],
+            noise=noise,
             residual=known.residual(x).norm(dim=1).where(refined, outline.residual),
-            status=tuple(map(_status, outline.status, refined.tolist(), misfit.tolist())),
+            status=tuple(map(_status, outline.status, refined.tolist(), unlikely.tolist())),
+            method=tuple(next(n for n in routes if routes[n][row]) for row in range(len(x))),
         )
         if not self.samples:
             return solution
-        drawn = torch.stack([inference.model.images(draw) for draw in draws.unbind(1)])
+        drawn = torch.stack([posterior.images(draw) for draw in draws.unbind(1)])
         samples = torch.stack([keep_known(draw) for draw in drawn[: self.samples]], 1)
-        deviation = WIDENING * (drawn - solution.x).square().mean(0).sqrt()
-        return replace(solution, samples=samples, deviation=deviation)
+        spread = (drawn - solution.x).square().mean(0).sqrt()
+        return replace(solution, samples=samples, deviation=prior.tuning.deviation_scale * spread)
+
+    def _choose(self, posterior: Posterior, prior: Prior) -> dict[str, Tensor]:
+        """Each method's name, and the rows that it suits."""
+        operator = posterior.problem.operator
+        if isinstance(operator, Quantiser):
+            return {"annealing": torch.ones_like(posterior.problem.lam, dtype=torch.bool)}
+        # Chains need a denoiser that was trained for one shape of image, or the generator's start.
+        is_generic = prior.image_shape is None
+        by_messages = is_incoherent(posterior) & (
+            not (is_generic and isinstance(operator, Identity))
+        )
+        other = "plug-and-play" if is_generic else "annealing"
+        return {"message-passing": by_messages, other: ~by_messages}
+
+    def _estimate(self, method: str, posterior: Posterior, rows: Tensor) -> Estimate:
+        posterior, pseudo_data = posterior.take(rows), None
+        first = torch.full_like(posterior.start[:, :1], 2 * _first_sigma(posterior))
+        if method == "message-passing":
+            x, noise, pseudo_data, first = pass_messages(posterior)
+        else:
+            x, noise = plug_and_play(posterior) if method == "plug-and-play" else _anneal(posterior)
+        if not self.draws:
+            return Estimate(x, noise, x[:, None][:, :0])
+        plan = annealing.SAMPLING
+        draws = annealing.run_chains(posterior, plan, self.draws, noise, first, pseudo_data)
+        return Estimate(x, noise, draws)
 
 
-def _posed(problem: Problem, outline: Solution) -> tuple[Inference, Tensor | None]:
-    """The problem with α filled in, and α, which the denoiser improves if it has a closed form."""
-    assert outline.z is not None
-    prior, operator, alpha = problem.prior, problem.operator, outline.alpha
-    known = problem.given(alpha)
-    inference = Inference(known, ImageModel.around(prior, outline.z), known.is_linear())
-    if not isinstance(operator, LinearParametric):
-        return inference, alpha
-    if operator.harmless is not None and alpha is not None:
-        # G's α blames the operator for all that G misses, and would over-sharpen a sharp image.
-        alpha = operator.harmless.expand_as(alpha)
-        inference = replace(inference, problem=problem.given(alpha))
-    scout = Scout(inference, operator, alpha)
-    return scout.inference, scout.alpha
+def _anneal(posterior: Posterior) -> tuple[Tensor, Tensor]:
+    """The mean of a few chains, and the noise's deviation, which one earlier chain finds."""
+    noise, _ = annealing.estimate_unknowns(posterior)
+    first = torch.full_like(noise, _first_sigma(posterior))
+    plan, assumed = annealing.AVERAGING, noise
+    if isinstance(posterior.problem.operator, Quantiser):
+        plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(min=SOFTEST_EDGE)
+    return annealing.run_chains(posterior, plan, CHAINS, assumed, first).mean(1), noise
 
 
-def _doubt(model: ImageModel) -> float:
-    if len(model.priors) == 1:
-        return DOUBT
-    means = (prior.gaussian.mean for prior in model.priors)
+def _refine_parameters(
+    problem: Problem, posterior: Posterior, alpha: Tensor | None
+) -> tuple[Posterior, Tensor | None]:
+    """The posterior at a better α, and that α, if the operator is linear in it."""
+    operator = problem.operator
+    if not isinstance(operator, LinearParametric) or alpha is None:
+        return posterior, alpha
+    if operator.identity_parameters is not None:
+        # G's α blames the operator for all that G misses, which costs a sharp face 9 dB.
+        alpha = operator.identity_parameters.expand_as(alpha)
+    posterior = replace(posterior, problem=problem.given(alpha))
+    _, alpha = annealing.estimate_unknowns(posterior, operator, alpha)
+    return replace(posterior, problem=problem.given(alpha)), alpha
+
+
+def _with_masks_recognised(problem: Problem) -> Problem:
+    """With a `Mask` or `Identity`, if a user's function is one, so that known pixels are kept."""
+    operator, shape, y = problem.operator, problem.shape, problem.y
+    if not isinstance(operator, Function | Physics) or y.shape[1:] != shape or y.is_complex():
+        return problem
+    x = torch.rand(shape, generator=stream("mask")).to(y.device) / 2 + 0.25
+    measured = operator(x.expand(operator.images or 1, *shape))
+    known = measured == x
+    # A threshold also gives x or 0, but is not linear.
+    if len(shape) > 3 or not ((known | (measured == 0)).all() and problem.is_linear()):
+        return problem
+    return replace(problem, y=y * known, operator=Identity() if known.all() else Mask(known))
+
+
+def _first_sigma(posterior: Posterior) -> float:
+    if len(posterior.sources) == 1:
+        return FIRST_SIGMA
+    means = (source.gaussian.mean for source in posterior.sources)
     sparse = any(mean.minimum(1 - mean).median() < 0.1 for mean in means)
-    return DOUBT_OF_SPARSE_PAIRS if sparse else DOUBT_OF_PAIRS
+    return FIRST_SIGMA_OF_SPARSE_PAIRS if sparse else FIRST_SIGMA_OF_PAIRS
 
 
-def _judged(inference: Inference, x: Tensor, outline: Solution) -> tuple[Tensor, Tensor]:
-    """Which rows do not fit the prior, and x with `tv`'s answer where that is safer."""
-    assert outline.z is not None
-    problem = inference.problem
-    strange, alien = is_strange(problem.prior, x, outline.z)
-    refused = is_refused(inference, x)
-    # The denoiser knows edges as well as faces, so a strange image suffers only in a hole.
-    unsafe = refused | (alien & isinstance(problem.operator, Mask))
-    if inference.linear and unsafe.any():
-        rows = numbers_of(unsafe)
-        x = x.index_copy(0, rows, cross_validated_tv(problem.take(rows)))
-    return strange | refused, x
+def _judge(
+    posterior: Posterior, prior: Prior, x: Tensor, z: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Which rows do not fit the prior, and for which of them `tv` is safer. Pairs are not judged."""
+    strain = x.new_zeros(len(x))
+    if len(posterior.sources) > 1:
+        return strain.bool(), strain.bool()
+    if z is not None and prior.gaussian is not None:
+        strain = misfit.latent_strain(prior.gaussian, x, z)
+    refused = misfit.leaves_an_image(posterior, x)
+    # The denoiser knows edges as well as faces, so an unlikely image suffers only in a hole.
+    in_a_hole = (strain > misfit.IMPOSSIBLE_LATENT) & isinstance(posterior.problem.operator, Mask)
+    return refused | (strain > misfit.UNLIKELY_LATENT), (refused | in_a_hole) & posterior.linear
 
 
-def _in_range(problem: Problem, outline: Solution, noise: Tensor) -> Tensor:
+def _is_in_range(problem: Problem, generated: Tensor, outline: Solution, noise: Tensor) -> Tensor:
     """Whether G(z) explains many more measurements than it has unknowns, up to a faint noise."""
-    assert outline.z is not None
-    count, unknowns = problem.measurement_count(), problem.prior.latent_dim
+    if outline.z is None:
+        return torch.zeros_like(noise, dtype=torch.bool)
+    count, unknowns = problem.measurement_count(), outline.z.shape[1]
     spare = (count - unknowns).clamp(min=1)
-    unexplained = outline.residual / spare.sqrt()
-    generated = generate(problem.prior, outline.z)
-    share = problem.given(outline.alpha).shortfall(generated) * (count / spare).sqrt()
-    faint = (count >= 4 * unknowns) & (share < FAINT) & (unexplained < 1.1 * noise)
-    return faint | ((count >= 2 * unknowns) & (share < EXACT))
+    share = problem.given(outline.alpha).relative_residual(generated) * (count / spare).sqrt()
+    is_noise = (share < NOISY_RESIDUAL) & (outline.residual / spare.sqrt() < 1.1 * noise)
+    return (is_noise & (count >= 4 * unknowns)) | (
+        (share < EXACT_RESIDUAL) & (count >= 2 * unknowns)
+    )
 
 
-def _status(searched: Status, refined: bool, misfit: bool) -> Status:
-    if searched == Status.DIVERGED or not refined:
+def _status(searched: Status, refined: bool, unlikely: bool) -> Status:
+    if not refined:
         return searched
-    return Status.MISFIT if misfit else Status.CONVERGED
+    return Status.MISFIT if unlikely else Status.CONVERGED

@@ -1,29 +1,29 @@
-"""Sparse coding in a dictionary of patches that is learned from training images (Mairal 2009)."""
+"""Sparse coding in a dictionary of patches that is learned from training images."""
 
 import math
 import warnings
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, conv_transpose2d
+from torch.nn.functional import conv2d, conv_transpose2d, pad
 
-from ganprior.errors import InputError
+from ganprior.errors import InputError, NotApplicable
 from ganprior.objectives.sparsity import BASES
+from ganprior.operators import Operator
+from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.runtime.rows import as_tensor
 from ganprior.runtime.seeds import stream
-from ganprior.search.sparsest import sparsest
 from ganprior.solution import Solution
-from ganprior.solvers.brightness import with_level_brightness
-from ganprior.solvers.requirements import NotApplicable
+from ganprior.solvers.convex import Convex
+from ganprior.solvers.levelling import level_brightness
 from ganprior.solvers.solver import conclude
 
-PATCH_SIDE = 8
-STRIDE = 4
-PATCHES = 20_000
-DICTIONARY_STEPS = 400
+# The usual patch of the literature, with each overlapping half of its neighbour.
+PATCH_SIDE, STRIDE = 8, 4
+# Over a hundred patches an atom, each seen about twice.
+PATCHES, DICTIONARY_STEPS = 20_000, 400
 
 
 def learn_dictionary(
@@ -51,48 +51,55 @@ def learn_dictionary(
     return learned.view(-1, *patches.shape[1:])
 
 
-@dataclass(frozen=True, eq=False)
-class Dictionary:
-    """x = Da, a sum of half-overlapping patches, for the a that minimises ‖y − TDa‖² + λ‖a‖₁."""
+@dataclass(frozen=True, kw_only=True)
+class Dictionary(Convex):
+    """x = Da, for the codes a that minimise ‖y − TDa‖² + λ‖a‖₁ (Mairal et al. 2009).
 
+    Args:
+        atoms: From `learn_dictionary`. Da is a sum of them, as half-overlapping patches.
+    """
+
+    accuracy: float = 4
     atoms: Tensor | None = None
 
-    def __call__(self, problem: Problem) -> Solution:
+    def run(self, problem: Problem, prior: Prior) -> Solution:
         if self.atoms is None:
             raise NotApplicable("this solver needs atoms=, from learn_dictionary")
-        channels = problem.prior.image_shape[0]
-        atoms = as_tensor(self.atoms).to(problem.lam)
+        atoms, (channels, *sides) = as_tensor(self.atoms).to(problem.lam), problem.shape
         if atoms.shape[1:] != (channels, PATCH_SIDE, PATCH_SIDE):
             raise NotApplicable(
                 f"this solver needs atoms (K, {channels}, 8, 8), not {tuple(atoms.shape)}"
             )
-        return with_level_brightness(problem, partial(self._solve, atoms))
-
-    def _solve(self, atoms: Tensor, problem: Problem) -> Solution:
-        sides = problem.prior.image_shape[1:]
-        coded = _Coded(**vars(problem), atoms=atoms)
+        levelled = level_brightness(problem)
+        coded = _Synthesis(levelled.operator, atoms, problem.shape)
         shape = len(atoms), *(math.ceil(side / STRIDE) + 1 for side in sides)
-        minimum = sparsest(coded, BASES["pixels"], 4, shape)(problem.y)
-        return conclude(problem, coded.image(minimum.point), None, minimum)
+        codes = replace(levelled, operator=coded, shape=shape)
+        minimum, method = self.minimiser(codes, BASES["pixels"])
+        found = minimum(codes.y, atoms.new_zeros(len(problem), *shape))
+        return conclude(problem, coded.image(found.point), method, found)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Coded(Problem):
-    """The same problem, with the codes as its unknown."""
+@dataclass(frozen=True, eq=False)
+class _Synthesis(Operator):
+    """TD: another operator, on the image that some codes make."""
 
+    inner: Operator
     atoms: Tensor
+    shape: tuple[int, ...]
+
+    by_row = ("inner",)
 
     def image(self, codes: Tensor) -> Tensor:
-        height, width = self.prior.image_shape[1:]
+        _, height, width = self.shape
         return conv_transpose2d(codes, self.atoms, None, STRIDE, STRIDE)[..., :height, :width]
 
-    def residual(self, x: Tensor) -> Tensor:
-        return super().residual(self.image(x))
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.inner.smooth(self.image(x))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(self.image(x))
-
-    def adjoint(self, r: Tensor) -> Tensor:
-        x = super().adjoint(r)
-        whole = torch.nn.functional.pad(x, (0, -x.shape[3] % STRIDE, 0, -x.shape[2] % STRIDE))
+    def adjoint(self, y: Tensor, image_shape: object) -> Tensor:
+        x = self.inner.adjoint(y, self.shape)
+        whole = pad(x, (0, -x.shape[3] % STRIDE, 0, -x.shape[2] % STRIDE))
         return conv2d(whole, self.atoms, None, STRIDE, STRIDE)
+
+    def prepared(self, dtype: torch.dtype = torch.float32) -> Operator:
+        return replace(self, inner=self.inner.prepared(dtype))

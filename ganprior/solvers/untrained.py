@@ -1,4 +1,4 @@
-"""The deep image prior (Ulyanov 2018): an untrained network for each image, fitted to y."""
+"""The deep image prior: an untrained network for each image, fitted to y."""
 
 import math
 from dataclasses import dataclass
@@ -8,27 +8,72 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv_transpose2d, instance_norm, leaky_relu
 
-from ganprior.objectives.data_terms import squared_error
-from ganprior.objectives.objective import Objective, differentiate
+from ganprior.errors import require_positive
+from ganprior.objectives.latent import Objective, squared_error
 from ganprior.objectives.sparsity import TotalVariation
-from ganprior.priors.convolutional import generator_layout
-from ganprior.priors.layers import Crop
+from ganprior.optim.gradient import Adam
+from ganprior.optim.minimise import minimise
+from ganprior.priors import Prior
+from ganprior.priors.networks import Crop, hidden_widths
 from ganprior.problem import Problem
-from ganprior.runtime.batching import images_per_search
+from ganprior.runtime.rows import differentiate
 from ganprior.runtime.seeds import stream
-from ganprior.search.minimise import Schedule, join, minimise
 from ganprior.solution import Solution
-from ganprior.solvers.solver import conclude
+from ganprior.solvers.solver import Solver, conclude
+from ganprior.tuning import Schedule
 
-WIDTH = 16
+
+@dataclass(frozen=True, kw_only=True)
+class DeepImagePrior(Solver):
+    """x = f(θ), where θ minimises ‖y − Tf(θ)‖² + λ·TV(f(θ)) (Ulyanov, Vedaldi and Lempitsky 2018).
+
+    f has the shape of a DCGAN and a fixed random input. It uses no part of the prior.
+
+    Args:
+        steps: Of Adam. It takes them all, since stopping there is what keeps noise out.
+        learning_rate: Adam's.
+        momentum: Adam's first β. With 0, it is RMSprop.
+        width: Channels in the narrowest layer.
+        history: Whether the solution has the objective after each step.
+    """
+
+    lam: float | Tensor | None = 0.01
+    needs: tuple[str, ...] = ("known", "single")
+    steps: int = 300
+    learning_rate: float = 0.02
+    momentum: float = 0.9
+    width: int = 16
+    history: bool = False
+
+    def run(self, problem: Problem, prior: Prior) -> Solution:
+        require_positive(learning_rate=self.learning_rate, width=self.width)
+        channels, *sides = problem.shape
+        widths = hidden_widths(max(8, min(sides)), self.width)[::-1]
+        shapes = [torch.Size([*pair, 4, 4]) for pair in pairwise([*widths, channels])]
+        draws = stream("untrained", problem.seed)
+        coarsest = (math.ceil(side / 2 ** len(widths)) for side in sides)
+        code = torch.randn(widths[0], *coarsest, generator=draws).to(problem.device)
+        start = 0.02 * torch.randn(sum(map(math.prod, shapes)), generator=draws).to(code.device)
+
+        objective = UntrainedObjective(problem, code, shapes)
+        adam = Adam(self.learning_rate, (self.momentum, 0.99))
+        schedule, starts = (
+            Schedule(steps=self.steps, stop_early=False),
+            start.expand(len(problem), 1, -1),
+        )
+        minimum = minimise(objective, adam, starts, schedule, self.steps * self.history)
+        return conclude(problem, objective.image(minimum.point), adam.name, minimum)
+
+    def values_per_image(self, problem: Problem, prior: Prior) -> float:
+        return 100 * math.prod(problem.shape)
 
 
 @dataclass(frozen=True, eq=False)
 class UntrainedObjective(Objective):
-    """‖r‖² + λ·TV(x), for x = f(point): a DCGAN-shaped network with a fixed random input.
+    """‖r‖² + λ·TV(x), for x = f(point).
 
     Args:
-        code: That input, (channels, side, side).
+        code: The network's input, (channels, height, width).
         shapes: Of the layers' weights, which a point holds end to end.
     """
 
@@ -42,8 +87,7 @@ class UntrainedObjective(Objective):
         for weights, shape in zip(layers, self.shapes, strict=True):
             x = leaky_relu(instance_norm(x), 0.2)
             x = conv_transpose2d(x, weights.reshape(-1, *shape[1:]), None, 2, 1, groups=rows)
-        x = x.reshape(rows, -1, *x.shape[2:])
-        return Crop(self.problem.prior.image_shape[-1])(x).sigmoid()
+        return Crop(*self.problem.shape[1:])(x.reshape(rows, -1, *x.shape[2:])).sigmoid()
 
     def value_and_gradient(self, point: Tensor) -> tuple[Tensor, Tensor]:
         def value(point: Tensor) -> Tensor:
@@ -51,26 +95,3 @@ class UntrainedObjective(Objective):
             return squared_error(x, self.problem) + self.problem.lam * TotalVariation()(x)
 
         return differentiate(value, point)
-
-
-@dataclass(frozen=True)
-class DeepImagePrior:
-    """It takes only the images' shape from the prior."""
-
-    schedule: Schedule
-
-    def __call__(self, problem: Problem) -> Solution:
-        channels, _, size = problem.prior.image_shape
-        widths, side = generator_layout(size, WIDTH)
-        shapes = [torch.Size([*pair, 4, 4]) for pair in pairwise([*widths, channels])]
-        draws = stream("untrained", problem.seed)
-        code = torch.randn(widths[0], side, side, generator=draws).to(problem.prior.device)
-        start = 0.02 * torch.randn(sum(map(math.prod, shapes)), generator=draws).to(code.device)
-
-        minima = []
-        for part in problem.split(images_per_search(problem.prior, copies=64)):
-            objective = UntrainedObjective(part, code, shapes)
-            found = minimise(objective, start.expand(len(part), 1, -1), self.schedule)
-            minima.append(found._replace(point=objective.image(found.point)))
-        minimum = join(minima)
-        return conclude(problem, minimum.point, None, minimum)

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from ganprior import InputError, Prior, Solution, solve
+from ganprior.errors import NotApplicable
 from ganprior.operators import Operator
-from ganprior.priors.product import Product, pair
+from ganprior.priors.prior import Product, pair
 from ganprior.problem import Problem
-from ganprior.solvers.presets import find_preset
-from ganprior.solvers.requirements import NotApplicable
+from ganprior.solvers.presets import find_solver
+from ganprior.solvers.solver import Solver
 from lightning_modules.data import HeldOut
 from lightning_modules.data.phased import with_phase
 from lightning_modules.evaluation.tasks import Task
@@ -41,15 +42,19 @@ class Experiment:
     def __post_init__(self) -> None:
         if not self.tasks or not all(task.solvers for task in self.tasks):
             raise InputError("an experiment needs at least one problem and one solver")
+        self.prior.part("generator")  # Every table has the projection onto its range.
         for solver in self.solvers:
-            find_preset(solver, self.prior).solver(self.search)
+            self.solver(solver)
 
     @property
     def solvers(self) -> list[str]:
         return list(dict.fromkeys(solver for task in self.tasks for solver in task.solvers))
 
+    def solver(self, name: str) -> Solver:
+        return find_solver(name, self.prior, search=self.search)
+
     def default_lambda(self, solver: str) -> float | None:
-        return find_preset(solver, self.prior).lam
+        return None if (lam := self.solver(solver).lam) is None else float(lam)
 
     def tuned_solvers(self, task: Task) -> list[str]:
         return [solver for solver in task.solvers if self.default_lambda(solver) is not None]
@@ -57,12 +62,12 @@ class Experiment:
     def applicable(self, task: Task) -> Task:
         """The task without the solvers that cannot serve it, judged on a blank image."""
         prior = self.prior_for(task)
-        blank = torch.zeros(1, *prior.image_shape, device=prior.device)
+        blank = torch.zeros(1, *prior.fixed_shape, device=prior.device)
         y, operator = task.simulation(blank, ["blank"], self.seed)
-        problem, serving = Problem(y, operator, prior, torch.zeros(1)), []
+        problem, serving = Problem(y, operator, blank.shape[1:], torch.zeros(1)), []
         for solver in task.solvers:
             with suppress(NotApplicable):
-                find_preset(solver, prior).require(problem)
+                self.solver(solver).require(problem, prior)
                 serving.append(solver)
         return replace(task, solvers=tuple(serving))
 
@@ -84,7 +89,7 @@ class Experiment:
         if task.view == "pairs":
             assert held_out.partners is not None
             return pair(images, held_out.partners.to(images.device))
-        if self.prior_for(task).image_shape[0] == 2 != images.shape[1]:
+        if self.prior_for(task).fixed_shape[0] == 2 != images.shape[1]:
             return with_phase(images, held_out.ids)
         return images.rot90(dims=(2, 3)).contiguous() if task.view == "rotated" else images
 

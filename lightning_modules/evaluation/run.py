@@ -118,9 +118,9 @@ def _dataset_of(prior: Prior, chosen: str | None = None) -> str:
 
 
 def _data(settings: Namespace, prior: Prior, name: str | None = None) -> ImageData:
-    assert prior.architecture is not None
+    channels, height, width = prior.fixed_shape
     dataset = look_up("dataset", _dataset_of(prior, name), DATASETS)
-    return dataset(optional_path(settings.data_dir), prior.architecture.image_shape)
+    return dataset(optional_path(settings.data_dir), (channels, height, width))
 
 
 def _held_out(settings: Namespace, experiment: Experiment) -> tuple[HeldOut, HeldOut]:

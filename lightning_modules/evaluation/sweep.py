@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ganprior.solvers.requirements import NotApplicable
+from ganprior.errors import NotApplicable
 from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.metrics import all_metrics

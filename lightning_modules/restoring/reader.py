@@ -156,7 +156,7 @@ class Reader:
         file = ImageFile(path, given_range and Scale(*given_range), damage.missing)
         sides = {(damage.factor or 1) * side for page in file.pages for side in page.size}
         prior = self._prior_for(digits=sides == {DIGIT_SIDE} and not damage.adds_colour)
-        channels, _, side = prior.image_shape[-3:]
+        channels, _, side = prior.fixed_shape[-3:]
         pixels = sum(math.prod(damage.restored_size(page.size, side)) for page in file.pages)
         require_within_limit("the restored image", pixels)
         for page in file.pages:
@@ -188,7 +188,7 @@ class Reader:
 
     def _is_image_size(self, columns: int) -> bool:
         """Whether a matrix of so many columns fits the prior that it would get."""
-        return columns == math.prod(self._prior_for(digits=columns == DIGIT_SIDE**2).image_shape)
+        return columns == math.prod(self._prior_for(digits=columns == DIGIT_SIDE**2).fixed_shape)
 
     def _prior_for(self, digits: bool) -> Prior:
         return self.prior(self.settings.prior or ("mnist-fc" if digits else "celeba-dcgan"))

@@ -23,7 +23,7 @@ from ganprior.files.page import Page
 from ganprior.runtime.seeds import derive_seed
 from ganprior.simulation import PROBLEMS
 from ganprior.simulation.frame import Frame
-from ganprior.solvers.presets import find_preset
+from ganprior.solvers.presets import find_solver
 from lightning_modules.reporting.pictures import grid, to_picture
 from lightning_modules.restoring.reader import Item, Reader, list_inputs
 
@@ -107,7 +107,7 @@ class Run:
         if settings.out.exists() and not settings.out.is_dir():
             raise InputError(f"--out {settings.out} is not a folder")
         if settings.prior:  # A fault that every file would share shows once, now.
-            find_preset(settings.solver, self.reader.prior(settings.prior))
+            find_solver(settings.solver, self.reader.prior(settings.prior))
 
     def items(self, paths: Iterable[Path]) -> Iterator[Item]:
         for path in paths:

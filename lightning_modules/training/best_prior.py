@@ -2,7 +2,6 @@
 
 import logging
 import math
-from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -71,8 +70,12 @@ class BestPrior(Callback):
             images = self.data.training_images()
             batches = partial(in_order, images, module.device, COVARIANCE_IMAGES)
             self.gaussian = fit_gaussian(batches, self.covariance_rank)
-        networks = module.averaged_generator(), deepcopy(module.discriminator)
-        prior = Prior(module.architecture, *networks, self.gaussian, denoiser=self.denoiser)
+        prior = Prior(
+            generator=module.averaged_generator(),
+            discriminator=module.discriminator,
+            gaussian=self.gaussian,
+            denoiser=self.denoiser,
+        )
         return prior.to(module.device)
 
     def _validate(self, trainer: Trainer, prior: Prior, images: Tensor) -> None:
@@ -80,7 +83,7 @@ class BestPrior(Callback):
         latents = torch.randn(64, prior.latent_dim, generator=stream("samples"))
         samples = prior(latents.to(prior.device))
         score = psnr(projected, images).mean().item()
-        diversity = (samples.var(0).sum() / prior.gaussian.total_variance()).sqrt().item()
+        diversity = (samples.var(0).sum() / prior.part("gaussian").total_variance()).sqrt().item()
         metrics = {
             keys.PROJECTION_PSNR: score,
             keys.PROJECTION_MSE: mse(projected, images).mean().item(),

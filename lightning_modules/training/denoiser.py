@@ -2,6 +2,7 @@
 
 import logging
 import math
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -28,11 +29,11 @@ class DenoiserModule(UNetModule):
 
     def __init__(self, prior: Prior, settings: DenoiserSettings, seed: int = 0) -> None:
         super().__init__(keys.DENOISER_LOSS)
-        self.gaussian = prior.gaussian
+        self.gaussian = prior.part("gaussian")
         self.settings = settings
         self.seed = seed
         with seeded_weights("denoiser", seed):
-            self.denoiser = Denoiser(prior.image_shape, settings.width)
+            self.denoiser = Denoiser(self.gaussian, settings.width)
 
     def loss(self, x: Tensor) -> Tensor:
         seed = derive_seed("denoiser", self.seed, self.global_step, self.global_rank)
@@ -40,7 +41,7 @@ class DenoiserModule(UNetModule):
         if self.settings.mirror:
             x = torch.cat([x[::2], x[1::2].flip(3)])
         noisy, sigma = with_noise(x, draws)
-        estimate = self.denoiser(noisy, sigma, self.gaussian)
+        estimate = self.denoiser(noisy, sigma)
         return (clipped_error(estimate, x) / self.gaussian.denoising_error(sigma)).square().mean()
 
 
@@ -71,7 +72,7 @@ class BestDenoiser(Callback):
             logger.log_metrics({keys.DENOISER_PSNR: score}, trainer.global_step)
         log.info(f"Step {trainer.global_step}: validation images are denoised to {score:.2f} dB")
         if score > earlier:
-            prior.denoiser = module.frozen(module.denoiser)
+            prior.denoiser = deepcopy(module.denoiser, {id(module.gaussian): prior.gaussian})
             prior.info |= {
                 "denoiser_steps": trainer.global_step,
                 "denoiser_mirror": module.settings.mirror,
@@ -80,5 +81,5 @@ class BestDenoiser(Callback):
 
     def _score(self, denoiser: Denoiser, images: Tensor) -> float:
         noisy, sigma = with_noise(images.float(), stream("validation"))
-        estimates = denoiser(noisy, sigma, self.prior.gaussian).clamp(0, 1)
+        estimates = denoiser(noisy, sigma).clamp(0, 1)
         return psnr(estimates, images.float()).mean().item()

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ganprior import Prior
+from ganprior.priors.curvature import measure_inverse_curvature
 from ganprior.priors.networks import new_encoder
 from ganprior.runtime.seeds import derive_seed, seeded_weights
-from ganprior.search.curvature import measure_inverse_curvature
 from lightning_modules.reporting import keys
 
 LATENT_WEIGHT = 0.1

@@ -4,13 +4,11 @@ import torch
 from jsonargparse import Namespace
 from torch import Tensor
 
-from ganprior import Prior
-from ganprior.problem import Problem
+from ganprior import Prior, solve
 from ganprior.runtime.rows import energy
 from ganprior.runtime.seeds import seeded_weights
 from ganprior.simulation import Simulation
-from ganprior.solvers.end_to_end import EndToEndNetwork
-from ganprior.solvers.presets import find_preset
+from ganprior.solvers.linear import EndToEndNetwork
 from lightning_modules.data import ImageData
 from lightning_modules.progress import TrainingProgress
 from lightning_modules.trainer import build_trainer
@@ -34,17 +32,14 @@ class EndToEndModule(UNetModule):
         ids = [f"training {self.global_step} {row}" for row in range(len(x))]
         with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
             y, operator = self.simulation(x, ids, self.seed)
-            problem = Problem(y, operator, self.prior, x.new_zeros(len(x)))
-            if self.global_step == 0:
-                find_preset("end-to-end", self.prior).require(problem)
-            inputs = self.model.inputs(problem)
+            inputs = solve(y, operator, self.prior, "gaussian").x
         return energy(clipped_error(self.model(inputs), x)).mean()
 
 
 def new_network(prior: Prior, seed: int = 0) -> EndToEndNetwork:
     """As wide as the prior's denoiser."""
     with seeded_weights("end-to-end", seed):
-        return EndToEndNetwork(prior.image_shape, prior.denoiser.width if prior.denoiser else WIDTH)
+        return EndToEndNetwork(prior.fixed_shape, getattr(prior.denoiser, "width", WIDTH))
 
 
 def train_end_to_end(
@@ -64,4 +59,4 @@ def train_end_to_end(
     with requeue_on_signal():
         build_trainer(devices, callbacks, max_steps=steps, limit_val_batches=0).fit(module, data)
     prior.to(device)
-    return module.frozen(module.model)
+    return module.model.requires_grad_(False).eval()

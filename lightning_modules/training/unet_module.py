@@ -1,22 +1,18 @@
 """How a U-Net is trained, whatever it is for."""
 
 from abc import ABC, abstractmethod
-from copy import deepcopy
-from typing import TypeVar
 
 import torch
 from lightning import LightningModule
-from torch import Tensor, nn
+from torch import Tensor
 
-from ganprior.priors.unet import Convolution, UNet
+from ganprior.priors.denoiser import Convolution, UNet
 from lightning_modules.data.batches import on_unit_range
 
 MUON_RATE = 0.025
 ADAM_RATE = 3e-3
 WARM_UP = 20
 COOLING_SHARE = 0.8
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class UNetModule(LightningModule, ABC):
@@ -60,10 +56,6 @@ class UNetModule(LightningModule, ABC):
 
     def validation_step(self, batch: Tensor) -> None:
         """Validation is the work of callbacks."""
-
-    @staticmethod
-    def frozen(network: Network) -> Network:
-        return deepcopy(network).requires_grad_(False).eval()
 
 
 def clipped_error(estimate: Tensor, x: Tensor) -> Tensor:

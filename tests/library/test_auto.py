@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 import torch
+from ganprior.posing import pose
+from ganprior.posterior.inference import Inference
+from ganprior.posterior.linearisation import Linearisation
+from ganprior.posterior.messages import spreads
 from torch.nn.functional import avg_pool2d, conv2d, interpolate
 
 import ganprior
 from ganprior import InputError, Status, simulate, solve
 from ganprior.operators import Function, Identity, LinearParametric, Mask, Matrix, blur
-from ganprior.posing import pose
-from ganprior.posterior.inference import Inference
-from ganprior.posterior.linearisation import Linearisation
-from ganprior.posterior.messages import spreads
 from ganprior.posterior.model import ImageModel
 from lightning_modules.evaluation.metrics import all_metrics, coverage, psnr
 

@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 import torch
-
-from ganprior import diagnose, simulate, solve
 from ganprior.objectives.data_terms import squared_error
-from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import differentiate
 from ganprior.objectives.penalties import no_penalty
+from ganprior.search.projectors import layer_by_layer
+
+from ganprior import diagnose, simulate, solve
+from ganprior.errors import NotApplicable
+from ganprior.objectives.latent import LatentObjective
 from ganprior.operators import Function, Identity, Matrix, Sigmoid
 from ganprior.priors import Architecture, Prior
 from ganprior.problem import Problem
-from ganprior.search.projectors import layer_by_layer
-from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.evaluation.metrics import psnr
 
 

@@ -8,11 +8,11 @@ import scipy.stats
 import torch
 
 from ganprior import InputError, operators, simulate, solve
+from ganprior.errors import NotApplicable
 from ganprior.objectives.likelihoods import log_normal_mass
 from ganprior.operators import Identity, LinearParametric, Parametric, Quantise
 from ganprior.priors import Product
 from ganprior.simulation import find_simulation
-from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.evaluation.metrics import psnr
 
 NOTHING = torch.empty(0)

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from ganprior import InputError, simulate, solve
+from ganprior.errors import NotApplicable
 from ganprior.operators import Fourier, Matrix, Modulo
-from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.evaluation.metrics import psnr
 
 

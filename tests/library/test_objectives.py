@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from ganprior.solvers.harmonic import PoissonBlended
+from ganprior.solvers.latent_search import Map
 from scipy.ndimage import uniform_filter
 from scipy.special import expit
 
@@ -8,8 +10,6 @@ from ganprior import simulate
 from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.likelihoods import NOISES
 from ganprior.problem import Problem
-from ganprior.solvers.harmonic import PoissonBlended
-from ganprior.solvers.latent_search import Map
 from ganprior.solvers.presets import find_preset
 
 LAM = 0.7

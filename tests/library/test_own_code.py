@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 from ganprior import InputError, Reconstructor, Wrapped, simulate, solve
+from ganprior.errors import NotApplicable
 from ganprior.operators import Identity, Mask, Matrix
 from ganprior.priors import save_prior
-from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.evaluation.metrics import psnr
 
 

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from ganprior.objectives.objective import differentiate
+from ganprior.search import starts
+from ganprior.search.encoding import encodable
+from ganprior.search.gain import gain
 
 from ganprior import load_prior, simulate, solve
 from ganprior.architecture import KINDS, Architecture
-from ganprior.objectives.objective import differentiate
 from ganprior.operators import Function, Identity, Magnitude, Matrix, Operator
 from ganprior.priors import Prior, fit_gaussian, save_prior
+from ganprior.priors.curvature import measure_inverse_curvature
 from ganprior.priors.folding import folded
 from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
 from ganprior.problem import Problem
-from ganprior.search import starts
-from ganprior.search.curvature import measure_inverse_curvature
-from ganprior.search.encoding import encodable
-from ganprior.search.gain import gain
 from lightning_modules.evaluation.metrics import psnr
 
 

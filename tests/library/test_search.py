@@ -5,16 +5,9 @@ import numpy as np
 import pytest
 import scipy.optimize
 import torch
-
-from ganprior import simulate
 from ganprior.objectives.data_terms import squared_error
-from ganprior.objectives.latent import LatentObjective
 from ganprior.objectives.objective import Objective, differentiate
 from ganprior.objectives.penalties import latent_norm
-from ganprior.objectives.sparsity import BASES, TotalVariation
-from ganprior.operators import Identity, Mask
-from ganprior.problem import Problem
-from ganprior.runtime.batching import in_passes
 from ganprior.search import starts
 from ganprior.search.adam import Adam
 from ganprior.search.bfgs import BFGS, TEXTBOOK
@@ -23,6 +16,13 @@ from ganprior.search.minimise import Schedule, minimise
 from ganprior.search.primal_dual import PrimalDual
 from ganprior.search.projected_gradient import ProjectedGradient
 from ganprior.search.projectors import BySearch
+
+from ganprior import simulate
+from ganprior.objectives.latent import LatentObjective
+from ganprior.objectives.sparsity import BASES, TotalVariation
+from ganprior.operators import Identity, Mask
+from ganprior.problem import Problem
+from ganprior.runtime.batching import in_passes
 
 
 @dataclass

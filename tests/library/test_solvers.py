@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from ganprior.solvers.gaussian import GaussianPosterior
 
 from ganprior import SOLVERS, Status, project, simulate, solve
+from ganprior.errors import NotApplicable
 from ganprior.operators import Downsample, Function, Identity, Mask, Matrix
 from ganprior.problem import Problem
 from ganprior.runtime import batching
-from ganprior.solvers.gaussian import GaussianPosterior
-from ganprior.solvers.requirements import NotApplicable
 from lightning_modules.evaluation.metrics import psnr
 
 LINEAR_ONLY = ["lasso-dct", "gaussian"]

@@ -1,0 +1,1 @@
+"""Row-wise optimisers, and the one loop that drives them."""

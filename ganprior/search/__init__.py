@@ -1,1 +1,0 @@
-"""Starting points, row-wise optimisers, and the one loop that drives them."""
