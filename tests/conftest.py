@@ -57,7 +57,8 @@ def colour_prior():
     generator = new_generator(architecture)
     torch.optim.swa_utils.update_bn([torch.randn(64, 6)], generator)
     gaussian = fit_gaussian(lambda: [images], rank=5)
-    return Prior(architecture, generator, new_discriminator(architecture), gaussian)
+    discriminator = new_discriminator(architecture)
+    return Prior(generator=generator, discriminator=discriminator, gaussian=gaussian)
 
 
 @pytest.fixture(scope="session")
