@@ -7,6 +7,7 @@ from jsonargparse import ArgumentParser
 from jsonargparse.typing import NonNegativeInt, PositiveInt
 
 from ganprior.architecture import Architecture
+from ganprior.tuning import Papers
 from lightning_modules.cli.loading import uncollected
 from lightning_modules.cli.parsing import add_device_arguments, new_parser, parse, to_yaml
 from lightning_modules.settings import DenoiserSettings, GanSettings, WandbSettings
@@ -22,7 +23,7 @@ def build_parser() -> ArgumentParser:
     add("--data_dir", type=str | None, help="Where the dataset is. By default, ./data.")
     add("--seed", type=int, default=0)
     add("--batch_size", type=PositiveInt, default=64, help="Images a step, on each device.")
-    add("--validation_images", type=PositiveInt, default=64, help="How many choose the prior.")
+    add("--validation_images", type=PositiveInt, default=64, help="They choose and tune it.")
     add("--covariance_rank", type=PositiveInt, default=400, help="Of the prior's Gaussian model.")
     add(
         "--encoder_steps",
@@ -33,6 +34,7 @@ def build_parser() -> ArgumentParser:
     add("--architecture", type=Architecture, default=Architecture())
     add("--gan", type=GanSettings, default=GanSettings())
     add("--denoiser", type=DenoiserSettings, default=DenoiserSettings())
+    add("--papers", type=Papers, default=Papers())
     add("--wandb", type=WandbSettings, default=WandbSettings())
     add_device_arguments(parser)
     add("--trainer.precision", type=Precision, default="auto", help="auto is the fastest.")

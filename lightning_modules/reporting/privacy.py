@@ -17,7 +17,17 @@ if TYPE_CHECKING:
 
 PUBLIC_DATASETS = {"mnist", "mnist-phase", "celeba"}
 # Their text is a choice from a table, or an import path. Any other setting may name a file.
-CHOICES = "architecture", "dataset", "gan", "rule", "search", "solvers", "trainer", "wandb"
+CHOICES = (
+    "architecture",
+    "dataset",
+    "gan",
+    "papers",
+    "rule",
+    "search",
+    "solvers",
+    "trainer",
+    "wandb",
+)
 WORD_OR_NUMBER = re.compile(r"[\w-]*|[+-]?\d*\.?\d*(e[+-]?\d+)?", re.IGNORECASE)
 
 

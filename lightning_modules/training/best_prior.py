@@ -12,6 +12,7 @@ from torch import Tensor
 from ganprior import project
 from ganprior.priors import Denoiser, Gaussian, Prior, fit_gaussian
 from ganprior.runtime.seeds import stream
+from ganprior.tuning import Tuning
 from lightning_modules.data import ImageData
 from lightning_modules.data.batches import in_order
 from lightning_modules.evaluation.metrics import mse, psnr
@@ -36,15 +37,21 @@ class BestPrior(Callback):
         data: Its training images give the prior's Gaussian model.
         covariance_rank: Principal components in that model.
         info: Goes into the prior file.
+        tuning: So does this. Every generator is scored with its searches.
     """
 
     def __init__(
-        self, files: PriorFiles, data: ImageData, covariance_rank: int, info: dict[str, Any]
+        self,
+        files: PriorFiles,
+        data: ImageData,
+        covariance_rank: int,
+        info: dict[str, Any],
+        tuning: Tuning,
     ) -> None:
         self.files = files
         self.data = data
         self.covariance_rank = covariance_rank
-        self.info = info
+        self.info, self.tuning = info, tuning
         self.gaussian: Gaussian | None = None
         self.denoiser: Denoiser | None = None
         self.best_psnr = -math.inf
@@ -58,7 +65,8 @@ class BestPrior(Callback):
         if self.best_psnr == -math.inf and self.files.exist():
             # Scored again, since a resumed run may have more validation images.
             earlier = self.files.load_best().to(module.device)
-            earlier.encoder = earlier.inverse_curvature = None  # Its rivals have neither yet.
+            # Its rivals have no encoder, curvature or measured tuning yet.
+            earlier = earlier.with_parts(encoder=None, inverse_curvature=None, tuning=self.tuning)
             self.best_psnr = psnr(project(images, earlier, thorough=False).x, images).mean().item()
             if earlier.denoiser:  # It owes nothing to the generator, so it outlives this one.
                 self.gaussian, self.denoiser = earlier.gaussian, earlier.denoiser
@@ -75,6 +83,7 @@ class BestPrior(Callback):
             discriminator=module.discriminator,
             gaussian=self.gaussian,
             denoiser=self.denoiser,
+            tuning=self.tuning,
         )
         return prior.to(module.device)
 

@@ -1,4 +1,4 @@
-"""The last stage: the denoiser that `auto` uses."""
+"""The stage that trains the denoiser that `auto` uses."""
 
 import logging
 import math
@@ -76,6 +76,7 @@ class BestDenoiser(Callback):
             prior.info |= {
                 "denoiser_steps": trainer.global_step,
                 "denoiser_mirror": module.settings.mirror,
+                "tuned": False,
             }
             self.files.save_best(prior)
 

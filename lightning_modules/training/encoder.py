@@ -57,5 +57,5 @@ class EncoderModule(LightningModule):
     def finished_prior(self) -> Prior:
         self.prior.encoder = self.encoder.requires_grad_(False).eval()
         self.prior.inverse_curvature = measure_inverse_curvature(self.prior)
-        self.prior.info["encoder_steps"] = self.global_step
+        self.prior.info |= {"encoder_steps": self.global_step, "tuned": False}
         return self.prior

@@ -1,9 +1,10 @@
-"""The stages of `train-generator`: the GAN, its encoder, and the denoiser."""
+"""The stages of `train-generator`: the GAN, its encoder, the denoiser, and their tuning."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import Logger
 
 from ganprior.errors import InputError
+from ganprior.tuning import Papers, Tuning
 from lightning_modules.data import ImageData
 from lightning_modules.progress import TrainingProgress
 from lightning_modules.trainer import build_trainer
@@ -25,8 +27,11 @@ from lightning_modules.training.gan import GanModule
 from lightning_modules.training.health import StopOnNaN
 from lightning_modules.training.prior_files import PriorFiles
 from lightning_modules.training.recorded_settings import recorded_settings, require_unchanged
+from lightning_modules.training.tuning import measure_tuning
 
 Stage = Callable[[], Trainer | None]
+
+log = logging.getLogger(__name__)
 
 
 class TrainingRun:
@@ -50,8 +55,11 @@ class TrainingRun:
         self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self._has_denoiser() else 0
         if self.gan_steps and self.files.exist():
             self._require_same_parts()
+            if settings.papers == Papers():  # The config names none, so the prior keeps its own.
+                settings.papers = self.files.load_best().tuning.papers
         # What config.yaml must say where a change comes too late to take effect.
         self.amendments = self._finished_settings() | self._step_counts() if self.gan_steps else {}
+        self.amendments |= {f"papers.{k}": v for k, v in asdict(settings.papers).items()}
 
     def stages(self) -> list[Stage]:
         settings, most = self.settings, self.settings.trainer.max_steps
@@ -60,7 +68,7 @@ class TrainingRun:
             stages.append(self._encoder)
         if self.denoiser_steps < min(settings.denoiser.steps, most):
             stages.append(self._denoiser)
-        return stages
+        return [*stages, self._tuning] if stages or self._tuning_is_due() else []
 
     def train(self, loggers: list[Logger]) -> bool:
         """Whether every stage finished within `trainer.max_time`."""
@@ -90,7 +98,7 @@ class TrainingRun:
         still_read = {
             "gan": self._gan in left,
             "batch_size": self._encoder in left,  # It follows every GAN stage.
-            "validation_images": self._gan in left or self._denoiser in left,
+            "validation_images": bool(left),
             "denoiser.batch_size": self._denoiser in left,
         }
         finished = tuple(name for name, read in still_read.items() if not read)
@@ -116,8 +124,10 @@ class TrainingRun:
         if not self.gan_steps and not self.path.exists():
             self.files.candidate.unlink(missing_ok=True)  # It is left from a run that was deleted.
         module = GanModule(settings.architecture, settings.gan, settings.seed)
-        info = {"dataset": settings.dataset}
-        best = BestPrior(self.files, self.data, settings.covariance_rank, info)
+        info = {"dataset": settings.dataset, "tuned": False}
+        best = BestPrior(
+            self.files, self.data, settings.covariance_rank, info, Tuning(settings.papers)
+        )
         steps = self.gan_steps, settings.trainer.max_steps
         return self._resume("GAN", module, best, self.gan_checkpoint, *steps)
 
@@ -150,6 +160,23 @@ class TrainingRun:
         best = BestDenoiser(self.files, prior)
         steps = self.denoiser_steps, settings.steps
         return self._resume("Denoiser", module, best, self.denoiser_checkpoint, *steps)
+
+    def _tuning(self) -> None:
+        """The first rank does it alone, since it is short. A killed one starts again."""
+        trainer = build_trainer(self.settings.trainer)
+        if trainer.is_global_zero and self._tuning_is_due():
+            prior = self.files.load_best().to(trainer.strategy.root_device)
+            if not prior.info.get("tuned", True):
+                log.info("Tuning the searches and the uncertainty on validation images")
+                images = self.data.held_out("validation", self.settings.validation_images).images
+                prior.tuning, prior.info["tuned"] = measure_tuning(prior, images), True
+            prior.tuning = replace(prior.tuning, papers=self.settings.papers)
+            self.files.save_best(prior)
+
+    def _tuning_is_due(self) -> bool:
+        """Each stage that changes a part clears `tuned`. An older file has its release's tuning."""
+        prior = self.files.load_best()
+        return not prior.info.get("tuned", True) or prior.tuning.papers != self.settings.papers
 
     def _resume(
         self,

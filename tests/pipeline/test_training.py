@@ -201,7 +201,7 @@ def test_the_denoiser_beats_the_wiener_filter_and_resumes(
         digits + 0.2 * torch.randn(digits.shape, generator=random),
         torch.full((200,), 0.2),
     )
-    estimates = prior.denoiser(noisy, sigma, prior.gaussian), prior.gaussian.denoise(noisy, sigma)
+    estimates = prior.denoiser(noisy, sigma), prior.gaussian.denoise(noisy, sigma)
     learned, filtered = ((x.clamp(0, 1) - digits).square().mean() for x in estimates)
     assert learned < 0.8 * filtered
 
