@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test benchmark
+.PHONY: install demo test accuracy benchmark
 
 install: .venv/installed
 
@@ -23,6 +23,10 @@ test: install
 DIGITS := $(if $(DATA),--data_dir $(DATA))
 FACES := --prior celeba-dcgan --data_dir $(DATA) --m 700
 
+# It fails if any solver has lost accuracy on any problem.
+accuracy: install
+	$(BIN)/python benchmarks/accuracy.py $(DIGITS)
+
 PEERS := $(BIN)/python benchmarks/peers.py
 
 benchmark: install
@@ -31,6 +35,7 @@ benchmark: install
 	$(PEERS) --solvers pgd yeh asim siavelis lasso-dct tv group-sparse
 	$(BIN)/python benchmarks/scaling.py $(or $(DIGITS),--counts 1 10 100)
 	$(BIN)/python benchmarks/commands.py $(DIGITS)
+	$(BIN)/python benchmarks/kernels.py $(DIGITS)
 ifdef DATA
 	$(BIN)/python benchmarks/scaling.py $(DIGITS) --counts 1000 5000 10000 --patience 600 \
 		--problems sensing --solvers csgm tv

@@ -4,7 +4,6 @@ import warnings
 
 import deepinv
 import torch
-from ganprior.solvers.scales import scale_of
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 
@@ -17,17 +16,17 @@ warnings.simplefilter("ignore", ConvergenceWarning)
 
 def plain_loop(y, operator, prior):
     """Bora et al.'s search, with every image and every restart in one batch."""
-    scale = scale_of(prior)
-    restarts, schedule = scale.csgm.count, scale.csgm.schedule
+    papers = prior.tuning.papers
+    restarts = papers.search.restarts
     targets = y.repeat_interleave(restarts, 0)
     z = torch.randn(len(targets), prior.latent_dim, device=y.device, requires_grad=True)
-    optimiser = torch.optim.Adam([z], schedule.optimiser.rate)
+    optimiser = torch.optim.Adam([z], papers.learning_rate)
 
     def losses():
         residual = prior(z).flatten(1) @ operator.matrix.T - targets
-        return residual.square().sum(1) + scale.csgm_lam * z.square().sum(1)
+        return residual.square().sum(1) + papers.csgm_lam * z.square().sum(1)
 
-    for _ in range(schedule.steps):
+    for _ in range(papers.steps):
         optimiser.zero_grad()
         losses().sum().backward()
         optimiser.step()
@@ -39,8 +38,8 @@ def plain_loop(y, operator, prior):
 def deepinv_csgm(y, operator, prior, restarts):
     """On the authors' schedule and with its own early stop. It takes one image at a time."""
     backbone = torch.nn.Sequential(torch.nn.Flatten(), prior)
-    backbone.nz, schedule = prior.latent_dim, scale_of(prior).csgm.schedule
-    model = deepinv.models.CSGMGenerator(backbone, schedule.steps, inf_lr=schedule.optimiser.rate)
+    backbone.nz, papers = prior.latent_dim, prior.tuning.papers
+    model = deepinv.models.CSGMGenerator(backbone, papers.steps, inf_lr=papers.learning_rate)
     physics = _physics(operator.matrix, prior.image_shape)
 
     def best(row):

@@ -25,7 +25,7 @@ from torchvision.transforms.functional import to_tensor
 
 import ganprior
 from ganprior.files.images import list_files
-from ganprior.priors import Architecture, Prior, fit_gaussian
+from ganprior.priors import Architecture, Prior
 from ganprior.priors.networks import new_discriminator, new_generator
 from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.data import CelebaData
@@ -72,8 +72,7 @@ def plain_loop(data, seconds, batch_size, rate, betas):
 
 
 def validation_psnr(generator, images):
-    gaussian = fit_gaussian(lambda: [images], rank=1)  # A prior needs one; projection ignores it.
-    prior = Prior(ARCHITECTURE, generator, new_discriminator(ARCHITECTURE), gaussian)
+    prior = Prior(generator=generator)
     return psnr(ganprior.project(images, prior, thorough=False).x, images).mean().item()
 
 
