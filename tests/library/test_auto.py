@@ -1,29 +1,25 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from ganprior.posing import pose
-from ganprior.posterior.inference import Inference
-from ganprior.posterior.linearisation import Linearisation
-from ganprior.posterior.messages import spreads
 from torch.nn.functional import avg_pool2d, conv2d, interpolate
 
-import ganprior
-from ganprior import InputError, Status, simulate, solve
+from ganprior import InputError, Problem, Status, simulate, solve
 from ganprior.operators import Function, Identity, LinearParametric, Mask, Matrix, blur
-from ganprior.posterior.model import ImageModel
+from ganprior.posterior.model import Linearisation, Posterior
+from ganprior.posterior.vamp import is_incoherent
 from lightning_modules.evaluation.metrics import all_metrics, coverage, psnr
 
 
 @pytest.fixture(scope="module")
-def bare():
-    prior = ganprior.load_prior("mnist-fc")
-    prior.denoiser = None
-    return prior
+def bare(prior):
+    return prior.with_parts(denoiser=None)
 
 
-def inference_of(operator, prior, x, linear=True):
-    problem = pose(operator(x), operator, prior, 0.0, 0)
-    return Inference(problem, ImageModel([prior], x.flatten(1)), linear)
+def posterior_at(x, operator, prior):
+    problem = Problem.of(operator(x), operator, prior)
+    return replace(Posterior.of(problem, prior, None), start=x.flatten(1))
 
 
 def scores(solution, truth):
@@ -185,10 +181,12 @@ def test_what_the_denoiser_refuses_falls_back_on_tv(problem, prior, digits):
     assert (ours > tv - 0.01).all()
 
 
-def test_only_operators_that_spread_errors_get_message_passing(prior, digits, random):
+def test_only_incoherent_operators_get_message_passing(prior, digits, random):
     even = Identity(), Matrix.gaussian(25, 784), Matrix(_matrix(300, random) > 0)
     uneven = Mask(torch.rand(28, 28, generator=random) > 0.5), blur(torch.ones(3, 3) / 9)
-    found = [bool(spreads(inference_of(each, prior, digits[:1]))) for each in (*even, *uneven)]
+    found = [
+        bool(is_incoherent(posterior_at(digits[:1], each, prior))) for each in (*even, *uneven)
+    ]
     assert found == [True, True, True, False, False]
 
 
@@ -207,7 +205,7 @@ class _WithoutSecondDerivative(torch.autograd.Function):
 def test_the_linearisation_matches_the_derivative(sine, prior, random):
     x = 0.1 + 0.8 * torch.rand(2, 1, 28, 28, generator=random)
     v = torch.randn(2, 784, generator=random)
-    near = Linearisation(inference_of(sine, prior, x, linear=False), x.flatten(1))
+    near = Linearisation(posterior_at(x, sine, prior), x.flatten(1))
     for product in near.times(v), near.transposed(v):
         torch.testing.assert_close(product, v * x.flatten(1).cos(), atol=0.01, rtol=0)
 

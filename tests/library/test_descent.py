@@ -3,17 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from ganprior.objectives.data_terms import squared_error
-from ganprior.objectives.objective import differentiate
-from ganprior.objectives.penalties import no_penalty
-from ganprior.search.projectors import layer_by_layer
 
 from ganprior import diagnose, simulate, solve
 from ganprior.errors import NotApplicable
 from ganprior.objectives.latent import LatentObjective
 from ganprior.operators import Function, Identity, Matrix, Sigmoid
-from ganprior.priors import Architecture, Prior
+from ganprior.priors import Prior
 from ganprior.problem import Problem
+from ganprior.runtime.rows import differentiate
+from ganprior.solvers.descent import layer_by_layer
 from lightning_modules.evaluation.metrics import psnr
 
 
@@ -56,19 +54,17 @@ def test_the_encoder_projects_and_learned_pgd_descends(
         solve(torch.ones(1, 3, 12, 12), Identity(), colour_prior, "learned-pgd")
 
 
-def test_layerwise_inversion_is_exact_for_expanding_layers(prior, random):
+def test_layerwise_inversion_is_exact_for_expanding_layers(random):
     torch.manual_seed(0)
     layers = torch.nn
     generator = layers.Sequential(
         *(layers.Linear(4, 24), layers.ReLU(), layers.Linear(24, 120), layers.ReLU()),
         *(layers.Linear(120, 784), layers.Sigmoid(), layers.Unflatten(1, (1, 28, 28))),
     )
-    expanding = Prior(Architecture(latent_dim=4), generator, prior.discriminator, prior.gaussian)
+    expanding = Prior(generator=generator, latent_dim=4)
     z, elsewhere = torch.randn(2, 5, 4, generator=random)
-    problem = Problem(expanding(z), Identity(), expanding, torch.zeros(5))
-    found = layer_by_layer(
-        LatentObjective(problem, squared_error, no_penalty), {"point": elsewhere}
-    )
+    problem = Problem.of(expanding(z), Identity(), expanding)
+    found = layer_by_layer(LatentObjective(problem, expanding), {"point": elsewhere})
     torch.testing.assert_close(found["point"], z, atol=1e-3, rtol=0)
 
 

@@ -13,7 +13,7 @@ from lightning_modules.evaluation.metrics import psnr
 
 @pytest.fixture(params=[0, 1000], ids=["primal-dual", "douglas-rachford"])
 def either_method(request, monkeypatch):
-    monkeypatch.setattr("ganprior.search.sparsest.FEW_MEASUREMENTS", request.param)
+    monkeypatch.setattr("ganprior.solvers.convex.FEW_MEASUREMENTS", request.param)
 
 
 def by_scikit_learn(y, matrix, lam):

@@ -13,7 +13,7 @@ from torch import nn
 
 from ganprior import solve
 from ganprior.operators import Downsample, Identity, Mask, Matrix, blur
-from ganprior.priors import Architecture, Gaussian, Prior
+from ganprior.priors import Gaussian, Prior
 
 SIDE, LATENTS = 12, 6
 SHAPE, N = (1, SIDE, SIDE), SIDE**2
@@ -35,10 +35,9 @@ CASES = {
 }
 
 
-class Wiener(nn.Module):
-    def forward(self, noisy, sigma, gaussian):
-        kept = DEVIATIONS**2 / (DEVIATIONS**2 + sigma.numpy()[:, None] ** 2)
-        return images(MEAN + (kept * ((noisy.flatten(1).numpy() - MEAN) @ WAVES.T)) @ WAVES)
+def wiener(noisy, sigma):
+    kept = DEVIATIONS**2 / (DEVIATIONS**2 + sigma.numpy()[:, None] ** 2)
+    return images(MEAN + (kept * ((noisy.flatten(1).numpy() - MEAN) @ WAVES.T)) @ WAVES)
 
 
 def images(rows):
@@ -52,8 +51,7 @@ def linear_prior():
     rest[STRONGEST] = 0
     gaussian = Gaussian(images(MEAN)[0], torch.tensor(FACTORS), images(rest**2))
     generator = nn.Sequential(layer, nn.Unflatten(1, SHAPE))
-    architecture = Architecture("fc", LATENTS, 1, SIDE)
-    return Prior(architecture, generator, nn.Sequential(), gaussian, denoiser=Wiener())
+    return Prior(generator=generator, latent_dim=LATENTS, gaussian=gaussian, denoiser=wiener)
 
 
 class Case:

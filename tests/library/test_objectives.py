@@ -1,16 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from ganprior.solvers.harmonic import PoissonBlended
-from ganprior.solvers.latent_search import Map
 from scipy.ndimage import uniform_filter
 from scipy.special import expit
 
 from ganprior import simulate
-from ganprior.objectives.latent import LatentObjective
+from ganprior.objectives.latent import LatentObjective, MapObjective
 from ganprior.objectives.likelihoods import NOISES
 from ganprior.problem import Problem
-from ganprior.solvers.presets import find_preset
+from ganprior.solvers import Map, preset
 
 LAM = 0.7
 PUBLISHED = {
@@ -24,14 +24,10 @@ PUBLISHED = {
 }
 
 
-def terms(solver):
+def objective_of(solver, problem, prior):
     if isinstance(solver, Map):
-        return NOISES[solver.noise].data, solver.penalty
-    return (
-        terms(solver.solver)
-        if isinstance(solver, PoissonBlended)
-        else (solver.data, solver.penalty)
-    )
+        return MapObjective(problem, prior, NOISES[solver.noise].data, solver.penalty)
+    return LatentObjective(problem, prior, solver.data, solver.penalty)
 
 
 @pytest.mark.parametrize("search", ["fast", "paper"])
@@ -39,9 +35,9 @@ def terms(solver):
 def test_a_preset_minimises_its_published_objective(name, search, prior, digits, random):
     y, mask = simulate("inpaint", digits[:3], mask="random")
     z = torch.randn(3, prior.latent_dim, generator=random)
-    x, solver = prior(z), find_preset(name, prior).solver(search)
-    problem = Problem(y, mask, prior, torch.full((3,), LAM))
-    values = LatentObjective(problem, *terms(solver))(z)
+    x, solver = prior(z), preset(name, prior, search)
+    problem = replace(Problem.of(y, mask, prior), lam=torch.full((3,), LAM))
+    values = objective_of(solver, problem, prior)(z)
     real = expit(prior.discriminator(x).numpy())
     for row, value in enumerate(values):
         observed = (y - x)[row][mask.known[row]].numpy()
@@ -56,6 +52,5 @@ def test_a_preset_minimises_its_published_objective(name, search, prior, digits,
 def test_map_stays_finite_on_a_perfect_fit(prior):
     z = torch.ones(4, prior.latent_dim)
     y, identity = simulate("denoise", prior(z), noise=0)
-    solver = find_preset("map", prior).fast
-    objective = LatentObjective(Problem(y, identity, prior, torch.zeros(4)), *terms(solver))
+    objective = objective_of(preset("map", prior), Problem.of(y, identity, prior), prior)
     assert all(part.isfinite().all() for part in objective.value_and_gradient(z))

@@ -58,7 +58,7 @@ def test_a_discriminator_may_give_logits_or_probabilities(random):
     [
         (((5, 1, 1),), "not within output_range"),
         ((5, (-1, 1)), "fails on this latent_shape"),
-        ((10**6,), "1 to 4096 values"),
+        ((0,), "at least one value"),
         (((5, 1, 1), (-1, 1), None, torch.ones(9, 3, 12, 12)), "images must be"),
     ],
 )
@@ -150,6 +150,6 @@ def count_images(y, operator, prior):
 
 
 def test_a_users_solver_gets_every_image_at_once(prior, digits, monkeypatch):
-    monkeypatch.setattr("ganprior.solving.images_per_search", lambda *_, **__: 2)
+    monkeypatch.setattr("ganprior.runtime.batching.CPU_VALUES", 1)
     monkeypatch.setattr("ganprior.count_images", count_images, raising=False)
     assert (solve(digits[:5], lambda x: x, prior, "ganprior:count_images").x == 0.5).all()

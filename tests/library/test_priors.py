@@ -1,7 +1,7 @@
 import json
 import sys
-from copy import deepcopy
 from dataclasses import asdict
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,10 @@ from torch import nn
 
 from ganprior import InputError, load_prior
 from ganprior.architecture import KINDS
-from ganprior.priors import Architecture, Prior, bundled_priors, fit_gaussian, save_prior
-from ganprior.priors.networks import new_discriminator, new_generator
+from ganprior.priors import Architecture, Denoiser, Prior, bundled_priors, fit_gaussian, save_prior
+from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
+from ganprior.priors.prior import PARTS
+from ganprior.tuning import Papers, Tuning, searches_for
 
 
 @pytest.mark.parametrize("kind", ["fc", "dcgan", "resnet"])
@@ -69,13 +71,18 @@ def rewrite_header(path, **changes):
     save_file({k: v.clone() for k, v in load_file(path).items()}, path, header | changes)
 
 
+def generator_entry(architecture):
+    return json.dumps({"generator": {"kind": "generator", "architecture": architecture}})
+
+
 DAMAGE = {
     "damaged or not a prior": lambda path: path.write_bytes(path.read_bytes()[:-100]),
     "not a prior file": lambda path: torch.save({"weights": torch.ones(3)}, path),
     "checksum": lambda path: path.write_bytes(path.read_bytes()[:-9] + b"\x01" * 9),
-    "newer format version 4": lambda path: rewrite_header(path, format_version="4"),
+    "newer format version 5": lambda path: rewrite_header(path, format_version="5"),
     "not a ganprior prior": lambda path: save_file({"weights": torch.ones(3)}, path),
-    "damaged": lambda path: rewrite_header(path, architecture='{"kind": "fc"}'),
+    "damaged": lambda path: rewrite_header(path, parts=generator_entry({"kind": "fc"})),
+    "upgrade ganprior": lambda path: rewrite_header(path, parts='{"denoiser": {"kind": "new"}}'),
     "does not exist": lambda path: path.unlink(),
 }
 
@@ -95,11 +102,10 @@ def test_a_bad_prior_file_gets_one_line(message, colour_prior, tmp_path):
 @pytest.mark.parametrize("claim", ["width", "latent_dim"])
 def test_a_header_is_compared_with_the_tensors_before_anything_is_built(kind, claim, tmp_path):
     shape, path = Architecture(kind, 4, 2, 8, 4, spectral_norm=True), tmp_path / "prior.safetensors"
-    gaussian = fit_gaussian(lambda: [torch.rand(8, 2, 8, 8)], rank=1)
-    save_prior(Prior(shape, new_generator(shape), new_discriminator(shape), gaussian), path)
+    save_prior(Prior(generator=new_generator(shape), discriminator=new_discriminator(shape)), path)
     assert load_prior(path).architecture == shape
     # No machine has the memory for this, so only a check can give this message.
-    rewrite_header(path, architecture=json.dumps(asdict(shape) | {claim: 10**12}))
+    rewrite_header(path, parts=generator_entry(asdict(shape) | {claim: 10**12}))
     with pytest.raises(InputError, match="header calls for a weight"):
         load_prior(path)
 
@@ -147,9 +153,50 @@ def test_a_compact_gaussian_finds_planted_components_and_colour(random):
     assert gaussian.total_variance() == pytest.approx(expected.trace(), rel=1e-2)
 
 
-def test_a_file_of_version_2_opens_whole(prior, tmp_path):
-    older = deepcopy(prior)
-    older.inverse_curvature = None
+@pytest.fixture(scope="module")
+def whole(colour_prior):
+    """With every part, and a tuning of its own."""
+    torch.manual_seed(0)
+    return colour_prior.with_parts(
+        encoder=new_encoder(colour_prior.architecture),
+        denoiser=Denoiser(colour_prior.gaussian, 4),
+        inverse_curvature=torch.rand(6, 6),
+        tuning=Tuning(Papers(csgm_lam=0.3), searches_for(2), hops=3, deviation_scale=1.1),
+        info={"dataset": "noise"},
+    )
+
+
+def test_a_file_holds_any_set_of_parts_and_the_tuning(whole, tmp_path):
+    path = tmp_path / "prior.safetensors"
+    for absent in (set(each) for count in range(6) for each in combinations(PARTS, count)):
+        part = whole.with_parts(**dict.fromkeys(absent))
+        if "gaussian" in absent and "denoiser" not in absent:
+            with pytest.raises(InputError, match="only with its own Gaussian model"):
+                save_prior(part, path)
+            continue
+        save_prior(part, path)
+        loaded = load_prior(path)
+        assert {name for name in PARTS if getattr(loaded, name) is None} == absent
+        assert (loaded.tuning, loaded.info) == (whole.tuning, whole.info)
+        assert loaded.image_shape == part.image_shape
+        torch.testing.assert_close(loaded.state_dict(), part.state_dict(), atol=1e-3, rtol=1e-3)
+
+
+ADDED_LATER = {1: ("encoder", "denoiser", "inverse_curvature"), 2: ("inverse_curvature",), 3: ()}
+
+
+@pytest.mark.parametrize("version", ADDED_LATER)
+@pytest.mark.parametrize(("name", "csgm_lam"), [("prior", 0.1), ("faces", 0.00025)])
+def test_an_older_file_opens_whole_with_its_releases_settings(
+    name, csgm_lam, version, request, tmp_path
+):
+    older = request.getfixturevalue(name).with_parts(**dict.fromkeys(ADDED_LATER[version]))
     save_prior(older, path := tmp_path / "older.safetensors")
-    rewrite_header(path, format_version="2")
-    torch.testing.assert_close(load_prior(path).state_dict(), older.state_dict(), rtol=0, atol=0)
+    with safe_open(path, "pt") as file:
+        header = {key: file.metadata()[key] for key in ("format", "info", "sha256")}
+    header["architecture"] = json.dumps(asdict(older.architecture))
+    tensors = {key: tensor.clone() for key, tensor in load_file(path).items()}
+    save_file(tensors, path, header | {"format_version": str(version)})
+    loaded = load_prior(path)
+    torch.testing.assert_close(loaded.state_dict(), older.state_dict(), rtol=0, atol=0)
+    assert loaded.info == older.info and loaded.tuning.papers.csgm_lam == csgm_lam

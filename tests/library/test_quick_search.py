@@ -5,19 +5,17 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from ganprior.objectives.objective import differentiate
-from ganprior.search import starts
-from ganprior.search.encoding import encodable
-from ganprior.search.gain import gain
 
 from ganprior import load_prior, simulate, solve
 from ganprior.architecture import KINDS, Architecture
 from ganprior.operators import Function, Identity, Magnitude, Matrix, Operator
-from ganprior.priors import Prior, fit_gaussian, save_prior
+from ganprior.priors import Prior, save_prior
 from ganprior.priors.curvature import measure_inverse_curvature
 from ganprior.priors.folding import folded
 from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
 from ganprior.problem import Problem
+from ganprior.runtime.rows import differentiate
+from ganprior.solvers import starts
 from lightning_modules.evaluation.metrics import psnr
 
 
@@ -37,8 +35,9 @@ def test_folded_networks_are_pytorchs(kind, dtype, error, random):
     generator, z = new_generator(shape), torch.randn(5, 6, generator=random)
     torch.optim.swa_utils.update_bn([torch.randn(64, 6)], generator)
     x = torch.rand(8, *shape.image_shape, generator=random)
-    gaussian = fit_gaussian(lambda: [x], rank=1)
-    prior = Prior(shape, generator, new_discriminator(shape), gaussian, None, new_encoder(shape))
+    prior = Prior(
+        generator=generator, discriminator=new_discriminator(shape), encoder=new_encoder(shape)
+    )
     before, quick = deepcopy(prior.state_dict()), folded(prior, dtype)
     for name, point in ("generator", z), ("discriminator", x), ("encoder", x):
         found, expected = (value_and_slope(getattr(p, name), point) for p in (quick, prior))
@@ -61,8 +60,7 @@ def test_the_stored_curvature_is_the_mean_of_whole_jacobians(prior, random):
 
 
 def test_a_prior_with_no_encoder_or_curvature_opens_and_solves(prior, digits, tmp_path):
-    bare = deepcopy(prior)
-    bare.encoder = bare.inverse_curvature = None
+    bare = prior.with_parts(encoder=None, inverse_curvature=None)
     save_prior(bare, tmp_path / "bare.safetensors")
     bare = load_prior(tmp_path / "bare.safetensors")
     y, operator = simulate("sensing", digits[:20], m=200)
@@ -72,25 +70,25 @@ def test_a_prior_with_no_encoder_or_curvature_opens_and_solves(prior, digits, tm
 
 @pytest.mark.parametrize("problem", ["sensing", "deblur", "super-resolve"])
 def test_the_encoder_starts_nearer_than_the_bank(problem, prior, digits):
-    posed = Problem(*simulate(problem, digits[:30]), prior, torch.zeros(30))
+    posed = Problem.of(*simulate(problem, digits[:30]), prior)
     encoded, banked = (
-        psnr(prior(start(posed, 1)[:, 0]), digits[:30]).mean()
-        for start in (starts.encoded, starts.best_fitting)
+        psnr(prior(start(posed, prior, 1)[:, 0]), digits[:30]).mean()
+        for start in (starts.from_encoder, starts.from_bank)
     )
     assert encoded > banked + 1
 
 
 def test_each_images_own_gain_is_measured_in_parts(prior, monkeypatch):
-    monkeypatch.setattr("ganprior.search.gain.images_per_search", lambda *_: 2)
+    monkeypatch.setattr("ganprior.runtime.batching.CPU_VALUES", 2 * 784)
     factors = torch.arange(1.0, 6)
     operator = Function(torch.mul, factors.view(-1, 1, 1, 1))
-    posed = Problem(torch.zeros(5, 1, 28, 28), operator, prior, torch.zeros(5))
-    torch.testing.assert_close(gain(posed), factors**2)
+    posed = Problem.of(torch.zeros(5, 1, 28, 28), operator, prior)
+    torch.testing.assert_close(starts.gain(posed, prior), factors**2)
 
 
 def test_only_even_linear_operators_are_started_by_the_encoder(prior, digits, random):
     def verdicts(operator):
-        return encodable(Problem(operator(digits[:2]), operator, prior, torch.zeros(2))).tolist()
+        return starts.can_encode(Problem.of(operator(digits[:2]), operator, prior), prior).tolist()
 
     matrix = Matrix.gaussian(100, 784)
     assert verdicts(matrix) == [True, True]
@@ -102,7 +100,7 @@ def test_rows_with_even_and_uneven_operators_share_a_batch(prior, digits):
     offsets = torch.tensor([[0.0], [0.1], [0.0]])
     operator = Function(lambda x, c: x.flatten(1) @ matrix.T + c * x.sum((2, 3)), offsets)
     y = operator(digits[:3])
-    assert encodable(Problem(y, operator, prior, torch.zeros(3))).tolist() == [True, False, True]
+    assert starts.can_encode(Problem.of(y, operator, prior), prior).tolist() == [True, False, True]
     together = solve(y, operator, prior, "asim").x
     for row in torch.arange(3).split(1):
         assert psnr(solve(y[row], operator.take(row), prior, "asim").x, together[row]) > 40
@@ -164,9 +162,11 @@ def in_precision(monkeypatch):
 
     def run(dtype, *arguments):
         used = []
-        monkeypatch.setattr("ganprior.search.search.has_bfloat16", lambda _: dtype != torch.float32)
         monkeypatch.setattr(
-            "ganprior.search.search.folded", lambda p, d: used.append(d) or folded(p, d)
+            "ganprior.solvers.latent.has_bfloat16", lambda _: dtype != torch.float32
+        )
+        monkeypatch.setattr(
+            "ganprior.solvers.latent.folded", lambda p, d: used.append(d) or folded(p, d)
         )
         x = solve(*arguments).x
         assert dtype in used
@@ -204,9 +204,9 @@ def test_low_precision_bears_a_matrix_of_zeros_and_ones(faces, random, in_precis
 def test_a_convex_solver_finds_a_strong_direction_that_it_first_missed(
     solver, prior, digits, monkeypatch
 ):
-    monkeypatch.setattr("ganprior.search.sparsest.FEW_MEASUREMENTS", 0)
+    monkeypatch.setattr("ganprior.solvers.convex.FEW_MEASUREMENTS", 0)
     y, operator = simulate("sensing", digits[:2], m=150)
     expected = solve(y, operator, prior, solver, search="thorough").x
-    monkeypatch.setattr("ganprior.search.primal_dual.MARGIN", 1.05)
-    monkeypatch.setattr("ganprior.search.primal_dual.POWER_STEPS", 1)
+    monkeypatch.setattr("ganprior.optim.splitting.MARGIN", 1.05)
+    monkeypatch.setattr("ganprior.optim.splitting.POWER_STEPS", 1)
     assert psnr(solve(y, operator, prior, solver).x, expected).min() > 30

@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from ganprior.solvers.gaussian import GaussianPosterior
 
 from ganprior import SOLVERS, Status, project, simulate, solve
 from ganprior.errors import NotApplicable
 from ganprior.operators import Downsample, Function, Identity, Mask, Matrix
-from ganprior.problem import Problem
 from ganprior.runtime import batching
 from lightning_modules.evaluation.metrics import psnr
 
@@ -167,9 +165,9 @@ def test_the_callers_mode_does_not_matter(mode, prior, digits):
 def test_batches_are_joined_whole_and_in_order(solver, options, prior, digits, monkeypatch):
     y, operator = simulate("inpaint", digits[:8], mask="random")
     whole = solve(y, operator, prior, solver, **options)
-    monkeypatch.setattr("ganprior.solving.images_per_search", lambda *_, **__: 3)
+    monkeypatch.setattr("ganprior.solvers.solver.batches", lambda n, *_: torch.arange(n).split(3))
     joined = solve(y, operator, prior, solver, **options)
-    assert joined.status == whole.status
+    assert (joined.status, joined.method) == (whole.status, whole.method)
     for name in "x", "z", "residual", "steps", "noise", "samples", "deviation":
         torch.testing.assert_close(getattr(joined, name), getattr(whole, name), atol=1e-4, rtol=0)
 
@@ -189,8 +187,7 @@ def test_gaussian_matches_the_closed_form(problem, largest_dense, colour_prior, 
         @ np.linalg.inv(matrix @ covariance @ matrix.T + 0.01 * np.eye(len(matrix)))
     )
     expected = mean + (y.flatten(1).numpy() - matrix @ mean) @ gain.T
-    solver = GaussianPosterior(largest_dense)
-    found = solver(Problem(y, operator, colour_prior, torch.full((3,), 0.01)))
+    found = solve(y, operator, colour_prior, "gaussian", lam=0.01, largest_dense=largest_dense)
     np.testing.assert_allclose(found.x.flatten(1), expected.clip(0, 1), atol=2e-3)
 
 

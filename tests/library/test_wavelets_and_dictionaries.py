@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import pywt
 import torch
-from ganprior.objectives.wavelets import WaveletGroups
 from sklearn.linear_model import Lasso
 
 from ganprior import InputError, learn_dictionary, simulate, solve
 from ganprior.errors import NotApplicable
+from ganprior.objectives.sparsity import WaveletGroups
 from lightning_modules.evaluation.metrics import psnr
 
 
