@@ -174,6 +174,8 @@ def _pt(file: Path) -> dict[str, Stored]:
 def _text(file: Path) -> dict[str, Stored]:
     """A row a line. Beside semicolons or tabs, a comma is a decimal mark."""
     text = file.read_text("utf-8-sig", errors="replace")
+    if "\0" in text:  # UTF-16 has one in every digit.
+        raise InputError(f"{file} is UTF-16, or not text: save it as UTF-8")
     lines = {n: line for n, line in enumerate(text.splitlines(), 1) if not COMMENT.match(line)}
     if not (filled := [n for n, line in lines.items() if line.strip(' \t,;"')]):
         return {}

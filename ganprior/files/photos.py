@@ -86,7 +86,9 @@ def _deep_frames(image: Any, path: Path) -> Any:
 
 
 def _resolution(image: Image.Image) -> Resolution | None:
-    if dpi := image.info.get("dpi"):
+    # Where a JPEG's header gives no unit, Pillow guesses its dpi from the EXIF, or makes it 72.
+    is_guess = image.format in ("JPEG", "MPO") and not image.info.get("jfif_unit")
+    if (dpi := image.info.get("dpi")) and not is_guess:
         return Resolution(float(dpi[0]), float(dpi[1]))
     exif = image.getexif()
     across, down = exif.get(Tag.XResolution), exif.get(Tag.YResolution)

@@ -58,7 +58,7 @@ def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]
             raise InputError(f"the problem {entry} has no name")
         if [] in options.values():
             raise InputError(f"the problem {entry} has an empty list")
-        for name in "name", "solvers":
+        for name in "name", "solvers", "recipe":
             if None in _as_list(options.get(name, [])):
                 raise InputError(f"in the problem {entry}, {name} has no value")
         problem = str(options.pop("name"))

@@ -168,12 +168,12 @@ class Reader:
         y = arrays.read_array(path, (1, 2), LARGEST_MATRIX)
         # MATLAB and text files have no arrays of one axis, so there a single row is no batch.
         always_2d = arrays.split_name(path)[0].suffix.lower() in (".csv", ".mat", ".tsv")
-        if y.ndim == 1 or y.shape == (m, 1) or (always_2d and len(y) == 1):
+        if y.shape in ((m,), (m, 1)) or (always_2d and y.shape == (1, m)):
             yield Item(path, y.flatten(), prior, self.damage)
-        elif y.shape[1] != m == len(y):
+        elif y.shape[-1] != m:
+            fault = "which looks transposed" if len(y) == m else f"but the matrix has {m} rows"
             raise InputError(
-                f"it is {tuple(y.shape)}, which looks transposed: "
-                f"each row must hold one image's {m} measurements"
+                f"it is {tuple(y.shape)}, {fault}: each row must hold one image's {m} measurements"
             )
         else:
             yield from (Item(path, row, prior, self.damage, f"-{n}") for n, row in enumerate(y))

@@ -173,9 +173,10 @@ class Run:
         return f"misfit for a prior of {dataset} images: {questions}"
 
     def _fail(self, path: Path, error: Exception) -> None:
+        if path not in self.failed:  # A file that spans batches may fail in each.
+            log.error(f"error: {error}" if str(path) in str(error) else f"error: {path}: {error}")
         self.failed.add(path)
         self.unfinished.pop(path, None)
-        log.error(f"error: {error}" if str(path) in str(error) else f"error: {path}: {error}")
 
 
 def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
@@ -192,7 +193,9 @@ def _conversions(item: Item, channels: int) -> list[str]:
         return []
     dtype, facts = item.page.colours.dtype, []
     if dtype != np.uint8:
-        facts.append("range {:g} to {:g}".format(*item.file.scales[dtype.char]))
+        # Seven digits are all that float32 holds, and twenty hold any integer.
+        digits, (low, high) = 7 if dtype.kind == "f" else 20, item.file.scales[dtype.char]
+        facts.append(f"range {low:.{digits}g} to {high:.{digits}g}")
     if channels == 1 and not item.page.is_grey:
         facts.append("made grey, since the prior is grey")
     return facts

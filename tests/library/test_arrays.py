@@ -131,6 +131,7 @@ BAD = {
     "failed-formula.csv": (text("1,2.5\n#DIV/0!,4\n"), "could not convert string '#DIV/0!'"),
     "not-available.csv": (text("1 #N/A\n3 #N/A\n"), "could not convert string '#N/A'"),
     "nan.csv": (text("nan,nan\n4,6\n"), "NaN or infinite"),
+    "utf-16.csv": (lambda path: path.write_text("1,2\n3,4\n", "utf-16"), "save it as UTF-8"),
     "empty.csv": (text("\n"), "no array"),
     "cut.mat": (text("MATLAB 5.0"), "cannot read"),
     "cut.npz": (text("PK"), "cannot read"),

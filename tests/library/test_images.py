@@ -169,6 +169,17 @@ def test_the_resolution_is_read_from_every_format(suffix, tmp_path):
     assert read_pages(tmp_path / f"a{suffix}")[0].resolution == pytest.approx((254, 254, 2), 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("tags", "resolution"),
+    [({0x0112: 1}, None), ({0x011A: 100, 0x011B: 50, 0x0128: 3}, (100, 50, CENTIMETRE))],
+)
+def test_a_jpeg_has_only_the_resolution_that_it_states(tags, resolution, tmp_path):
+    exif = Image.Exif()
+    exif.update(tags)
+    Image.fromarray(SMOOTH).save(tmp_path / "a.jpg", exif=exif)
+    assert read_pages(tmp_path / "a.jpg")[0].resolution == resolution
+
+
 def test_a_microscopes_pixel_size_is_kept(tmp_path):
     path = tmp_path / "a.tif"
     tifffile.imwrite(path, GREY, imagej=True, resolution=(2, 2), metadata={"unit": "um"})

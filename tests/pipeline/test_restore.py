@@ -174,6 +174,15 @@ def test_a_deep_image_comes_back_in_its_units(dtype, low, high, name, digit, res
     assert decibels((result - low) / (high - low), load(tmp_path / "out/b.png")) > 45
 
 
+@pytest.mark.parametrize(("dtype", "high", "shown"), [("u4", 10**6, "1048575"), ("f4", 7.3, "7.3")])
+def test_a_range_is_shown_as_it_would_be_typed(
+    dtype, high, shown, digit, restore, tmp_path, capsys
+):
+    tifffile.imwrite(tmp_path / "a.tif", (high * digit / digit.max()).astype(dtype))
+    assert restore("denoise", tmp_path / "a.tif", *QUICK) == 0
+    assert f"range 0 to {shown}\n" in capsys.readouterr().err
+
+
 def test_a_given_range_says_what_is_black_and_white(digit, restore, tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", 1000 * digit)
     assert restore("denoise", tmp_path / "a.tif", "--range", -100, 500, *QUICK) == 0
@@ -252,6 +261,22 @@ def test_measurements_come_as_matlab_and_text_files_hold_them(restore, digit, tm
     results = {path.stem: load(path) for path in (tmp_path / "out").iterdir()}
     assert results.keys() == {"data", "column", "row", "batch-0"}
     assert np.ptp(list(results.values()), 0).max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("matrix", "y", "message"),
+    [
+        ((40, 784), (70, 39), "it is (70, 39), but the matrix has 40 rows"),
+        ((40, 784), (39, 1), "it is (39, 1), but the matrix has 40 rows"),
+        ((40, 700), (70, 40), "700"),
+    ],
+)
+def test_a_misfit_with_the_matrix_is_told_once(matrix, y, message, restore, tmp_path, capsys):
+    np.save(tmp_path / "A.npy", np.ones(matrix))
+    np.save(tmp_path / "y.npy", np.ones(y))
+    assert restore("sensing", tmp_path / "y.npy", "--matrix", tmp_path / "A.npy", *QUICK) == 1
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if "y.npy" in line]
+    assert message in line.partition("y.npy")[2]
 
 
 def test_the_longest_names_are_cut_to_fit(digit, restore, tmp_path):

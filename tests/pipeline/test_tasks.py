@@ -26,6 +26,7 @@ def test_no_pair_of_a_config_is_lost():
         ({"name": "sensing", "m": []}, "empty list"),
         ({"name": "separate", "rotated": True}, "rotated"),
         ({"name": "separate", "recipe": "mnist-fc"}, "recipe"),
+        ({"name": "sensing", "recipe": None}, "recipe has no value"),
     ],
 )
 def test_a_bad_problem_is_named(problem, message):
