@@ -34,7 +34,7 @@ def absolute_error(x: Tensor, problem: Problem) -> Tensor:
 
 
 def weighted_absolute_error(x: Tensor, problem: Problem) -> Tensor:
-    """‖W·r‖₁ (Yeh et al. 2017). Under a mask, W is the share of missing pixels in a 7 × 7 window."""
+    """‖W·r‖₁ (Yeh et al. 2017). Under a mask, W is the missing share of a 7 × 7 window."""
     if not isinstance(problem.operator, Mask):
         return absolute_error(x, problem)
     missing = (~problem.operator.known).float()

@@ -71,7 +71,7 @@ class Operator(ABC):
         return replace(self, **moved, **inner) if moved or inner else self
 
     def prepared(self, dtype: torch.dtype = torch.float32) -> "Operator":
-        """As a search runs it: many times, in `dtype` if it can, and with one derivative at most."""
+        """As a search runs it: many times, in `dtype` if it can, with one derivative at most."""
         return self
 
     def image_shapes(self, measured: tuple[int, ...]) -> list[tuple[int, ...]]:

@@ -46,7 +46,8 @@ class PrimalDual:
     Its threshold does not shrink with λ, so a small λ does not slow it as it does ISTA.
 
     Args:
-        accuracy: Divides the movement below which x has settled. The objective is too flat to tell alone.
+        accuracy: Divides the movement below which x has settled. The objective alone is too flat
+            to tell.
     """
 
     sparsity: Sparsity

@@ -10,7 +10,7 @@ from ganprior.runtime.batching import in_passes
 from ganprior.runtime.rows import differentiate
 from ganprior.runtime.seeds import stream
 
-# Training can afford many probes. A solver that finds no stored curvature spends one search's worth.
+# Training can afford many probes. Without a stored curvature, a solver spends one search's worth.
 MANY_PROBES, FEW_PROBES = 4096, 128
 # In probes' worth of the mean curvature. A few probes show only the strong directions.
 RIDGE = 16

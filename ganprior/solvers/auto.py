@@ -226,7 +226,7 @@ def _first_sigma(posterior: Posterior) -> float:
 def _judge(
     posterior: Posterior, prior: Prior, x: Tensor, z: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Which rows do not fit the prior, and for which of them `tv` is safer. Pairs are not judged."""
+    """Which rows do not fit the prior, and for which `tv` is safer. Pairs are not judged."""
     strain = x.new_zeros(len(x))
     if len(posterior.sources) > 1:
         return strain.bool(), strain.bool()

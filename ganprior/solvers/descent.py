@@ -131,7 +131,7 @@ def by_encoder(projection: LatentObjective, state: State) -> State:
 
 
 def layer_by_layer(projection: LatentObjective, state: State) -> State:
-    """Undo a fully connected generator from its last layer, by a linear system each (Lei et al. 2019).
+    """Undo a dense generator from its last layer, by a linear system each (Lei et al. 2019).
 
     A layer that does not expand leaves its input undetermined, so λ pulls each input towards its
     value under the current z.

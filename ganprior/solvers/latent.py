@@ -257,7 +257,7 @@ def _polish(
 
 
 def _with_better(minimum: Minimum, rows: Tensor, found: Minimum) -> Minimum:
-    """With a later search of some rows, where that is better. It shows in the history's last step."""
+    """With a later search of some rows, where that is better. The history's last step shows it."""
     better = found.value < minimum.value[rows]
     pairs = zip(minimum[:-1], found, strict=False)
     point, value, *others = (old.index_copy(0, rows[better], new[better]) for old, new in pairs)

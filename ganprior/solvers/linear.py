@@ -1,4 +1,4 @@
-"""Estimates that are linear in y, and the network that is trained to improve on the best of them."""
+"""Estimates that are linear in y, and a network that is trained to improve on the best of them."""
 
 import math
 from dataclasses import dataclass, replace
