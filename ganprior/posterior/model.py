@@ -15,7 +15,6 @@ from torch import Tensor
 
 from ganprior.optim.conjugate_gradient import roughly_solve
 from ganprior.priors import Denoiser, Gaussian, Prior, Product
-from ganprior.priors.gaussian import natural_gaussian
 from ganprior.priors.prior import pair
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
@@ -47,10 +46,8 @@ class Source(NamedTuple):
 
     @classmethod
     def of(cls, prior: Prior, problem: Problem) -> Self:
-        own = prior.gaussian or getattr(prior.denoiser, "gaussian", None)
         shape = prior.image_shape or problem.shape[-3:]
-        gaussian = own if isinstance(own, Gaussian) else natural_gaussian(shape, problem.device)
-        return cls(prior, gaussian.to(problem.device))
+        return cls(prior, prior.gaussian_for(shape, problem.device))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,21 @@
 """A prior, its optional parts, and its file."""
 
 from ganprior.architecture import Architecture
-from ganprior.priors.denoiser import Denoiser
+from ganprior.priors.denoiser import Denoiser, LocalDenoiser
 from ganprior.priors.file import bundled_priors, load_prior, save_prior
 from ganprior.priors.gaussian import Gaussian, fit_gaussian
 from ganprior.priors.prior import Prior, Product
+from ganprior.priors.stationary import Stationary
 from ganprior.priors.wrapped import Wrapped
 
 __all__ = [
     "Architecture",
     "Denoiser",
     "Gaussian",
+    "LocalDenoiser",
     "Prior",
     "Product",
+    "Stationary",
     "Wrapped",
     "bundled_priors",
     "fit_gaussian",

@@ -1,18 +1,17 @@
-"""The denoiser that `train-generator` trains: a Wiener filter, and a U-Net for what that misses."""
-
-import math
+"""The denoisers that `train-generator` trains: a Wiener filter, and a U-Net for what it misses."""
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, pad, pixel_shuffle, pixel_unshuffle, silu
+from torch.nn.functional import avg_pool2d
 
 from ganprior.priors.gaussian import Gaussian
+from ganprior.priors.unet import UNet
 from ganprior.runtime.rows import by_row
 
 # A second filter at this many times σ shows the network which detail is barely above the noise.
 COARSER = 3
-# Of the noise level's embedding. Stored weights have this shape.
-LEVEL_FEATURES = 32
+# Photographs deviate by about this much from their 5 × 5 mean.
+DETAIL = 0.05
 
 
 class Denoiser(nn.Module):
@@ -32,7 +31,8 @@ class Denoiser(nn.Module):
         super().__init__()
         vars(self)["gaussian"] = gaussian  # Not as a submodule, which would be stored twice.
         self.image_shape, self.width = gaussian.image_shape, width
-        self.network = UNet(3 * self.image_shape[0], self.image_shape, width)
+        channels, *size = self.image_shape
+        self.network = UNet(3 * channels, channels, (width, 2 * width, 3 * width), size=size)
 
     def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         """(B, C, H, W) and σ, (B,) → images, not yet clipped to [0, 1]."""
@@ -48,81 +48,53 @@ class Denoiser(nn.Module):
         return filtered + gaussian.denoising_error(sigma) * correction
 
 
-class Convolution(nn.Module):
-    """A convolution whose weight is a matrix, as Muon needs, laid out for channels-last."""
+class LocalDenoiser(nn.Module):
+    """D(y, σ) = W(y, σ) + e(σ)·U(y, σ), for images of any size with any number of channels.
 
-    def __init__(
-        self, before: int, after: int, side: int = 3, stride: int = 1, gain: float = 1
-    ) -> None:
-        super().__init__()
-        self.side, self.stride = side, stride
-        inputs = side * side * before
-        self.weight = nn.Parameter(gain * torch.randn(after, inputs) / math.sqrt(inputs))
-        self.bias = nn.Parameter(torch.zeros(after))
+    W is a Wiener filter with two bands: it keeps the local mean, and shrinks the detail about it.
+    The same network U also undoes real `DAMAGES`, whose strength it judges for itself.
 
-    def forward(self, x: Tensor) -> Tensor:
-        kernel = self.weight.view(len(self.weight), self.side, self.side, -1).permute(0, 3, 1, 2)
-        return conv2d(x, kernel, self.bias, self.stride, self.side // 2)
+    Args:
+        width: Channels in the U-Net's narrowest layers.
+    """
 
-
-class Block(nn.Module):
-    """A residual block that starts as the identity. The noise level scales its hidden channels."""
+    # What `repair` knows: a camera's noise, JPEG compression, and shrinking by an unknown filter.
+    DAMAGES = "noise", "jpeg", "shrinking"
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first = Convolution(width, width, gain=math.sqrt(2))
-        self.second = Convolution(width, width, gain=0)
-        self.gains = nn.Linear(LEVEL_FEATURES, width)
+        self.width = width
+        widths = width, 2 * width, 5 * width // 2
+        self.network = UNet(6, 3, widths, (3, 2, 1), conditions=1 + len(self.DAMAGES))
 
-    def forward(self, x: Tensor, level: Tensor) -> Tensor:
-        gains = 1 + self.gains(level)[..., None, None]
-        return x + self.second(silu(self.first(x)) * gains)
+    def forward(self, noisy: Tensor, sigma: Tensor, damage: Tensor | None = None) -> Tensor:
+        """(B, C, H, W) and σ, (B,) → images, not yet clipped to [0, 1].
 
+        Args:
+            damage: One-hot, (B, len(DAMAGES)), for rows that have real damage. Their σ is 0.
+        """
+        if damage is None:
+            damage = sigma.new_zeros(len(sigma), len(self.DAMAGES))
+        if (channels := noisy.shape[1]) != 3:  # Each channel is a grey image.
+            greys = noisy.flatten(0, 1)[:, None].expand(-1, 3, -1, -1)
+            told = (each.repeat_interleave(channels, 0) for each in (sigma, damage))
+            return self(greys, *told).mean(1).view_as(noisy)
+        # Apart from the mean, the detail keeps its precision in bfloat16.
+        mean = avg_pool2d(noisy, 5, 1, 2, count_include_pad=False)
+        variance = DETAIL**2 + by_row(sigma, noisy).square()
+        inputs = torch.cat([4 * mean - 2, (noisy - mean) * variance.rsqrt()], 1)
+        level = (sigma.log() / 2 + 1).where(sigma > 0, 0)
+        correction = self.network(inputs, torch.column_stack([level, damage])).float()
+        error = self.expected_error(sigma.where(sigma > 0, DETAIL))
+        return mean.lerp(noisy, DETAIL**2 / variance) + error * correction
 
-class Scale(nn.Module):
-    """One resolution: blocks, a detour through the coarser resolutions, and blocks again."""
+    def repair(self, y: Tensor, damage: str) -> Tensor:
+        """E[x | y], for images with one of the `DAMAGES`. Shrunk ones come enlarged by bicubic."""
+        chosen = y.new_tensor([name == damage for name in self.DAMAGES])
+        return self(y, y.new_zeros(len(y)), chosen.expand(len(y), -1))
 
-    def __init__(self, widths: list[int], depths: list[int]) -> None:
-        super().__init__()
-        width, *coarser = widths
-        self.before = nn.ModuleList(Block(width) for _ in range(depths[0]))
-        self.after = nn.ModuleList(Block(width) for _ in range(depths[0]))
-        self.inner = Scale(coarser, depths[1:]) if coarser else None
-        if coarser:
-            self.down = Convolution(width, coarser[0], stride=2)
-            self.up = Convolution(coarser[0], 4 * width, side=1, gain=0.5)
-
-    def forward(self, x: Tensor, level: Tensor) -> Tensor:
-        for block in self.before:
-            x = block(x, level)
-        if self.inner is not None:
-            x = x + _doubled(self.up(self.inner(self.down(x), level)), x)
-        for block in self.after:
-            x = block(x, level)
-        return x
-
-
-class UNet(nn.Module):
-    """(B, inputs, H, W) and a log noise level, (B,) → (B, C, H, W) (Ronneberger et al. 2015).
-
-    It works at half the image's side, for speed, and starts as zero.
-    """
-
-    def __init__(self, inputs: int, image_shape: tuple[int, ...], width: int) -> None:
-        super().__init__()
-        channels, *sides = image_shape
-        self.level = nn.Sequential(nn.Linear(1, LEVEL_FEATURES), nn.SiLU())
-        self.stem = Convolution(4 * inputs, width)
-        self.position = nn.Parameter(torch.zeros(*(-(-side // 2) for side in sides), width))
-        self.body = Scale([width, 2 * width, 3 * width], [2, 1, 1])
-        self.head = Convolution(width, 4 * channels, gain=0)
-
-    def forward(self, x: Tensor, log_level: Tensor) -> Tensor:
-        even = pad(x, (0, x.shape[-1] % 2, 0, x.shape[-2] % 2))
-        hidden = self.stem(pixel_unshuffle(even, 2).contiguous(memory_format=torch.channels_last))
-        hidden = hidden + self.position.permute(2, 0, 1).to(hidden.dtype)
-        return _doubled(self.head(self.body(hidden, self.level(log_level[:, None]))), x)
-
-
-def _doubled(coarse: Tensor, like: Tensor) -> Tensor:
-    return pixel_shuffle(coarse, 2)[..., : like.shape[-2], : like.shape[-1]]
+    @staticmethod
+    def expected_error(sigma: Tensor) -> Tensor:
+        """e(σ), (B, 1, 1, 1): the Wiener filter's error in the detail, and noise left in the mean."""
+        error = sigma * DETAIL / (sigma.square() + DETAIL**2).sqrt() + sigma / 10
+        return error[:, None, None, None]

@@ -17,11 +17,12 @@ from torch.overrides import TorchFunctionMode
 from ganprior.architecture import Architecture
 from ganprior.errors import InputError, first_line, unknown_name
 from ganprior.files.atomic import write_atomically
-from ganprior.priors.denoiser import Denoiser
+from ganprior.priors.denoiser import Denoiser, LocalDenoiser
 from ganprior.priors.gaussian import Gaussian
 from ganprior.priors.migration import upgraded
 from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
 from ganprior.priors.prior import PARTS, Prior, Product
+from ganprior.priors.stationary import Stationary
 from ganprior.runtime.seeds import seeded_weights
 from ganprior.tuning import Tuning
 
@@ -37,6 +38,8 @@ KINDS: dict[str, Callable[[dict[str, Any], dict[str, Any]], nn.Module]] = {
     "encoder": lambda entry, _: new_encoder(Architecture(**entry["architecture"])),
     "gaussian": lambda _, parts: parts["gaussian"],
     "wiener-unet": lambda entry, parts: Denoiser(parts["gaussian"], entry["width"]),
+    "stationary": lambda *_: Stationary(),
+    "local-unet": lambda entry, _: LocalDenoiser(entry["width"]),
 }
 
 
@@ -126,6 +129,10 @@ def _entry(name: str, prior: Prior) -> dict[str, Any]:
         return {"kind": "gaussian"}
     if isinstance(part, Denoiser) and part.gaussian is prior.gaussian:
         return {"kind": "wiener-unet", "width": part.width}
+    if isinstance(part, Stationary):
+        return {"kind": "stationary"}
+    if isinstance(part, LocalDenoiser):
+        return {"kind": "local-unet", "width": part.width}
     if hasattr(part, "architecture") and not isinstance(prior, Product):
         return {"kind": name, "architecture": asdict(part.architecture)}
     raise InputError(
@@ -136,7 +143,7 @@ def _entry(name: str, prior: Prior) -> dict[str, Any]:
 
 def _assemble(entries: dict[str, Any], header: dict[str, str], tensors: dict[str, Tensor]) -> Prior:
     parts: dict[str, Any] = {}
-    if "gaussian" in entries:  # It is its tensors, and other parts are built on it.
+    if "gaussian.factors" in tensors:  # It is its tensors, and other parts are built on it.
         parts["gaussian"] = Gaussian(*(tensors[f"gaussian.{name}"] for name in Gaussian.TENSORS))
     with seeded_weights("replaced by the file's"), _OnlyStoredShapes(tensors):
         for name, entry in entries.items():

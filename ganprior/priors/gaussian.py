@@ -12,8 +12,6 @@ from ganprior.runtime.seeds import stream
 
 # Components with more values than this are read from memory, not from the cache.
 MANY_VALUES = 2**20
-# Photographs vary by about this much around mid-grey, and their colours are this correlated.
-NATURAL_DEVIATION, NATURAL_CORRELATION = 0.25, 0.9
 
 
 class Gaussian(nn.Module):
@@ -25,6 +23,7 @@ class Gaussian(nn.Module):
         mean: (C, H, W).
         factors: F, (rank, C·H·W). Each row is a component times its deviation.
         spectrum: S, (C, C, H, W).
+        axes: Its eigenvectors as columns, (C, C), if all frequencies share them.
     """
 
     TENSORS = "mean", "factors", "spectrum"
@@ -36,12 +35,18 @@ class Gaussian(nn.Module):
     colour_variances: Tensor
     colours: Tensor
 
-    def __init__(self, mean: Tensor, factors: Tensor, spectrum: Tensor) -> None:
+    def __init__(
+        self, mean: Tensor, factors: Tensor, spectrum: Tensor, axes: Tensor | None = None
+    ) -> None:
         super().__init__()
         self.image_shape = tuple(mean.shape)
         for name, tensor in zip(self.TENSORS, (mean, factors, spectrum), strict=True):
             self.register_buffer(name, tensor.float())
-        variances, colours = torch.linalg.eigh(self.spectrum.permute(2, 3, 0, 1))
+        if axes is None:
+            variances, colours = torch.linalg.eigh(self.spectrum.permute(2, 3, 0, 1))
+        else:
+            variances = torch.einsum("ca,cdhw,da->hwa", axes, self.spectrum, axes)
+            colours = axes[None, None]
         derived = {
             "principal_variances": self.factors.square().sum(1),
             "colour_variances": variances.permute(2, 0, 1).clamp(min=0),
@@ -94,18 +99,6 @@ class Gaussian(nn.Module):
 def _for_many_calls(factors: Tensor, version: tuple) -> AffineMap:
     rough = factors.numel() > MANY_VALUES and has_bfloat16(factors.device.type)
     return AffineMap(factors.bfloat16() if rough else factors)
-
-
-@lru_cache(maxsize=2)
-def natural_gaussian(image_shape: tuple[int, ...], device: torch.device) -> Gaussian:
-    """For a prior without a Gaussian model: power falls as 1/f², as in photographs (Field 1987)."""
-    channels, height, width = image_shape
-    down, across = (torch.arange(side) / side for side in (height, width))
-    power = 1 / (down[:, None].square() + across.square() + max(height, width) ** -2)
-    colours = torch.eye(channels).clamp(min=NATURAL_CORRELATION if channels == 3 else 0)
-    spectrum = NATURAL_DEVIATION**2 * colours[..., None, None] * power / power.mean()
-    mean = torch.full(image_shape, 0.5)
-    return Gaussian(mean, torch.zeros(1, mean.numel()), spectrum).to(device)
 
 
 def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian:

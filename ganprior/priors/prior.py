@@ -12,6 +12,7 @@ from torch.nn.functional import interpolate
 
 from ganprior.errors import InputError, NotApplicable, first_line
 from ganprior.priors.gaussian import Gaussian
+from ganprior.priors.stationary import NATURAL, Stationary
 from ganprior.runtime.batching import in_passes
 from ganprior.tuning import Tuning
 
@@ -57,7 +58,7 @@ class Prior(nn.Module):
         generator: Network | None = None,
         discriminator: Network | None = None,
         encoder: Network | None = None,
-        gaussian: Gaussian | None = None,
+        gaussian: Gaussian | Stationary | None = None,
         denoiser: Callable[[Tensor, Tensor], Tensor] | None = None,
         latent_dim: int = 0,
         inverse_curvature: Tensor | None = None,
@@ -93,6 +94,13 @@ class Prior(nn.Module):
         if (part := getattr(self, name)) is None:
             raise NotApplicable(f"this needs a prior with {PARTS[name]}")
         return part
+
+    def gaussian_for(self, shape: tuple[int, ...], device: torch.device) -> Gaussian:
+        """Its Gaussian model, or else that of photographs, for images of this shape."""
+        own = self.gaussian or getattr(self.denoiser, "gaussian", None)
+        if isinstance(own, Gaussian):
+            return own.to(device)
+        return (own if isinstance(own, Stationary) else NATURAL).at(tuple(shape), device)
 
     def with_parts(self, **changes: Any) -> "Prior":
         """A prior that shares this one's parts and settings, but for these. None removes a part."""

@@ -14,7 +14,7 @@ from ganprior.operators import Mask
 from ganprior.optim.conjugate_gradient import ConjugateGradient
 from ganprior.optim.minimise import Minimum, minimise
 from ganprior.priors import Gaussian, Prior
-from ganprior.priors.denoiser import UNet
+from ganprior.priors.unet import UNet
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
 from ganprior.runtime.rows import flat, numbers_of
@@ -176,7 +176,8 @@ class EndToEndNetwork(nn.Module):
 
     def __init__(self, image_shape: tuple[int, ...], width: int) -> None:
         super().__init__()
-        self.image_shape, self.network = image_shape, UNet(image_shape[0], image_shape, width)
+        self.image_shape, (channels, *size) = image_shape, image_shape
+        self.network = UNet(channels, channels, (width, 2 * width, 3 * width), size=size)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs + self.network(4 * inputs - 2, inputs.new_zeros(len(inputs))).float() / 4

@@ -18,7 +18,7 @@ from lightning_modules.settings import DenoiserSettings
 from lightning_modules.training.prior_files import PriorFiles
 from lightning_modules.training.unet_module import UNetModule, clipped_error
 
-MEDIAN_SIGMA = 0.14
+MEDIAN_SIGMA, SIGMA_SPREAD = 0.14, 0.85
 SIGMA_RANGE = 0.002, 20.0
 
 log = logging.getLogger(__name__)
@@ -45,12 +45,18 @@ class DenoiserModule(UNetModule):
         return (clipped_error(estimate, x) / self.gaussian.denoising_error(sigma)).square().mean()
 
 
-def with_noise(x: Tensor, draws: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Noisy images and their σ, which is log-logistic and spread evenly over the batch."""
+def noise_levels(count: int, draws: torch.Generator, median: float, spread: float) -> Tensor:
+    """Values of σ that are log-logistic, and spread evenly over a batch."""
     where: Any = {"generator": draws, "device": draws.device}
-    quantiles = (torch.randperm(len(x), **where) + torch.rand(len(x), **where)) / len(x)
-    sigma = (MEDIAN_SIGMA * (0.85 * quantiles.logit()).exp()).clamp(*SIGMA_RANGE).to(x.device)
-    return x + by_row(sigma, x) * torch.randn(x.shape, **where).to(x.device), sigma
+    quantiles = (torch.randperm(count, **where) + torch.rand(count, **where)) / count
+    return (median * (spread * quantiles.logit()).exp()).clamp(*SIGMA_RANGE)
+
+
+def with_noise(x: Tensor, draws: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Noisy images and their σ."""
+    sigma = noise_levels(len(x), draws, MEDIAN_SIGMA, SIGMA_SPREAD).to(x.device)
+    noise = torch.randn(x.shape, generator=draws, device=draws.device).to(x.device)
+    return x + by_row(sigma, x) * noise, sigma
 
 
 class BestDenoiser(Callback):

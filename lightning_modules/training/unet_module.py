@@ -6,7 +6,7 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
-from ganprior.priors.denoiser import Convolution, UNet
+from ganprior.priors.unet import Convolution, UNet
 from lightning_modules.data.batches import on_unit_range
 
 MUON_RATE = 0.025
@@ -29,7 +29,7 @@ class UNetModule(LightningModule, ABC):
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         unets = (module for module in self.modules() if isinstance(module, UNet))
-        (network,) = (unet for unet in unets if unet.position.requires_grad)
+        (network,) = (unet for unet in unets if unet.head.weight.requires_grad)
         layers = (layer for layer in network.modules() if isinstance(layer, Convolution))
         hidden = [layer.weight for layer in layers if layer is not network.head]
         others = [p for p in network.parameters() if all(p is not weight for weight in hidden)]

@@ -1,0 +1,95 @@
+"""JPEG compression (Wallace 1992): each 8 × 8 block's DCT is rounded to a table of steps."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate, pad
+
+from ganprior.errors import InputError
+from ganprior.operators.mixing import LUMA
+from ganprior.operators.operator import Operator, as_rows
+from ganprior.runtime.dct import dct, inverse_dct
+from ganprior.runtime.rows import as_tensor
+
+BLOCK = 8
+# RGB → Y, Cb and Cr.
+TO_YCBCR = torch.stack([LUMA, (torch.eye(3)[2] - LUMA) / 1.772, (torch.eye(3)[0] - LUMA) / 1.402])
+# The standard's example tables (ITU-T T.81, annex K), which most encoders scale.
+LUMA_STEPS = (
+    (16, 11, 10, 16, 24, 40, 51, 61),
+    (12, 12, 14, 19, 26, 58, 60, 55),
+    (14, 13, 16, 24, 40, 57, 69, 56),
+    (14, 17, 22, 29, 51, 87, 80, 62),
+    (18, 22, 37, 56, 68, 109, 103, 77),
+    (24, 35, 55, 64, 81, 104, 113, 92),
+    (49, 64, 78, 87, 103, 121, 120, 101),
+    (72, 92, 95, 98, 112, 100, 103, 99),
+)
+FIRST_CHROMA_STEPS = (17, 18, 24, 47), (18, 21, 26, 66), (24, 26, 56, 99), (47, 66, 99, 99)
+OTHER_CHROMA_STEPS = 99
+
+
+@dataclass(frozen=True, eq=False)
+class Jpeg(Operator):
+    """y = x as a decoder shows it after compression.
+
+    Args:
+        steps: The tables of Y, Cb and Cr, out of 255: (3, 8, 8), or (B, 3, 8, 8). Grey needs only Y's.
+        subsampling: By how much Cb and Cr are shrunk, down and across.
+    """
+
+    steps: Tensor
+    subsampling: tuple[int, int] = (2, 2)
+
+    by_row = ("steps",)
+
+    def __post_init__(self) -> None:
+        steps = as_rows("JPEG's steps", self.steps, axes=3)
+        if steps.shape[2:] != (BLOCK, BLOCK) or not (steps > 0).all():
+            raise InputError("JPEG's steps must be positive, in tables of 8 × 8")
+        object.__setattr__(self, "steps", steps)
+
+    @classmethod
+    def of_quality(cls, quality: float | Tensor, subsampling: tuple[int, int] = (2, 2)) -> Self:
+        """With libjpeg's tables for a quality from 1 to 100, or for one each, (B,)."""
+        quality = as_tensor(quality).float().view(-1, 1, 1, 1)
+        chroma = pad(torch.tensor(FIRST_CHROMA_STEPS), (0, 4, 0, 4), value=OTHER_CHROMA_STEPS)
+        tables = torch.stack([torch.tensor(LUMA_STEPS), chroma, chroma]).to(quality.device)
+        percent = (5000 // quality).where(quality < 50, 200 - 2 * quality)
+        return cls(((tables * percent + 50) // 100).clamp(1, 255), subsampling)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rounded = [plane.round() for plane in self.coefficients(x)]
+        return (self.image_of(rounded, x) + 128 / 255).clamp(0, 1)
+
+    def smooth(self, x: Tensor) -> Tensor:
+        return x
+
+    def coefficients(self, x: Tensor) -> list[Tensor]:
+        """Of each plane, in units of its steps: (B, blocks down, blocks across, 8, 8)."""
+        planes = 255 * x - 128
+        if x.shape[1] == 3:
+            planes = torch.einsum("ac,bchw->bahw", TO_YCBCR.to(x), planes)
+        found = []
+        for number, plane in enumerate(planes.split(1, 1)):
+            down, across = self.subsampling if number else (1, 1)
+            margins = 0, -x.shape[3] % (BLOCK * across), 0, -x.shape[2] % (BLOCK * down)
+            plane = avg_pool2d(pad(plane, margins, mode="replicate"), (down, across))[:, 0]
+            blocks = plane.unfold(1, BLOCK, BLOCK).unfold(2, BLOCK, BLOCK)
+            found.append(dct(blocks) / self.steps[:, number, None, None])
+        return found
+
+    def image_of(self, coefficients: list[Tensor], like: Tensor) -> Tensor:
+        """The linear way back from `coefficients`, with Cb and Cr interpolated as libjpeg does."""
+        planes = []
+        for number, blocks in enumerate(coefficients):
+            values = inverse_dct(blocks * self.steps[:, number, None, None]) / 255
+            plane = values.transpose(2, 3).flatten(3).flatten(1, 2)[:, None]
+            if number:
+                plane = interpolate(plane, scale_factor=self.subsampling, mode="bilinear")
+            planes.append(plane[..., : like.shape[2], : like.shape[3]])
+        if len(planes) == 1:
+            return planes[0]
+        return torch.einsum("ca,bahw->bchw", TO_YCBCR.inverse().to(like), torch.cat(planes, 1))

@@ -1,0 +1,1 @@
+"""Photographs of any size, cut into square tiles at their own resolution."""

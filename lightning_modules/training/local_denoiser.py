@@ -1,0 +1,56 @@
+"""The only stage of a prior for images of any size: a denoiser that learns from patches."""
+
+import torch
+from torch import Tensor
+
+from ganprior.priors import LocalDenoiser
+from ganprior.runtime.seeds import derive_seed, seeded_weights
+from lightning_modules.reporting import keys
+from lightning_modules.settings import DenoiserSettings
+from lightning_modules.training.damage import DAMAGES, Draws, as_grey_as, varied
+from lightning_modules.training.denoiser import noise_levels
+from lightning_modules.training.unet_module import UNetModule, clipped_error
+
+# Solvers spend most of their steps near the median. Only large holes need σ above 0.5.
+MEDIAN_SIGMA, SIGMA_SPREAD, HIGHEST_SIGMA = 0.08, 0.6, 2.0
+# An undamaged image weighs in the loss as one with this much noise does.
+FAINTEST_DAMAGE = 0.008
+
+
+class LocalDenoiserModule(UNetModule):
+    """Most of a batch has white noise of a known level, and the rest has real damage."""
+
+    def __init__(self, settings: DenoiserSettings, seed: int = 0) -> None:
+        super().__init__(keys.DENOISER_LOSS)
+        self.settings, self.seed = settings, seed
+        with seeded_weights("denoiser", seed):
+            self.denoiser = LocalDenoiser(settings.width)
+
+    def loss(self, x: Tensor) -> Tensor:
+        seed = derive_seed("denoiser", self.seed, self.global_step, self.global_rank)
+        generator = torch.Generator(self.device).manual_seed(seed)
+        with torch.autocast(self.device.type, enabled=False):
+            x = varied(self._patches(x, seed), Draws(x, generator))
+            y, sigma, damage = damaged(x, generator)
+        level = (y - x).square().mean((1, 2, 3)).sqrt().clamp(min=FAINTEST_DAMAGE)
+        expected = self.denoiser.expected_error(sigma.where(sigma > 0, level))
+        return (clipped_error(self.denoiser(y, sigma, damage), x) / expected).square().mean()
+
+    def _patches(self, tiles: Tensor, seed: int) -> Tensor:
+        side = self.settings.patch
+        places = tiles.shape[-1] - side + 1
+        top, left = divmod(seed % places**2, places)
+        return tiles[..., top : top + side, left : left + side]
+
+
+def damaged(x: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+    """The images with their damage, and what the denoiser is told: σ, and the kind of damage."""
+    kinds = [DAMAGES[name] for name in LocalDenoiser.DAMAGES]
+    counts = [max(1, round(share * len(x))) for _, share in kinds]
+    *real, white = x.split([*counts, len(x) - sum(counts)])
+    y = [make(part, Draws(part, generator)) for (make, _), part in zip(kinds, real, strict=True)]
+    sigma = noise_levels(len(white), generator, MEDIAN_SIGMA, SIGMA_SPREAD).clamp(max=HIGHEST_SIGMA)
+    noisy = white + sigma[:, None, None, None] * Draws(white, generator).normal()
+    damage = torch.block_diag(*(x.new_ones(count, 1) for count in counts), x.new_ones(len(white), 0))
+    y.append(as_grey_as(white, noisy))
+    return torch.cat(y), torch.cat([x.new_zeros(sum(counts)), sigma]), damage
