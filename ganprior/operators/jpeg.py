@@ -71,25 +71,32 @@ class Jpeg(Operator):
         """Of each plane, in units of its steps: (B, blocks down, blocks across, 8, 8)."""
         planes = 255 * x - 128
         if x.shape[1] == 3:
-            planes = torch.einsum("ac,bchw->bahw", TO_YCBCR.to(x), planes)
+            planes = torch.einsum("ac,bchw->bahw", _beside(x, TO_YCBCR), planes)
         found = []
         for number, plane in enumerate(planes.split(1, 1)):
             down, across = self.subsampling if number else (1, 1)
             margins = 0, -x.shape[3] % (BLOCK * across), 0, -x.shape[2] % (BLOCK * down)
             plane = avg_pool2d(pad(plane, margins, mode="replicate"), (down, across))[:, 0]
             blocks = plane.unfold(1, BLOCK, BLOCK).unfold(2, BLOCK, BLOCK)
-            found.append(dct(blocks) / self.steps[:, number, None, None])
+            found.append(dct(blocks) / _beside(x, self.steps)[:, number, None, None])
         return found
 
     def image_of(self, coefficients: list[Tensor], like: Tensor) -> Tensor:
         """The linear way back from `coefficients`, with Cb and Cr interpolated as libjpeg does."""
         planes = []
         for number, blocks in enumerate(coefficients):
-            values = inverse_dct(blocks * self.steps[:, number, None, None]) / 255
+            values = inverse_dct(blocks * _beside(like, self.steps)[:, number, None, None]) / 255
             plane = values.transpose(2, 3).flatten(3).flatten(1, 2)[:, None]
             if number:
                 plane = interpolate(plane, scale_factor=self.subsampling, mode="bilinear")
             planes.append(plane[..., : like.shape[2], : like.shape[3]])
         if len(planes) == 1:
             return planes[0]
-        return torch.einsum("ca,bahw->bchw", TO_YCBCR.inverse().to(like), torch.cat(planes, 1))
+        return torch.einsum(
+            "ca,bahw->bchw", _beside(like, TO_YCBCR.inverse()), torch.cat(planes, 1)
+        )
+
+
+def _beside(x: Tensor, constant: Tensor) -> Tensor:
+    """On x's device, without making a GPU wait."""
+    return constant.to(x, non_blocking=True)

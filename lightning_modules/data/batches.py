@@ -55,7 +55,7 @@ def on_unit_range(images: Tensor) -> Tensor:
     return images / 255 if images.dtype == torch.uint8 else images.float()
 
 
-def in_order(images: np.ndarray, device: torch.device, limit: int) -> Iterator[Tensor]:
+def in_order(images: np.ndarray, device: torch.device | str, limit: int) -> Iterator[Tensor]:
     """One pass over at most `limit` evenly spaced images, as batches in [0, 1]."""
     chosen = evenly_spaced(images, limit)
     size = max(1, 2**23 // images[0].size)

@@ -1,7 +1,7 @@
 """Any folder of images."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -100,11 +100,16 @@ class FolderData(ImageData):
         pages = _named_pages(path)
         if len(self._files) < FEWEST_TO_SPLIT:
             pages = {name: pages[name] for name in self._splits[split] if name in pages}
-        return [(name, self._fitted(page)) for name, page in pages.items()]
+        return [(name, image) for name in pages for image in self.cut(pages[name], split)]
 
-    def _fitted(self, page: Page) -> np.ndarray:
-        """Laid on white, cut and resized. Bytes stay bytes, and the rest become floats."""
-        channels, height, width = self.image_shape
+    def cut(self, page: Page, split: Split) -> Iterator[np.ndarray]:
+        """The images that a page gives, (C, H, W). Here that is one: its resized centre."""
+        fit = partial(ImageOps.fit, size=self.image_shape[:0:-1], method=Image.Resampling.BILINEAR)
+        yield np.array([fit(self.crop(plane)) for plane in self.planes(page)])
+
+    def planes(self, page: Page) -> Sequence[Image.Image]:
+        """Its channels, laid on white. Bytes stay bytes, and the rest become floats on [0, 1]."""
+        channels = self.image_shape[0]
         values, is_bytes = page.colours, page.colours.dtype == np.uint8
         if not is_bytes:
             values = self._scale_for(values.dtype).to_unit(values).clip(0, 1)
@@ -112,15 +117,9 @@ class FolderData(ImageData):
             values = values * page.opacity + (255 if is_bytes else 1) * (1 - page.opacity)
             values = values.round().astype(np.uint8) if is_bytes else values
         if is_bytes:  # Checkpoints remember these images, so they need Pillow's exact greys.
-            planes = (
-                Image.fromarray(Page(values).samples)
-                .convert("L" if channels == 1 else "RGB")
-                .split()
-            )
-        else:
-            planes = tuple(map(Image.fromarray, to_channels(values, channels).transpose(2, 0, 1)))
-        cut = partial(ImageOps.fit, size=(width, height), method=Image.Resampling.BILINEAR)
-        return np.array([cut(self.crop(plane)) for plane in planes])
+            image = Image.fromarray(Page(values).samples)
+            return image.convert("L" if channels == 1 else "RGB").split()
+        return tuple(map(Image.fromarray, to_channels(values, channels).transpose(2, 0, 1)))
 
     @cached_property
     def _scale_for(self) -> Callable[[np.dtype], Scale]:

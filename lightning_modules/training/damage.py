@@ -9,6 +9,7 @@ from torch.nn.functional import conv2d, interpolate, pad
 
 from ganprior.operators.jpeg import Jpeg
 from ganprior.operators.mixing import LUMA
+from ganprior.runtime.seeds import stream
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,13 @@ class Draws:
     like: Tensor
     generator: torch.Generator
 
-    def uniform(self, low: float = 0, high: float = 1, shape: tuple[int, ...] = (1, 1, 1)) -> Tensor:
+    def uniform(
+        self, low: float = 0, high: float = 1, shape: tuple[int, ...] = (1, 1, 1)
+    ) -> Tensor:
         size = len(self.like), *shape
-        return low + (high - low) * torch.rand(size, generator=self.generator, device=self.like.device)
+        return low + (high - low) * torch.rand(
+            size, generator=self.generator, device=self.like.device
+        )
 
     def log_uniform(self, low: float, high: float) -> Tensor:
         return self.uniform(math.log(low), math.log(high)).exp()
@@ -40,7 +45,11 @@ def varied(x: Tensor, draws: Draws) -> Tensor:
     x = (1 - x).where(draws.chance(0.04), x)
     exposed = (draws.log_uniform(0.4, 1.6) * x + draws.uniform(-0.15, 0.15)).clamp(0, 1)
     x = exposed.where(draws.chance(0.25), x)
-    return (x * LUMA.to(x)[:, None, None]).sum(1, keepdim=True).where(draws.chance(0.3), x)
+    return (
+        (x * LUMA.to(x, non_blocking=True)[:, None, None])
+        .sum(1, keepdim=True)
+        .where(draws.chance(0.3), x)
+    )
 
 
 def with_camera_noise(x: Tensor, draws: Draws) -> Tensor:
@@ -53,13 +62,13 @@ def with_camera_noise(x: Tensor, draws: Draws) -> Tensor:
     y = _demosaiced(y.clamp(0, 1)).where(draws.chance(0.06) & (sigma > 0.02), y)
     y = as_grey_as(x, _saved(y).where(draws.chance(0.6), y))
     y = _with_impulses(y, draws).where(draws.chance(0.1) | (draws.chance(0.25) & (sigma == 0)), y)
-    compressed = _compressed(y.clamp(0, 1), draws.uniform(45, 96), draws)
+    compressed = _compressed(y.clamp(0, 1), 45, draws)
     return compressed.where(draws.chance(0.25) & (sigma > 0.02), y)
 
 
 def with_compression(x: Tensor, draws: Draws) -> Tensor:
     """JPEG, mostly at the low qualities that people want mended."""
-    return _compressed(_saved(x), draws.log_uniform(5, 95), draws)
+    return _compressed(_saved(x), 5, draws)
 
 
 def with_shrinking(x: Tensor, draws: Draws) -> Tensor:
@@ -74,7 +83,7 @@ def with_shrinking(x: Tensor, draws: Draws) -> Tensor:
         noise = Draws(small, draws.generator)
         sigma = noise.log_uniform(0.004, 0.12) * noise.chance(0.4)
         small = _saved(as_grey_as(part, small + sigma * noise.normal()))
-        small = _compressed(small, noise.uniform(50, 96), noise).where(noise.chance(0.2), small)
+        small = _compressed(small, 50, noise).where(noise.chance(0.2), small)
         enlarged.append(interpolate(small, scale_factor=factor, mode="bicubic")[..., :side, :side])
     return torch.cat(enlarged)
 
@@ -109,7 +118,9 @@ def _strength(x: Tensor, draws: Draws) -> Tensor:
 
 def _correlated(noise: Tensor, draws: Draws) -> Tensor:
     """White noise, or noise that channels or neighbours share, of the same deviation."""
-    noise = noise.lerp(noise.mean(1, keepdim=True), draws.uniform(0, 1.2).clamp(max=1) * draws.chance(0.15))
+    noise = noise.lerp(
+        noise.mean(1, keepdim=True), draws.uniform(0, 1.2).clamp(max=1) * draws.chance(0.15)
+    )
     offsets = torch.arange(noise.shape[-1], device=noise.device)
     blur = (-(((offsets[:, None] - offsets) / draws.uniform(0.35, 1.3)) ** 2) / 2).exp()
     noise = (blur @ noise @ blur).where(draws.chance(0.2), noise)
@@ -122,7 +133,7 @@ def _demosaiced(x: Tensor) -> Tensor:
     odd = torch.arange(x.shape[-1], device=x.device) % 2
     colour = odd[:, None] + odd
     seen = torch.stack([colour == 0, colour == 1, colour == 2]).to(x)[None]
-    tent = x.new_tensor([1, 2, 1]).outer(x.new_tensor([1, 2, 1])).expand(3, 1, 3, 3)
+    tent = (1 + odd[:3]).outer(1 + odd[:3]).to(x).expand(3, 1, 3, 3)
     filled = conv2d(x * seen, tent, padding=1, groups=3) / conv2d(seen, tent, padding=1, groups=3)
     return x.lerp(filled, 1 - seen)
 
@@ -137,11 +148,13 @@ def _with_impulses(y: Tensor, draws: Draws) -> Tensor:
     return values.where(lots < draws.log_uniform(0.003, 0.45), y)
 
 
-def _compressed(x: Tensor, quality: Tensor, draws: Draws) -> Tensor:
-    """Most encoders halve the colours. A few keep them."""
-    halved, kept = (Jpeg.of_quality(quality.round(), (n, n))(x) for n in (2, 1))
-    y = kept.where(draws.chance(0.15), halved)
-    return _saved(as_grey_as(x, y))
+def _compressed(x: Tensor, lowest: int, draws: Draws) -> Tensor:
+    """At a log-uniform quality from the lowest to 96. Most encoders halve the colours."""
+    # On the CPU, where the operator checks its tables without making a GPU wait.
+    lots = stream("quality", draws.generator.initial_seed(), x.shape)
+    quality = lowest * (96 / lowest) ** torch.rand(len(x), generator=lots)
+    halving = 2 if torch.rand((), generator=lots) < 0.85 else 1
+    return _saved(as_grey_as(x, Jpeg.of_quality(quality.round(), (halving, halving))(x)))
 
 
 def _shrinking_weights(side: int, factor: int, draws: Draws) -> Tensor:

@@ -28,7 +28,7 @@ class DenoiserModule(UNetModule):
     """Learns to remove white noise of any level from the training images."""
 
     def __init__(self, prior: Prior, settings: DenoiserSettings, seed: int = 0) -> None:
-        super().__init__(keys.DENOISER_LOSS)
+        super().__init__(keys.DENOISER_LOSS, settings.compile)
         self.gaussian = prior.part("gaussian")
         self.settings = settings
         self.seed = seed
@@ -73,12 +73,16 @@ class BestDenoiser(Callback):
             return
         prior = self.prior.to(module.device)
         earlier = self._score(prior.denoiser, batch) if prior.denoiser else -math.inf
-        score = self._score(module.denoiser, batch)
+        # The copy shares the prior's Gaussian model, and is not compiled.
+        denoiser = deepcopy(
+            module.denoiser, {id(getattr(module, "gaussian", prior)): prior.gaussian}
+        )
+        score = self._score(denoiser, batch)
         for logger in trainer.loggers:
             logger.log_metrics({keys.DENOISER_PSNR: score}, trainer.global_step)
         log.info(f"Step {trainer.global_step}: validation images are denoised to {score:.2f} dB")
         if score > earlier:
-            prior.denoiser = deepcopy(module.denoiser, {id(module.gaussian): prior.gaussian})
+            prior.denoiser = denoiser
             prior.info |= {
                 "denoiser_steps": trainer.global_step,
                 "denoiser_mirror": module.settings.mirror,

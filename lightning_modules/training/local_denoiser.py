@@ -21,7 +21,7 @@ class LocalDenoiserModule(UNetModule):
     """Most of a batch has white noise of a known level, and the rest has real damage."""
 
     def __init__(self, settings: DenoiserSettings, seed: int = 0) -> None:
-        super().__init__(keys.DENOISER_LOSS)
+        super().__init__(keys.DENOISER_LOSS, settings.compile)
         self.settings, self.seed = settings, seed
         with seeded_weights("denoiser", seed):
             self.denoiser = LocalDenoiser(settings.width)
@@ -51,6 +51,8 @@ def damaged(x: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tens
     y = [make(part, Draws(part, generator)) for (make, _), part in zip(kinds, real, strict=True)]
     sigma = noise_levels(len(white), generator, MEDIAN_SIGMA, SIGMA_SPREAD).clamp(max=HIGHEST_SIGMA)
     noisy = white + sigma[:, None, None, None] * Draws(white, generator).normal()
-    damage = torch.block_diag(*(x.new_ones(count, 1) for count in counts), x.new_ones(len(white), 0))
+    damage = torch.block_diag(
+        *(x.new_ones(count, 1) for count in counts), x.new_ones(len(white), 0)
+    )
     y.append(as_grey_as(white, noisy))
     return torch.cat(y), torch.cat([x.new_zeros(sum(counts)), sigma]), damage

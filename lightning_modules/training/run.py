@@ -12,12 +12,13 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from ganprior.errors import InputError, look_up
 from ganprior.files.atomic import write_atomically
 from ganprior.priors import load_prior
-from lightning_modules.data import DATASETS, ImageData
+from lightning_modules.data import DATASETS, ImageData, PhotoData
 from lightning_modules.reporting.tracking import wandb_run
 from lightning_modules.run_folder import CONFIG, claimed, require_free, signed
 from lightning_modules.settings import optional_path
 from lightning_modules.trainer import build_trainer
 from lightning_modules.training.losses import find_game
+from lightning_modules.training.patch_run import PatchRun
 from lightning_modules.training.recorded_settings import amended
 from lightning_modules.training.slurm import requeue_on_signal
 from lightning_modules.training.stages import TrainingRun
@@ -34,10 +35,10 @@ def train_generator(settings: Namespace, config: str, name: str) -> None:
 
     @cache
     def training_in(folder: Path) -> TrainingRun:
-        return TrainingRun(settings, data, folder)
+        return (PatchRun if isinstance(data, PhotoData) else TrainingRun)(settings, data, folder)
 
     def check(folder: Path) -> None:
-        if not training_in(folder).gan_steps:
+        if not training_in(folder).steps_done:
             require_free(folder, config)
 
     with claimed([optional_path(settings.out) or Path("runs", name)], check, trainer) as out:
@@ -45,7 +46,7 @@ def train_generator(settings: Namespace, config: str, name: str) -> None:
         if training.stages():
             _train(training, settings, config, out, trainer.is_global_zero)
         elif trainer.is_global_zero:
-            steps = training.gan_steps
+            steps = training.steps_done
             log.info(f"{out} has trained for {steps} steps; raise --trainer.max_steps to go on")
 
 
@@ -65,16 +66,19 @@ def _train(
         if not training.train(loggers):
             log.info("Stopped early, before every stage had finished; run again to go on")
     if first_rank:
-        score = load_prior(training.path).info["validation_psnr"]
-        log.info(f"The prior is {training.path}: validation images project at {score:.2f} dB")
+        score = load_prior(training.path).info.get("validation_psnr")
+        projected = f": validation images project at {score:.2f} dB" if score else ""
+        log.info(f"The prior is {training.path}{projected}")
 
 
 def load_data(settings: Namespace) -> ImageData:
     if settings.batch_size < 2:
         raise InputError("batch_size must be at least 2, for batch normalisation")
-    data = look_up("dataset", settings.dataset, DATASETS)(
+    dataset = look_up("dataset", settings.dataset, DATASETS)
+    tile = 5 * settings.denoiser.patch // 4  # With room for a patch to move about in it.
+    data = dataset(
         optional_path(settings.data_dir),
-        settings.architecture.image_shape,
+        (3, tile, tile) if dataset is PhotoData else settings.architecture.image_shape,
         settings.batch_size,
         settings.validation_images,
         settings.seed,

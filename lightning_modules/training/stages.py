@@ -49,7 +49,7 @@ class TrainingRun:
         identity = {"dataset": settings.dataset, **asdict(settings.architecture)}
         fixed = {"seed": settings.seed, "covariance_rank": int(settings.covariance_rank)}
         self.gan_checkpoint = LastCheckpoint(out / "last.ckpt", identity, fixed, validation)
-        identity = {"denoiser.width": settings.denoiser.width}
+        identity = self.denoiser_identity()
         self.denoiser_checkpoint = LastCheckpoint(out / "denoiser.ckpt", identity, {}, validation)
         self.gan_steps = self.gan_checkpoint.steps_done()
         self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self._has_denoiser() else 0
@@ -60,6 +60,15 @@ class TrainingRun:
         # What config.yaml must say where a change comes too late to take effect.
         self.amendments = self._finished_settings() | self._step_counts() if self.gan_steps else {}
         self.amendments |= {f"papers.{k}": v for k, v in asdict(settings.papers).items()}
+
+    @property
+    def steps_done(self) -> int:
+        """Of the first stage."""
+        return self.gan_steps
+
+    def denoiser_identity(self) -> dict[str, Any]:
+        """The settings that a run must share with the denoiser's checkpoint."""
+        return {"denoiser.width": self.settings.denoiser.width}
 
     def stages(self) -> list[Stage]:
         settings, most = self.settings, self.settings.trainer.max_steps

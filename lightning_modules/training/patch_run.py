@@ -1,0 +1,48 @@
+"""`train-generator` for images of any size: no GAN, and a denoiser that learns from patches."""
+
+from typing import Any
+
+from lightning import Trainer
+
+from ganprior.priors import Prior
+from ganprior.priors.stationary import fit_stationary
+from lightning_modules.data.batches import in_order
+from lightning_modules.training.denoiser import BestDenoiser
+from lightning_modules.training.local_denoiser import LocalDenoiserModule
+from lightning_modules.training.stages import Stage, TrainingRun
+
+# A spectrum has few numbers, so this many tiles fix it.
+SPECTRUM_TILES = 2000
+
+
+class PatchRun(TrainingRun):
+    """What is left to train in the folder `out`."""
+
+    @property
+    def steps_done(self) -> int:
+        return self.denoiser_steps
+
+    def denoiser_identity(self) -> dict[str, Any]:
+        settings = self.settings
+        own = {"seed": settings.seed, "denoiser.patch": settings.denoiser.patch}
+        return {"dataset": settings.dataset} | own | super().denoiser_identity()
+
+    def stages(self) -> list[Stage]:
+        is_due = self.steps_done < min(
+            self.settings.denoiser.steps, self.settings.trainer.max_steps
+        )
+        if is_due:
+            return [self._denoiser, self._tuning]
+        return [self._tuning] if self._tuning_is_due() else []
+
+    def _denoiser(self) -> Trainer:
+        settings = self.settings.denoiser
+        if self.steps_done:
+            prior = self.files.load_best()
+        else:
+            tiles = in_order(self.data.training_images(), "cpu", SPECTRUM_TILES)
+            prior = Prior(gaussian=fit_stationary(tiles), info={"dataset": self.settings.dataset})
+        module = LocalDenoiserModule(settings, self.settings.seed)
+        self.data.batch_size = settings.batch_size
+        best, steps = BestDenoiser(self.files, prior), (self.steps_done, settings.steps)
+        return self._resume("Denoiser", module, best, self.denoiser_checkpoint, *steps)
