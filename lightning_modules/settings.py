@@ -44,7 +44,6 @@ class DenoiserSettings:
         batch_size: Images a step, on each device.
         mirror: Whether mirror images are training images too. Faces are; digits are not.
         patch: The side of the patches that it learns from, with the dataset photos.
-        compile: Whether torch.compile speeds it up, which pays in a long run on a GPU.
     """
 
     steps: int = 10_000
@@ -52,7 +51,6 @@ class DenoiserSettings:
     batch_size: int = 32
     mirror: bool = False
     patch: int = 128
-    compile: bool = False
 
     def __post_init__(self) -> None:
         require_positive(width=self.width, batch_size=self.batch_size)

@@ -2,6 +2,7 @@
 
 from ganprior.operators.blurring import blind_blur, blur
 from ganprior.operators.fourier import Fourier
+from ganprior.operators.jpeg import Jpeg
 from ganprior.operators.matrix import Magnitude, Matrix, Modulo, Sigmoid, Sinusoid
 from ganprior.operators.mixing import blind_grey, blind_mixture, grey, mixture
 from ganprior.operators.operator import Function, Operator
@@ -16,6 +17,7 @@ __all__ = [
     "Fourier",
     "Function",
     "Identity",
+    "Jpeg",
     "LinearParametric",
     "Magnitude",
     "Mask",

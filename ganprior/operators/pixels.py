@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, interpolate
 
-from ganprior.errors import InputError, require_positive
+from ganprior.errors import InputError, require_positive, unknown_name
 from ganprior.operators.operator import Operator
 from ganprior.runtime.rows import as_tensor
+
+FILTERS = "box", "bicubic", "unknown"
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,18 +23,30 @@ class Identity(Operator):
 
 @dataclass(frozen=True, eq=False)
 class Downsample(Operator):
-    """The mean of each `factor` × `factor` block."""
+    """y = x, shrunk by a whole `factor`.
+
+    Args:
+        filter: `box` takes the mean of each block. `bicubic` is antialiased, as in MATLAB and
+            Pillow. `unknown` is for a user's small image: a prior that has learned the usual
+            filters allows for all of them, and any other takes it for `box`.
+    """
 
     factor: int
+    filter: str = "box"
 
     def __post_init__(self) -> None:
         require_positive(factor=self.factor)
+        if self.filter not in FILTERS:
+            raise unknown_name("filter", self.filter, FILTERS)
 
     def __call__(self, x: Tensor) -> Tensor:
         height, width = x.shape[-2:]
         if height % self.factor or width % self.factor:
             raise InputError(f"the factor {self.factor} does not divide {height}×{width} pixels")
-        return avg_pool2d(x, self.factor)
+        if self.filter != "bicubic":
+            return avg_pool2d(x, self.factor)
+        size = height // self.factor, width // self.factor
+        return interpolate(x, size, mode="bicubic", antialias=True)
 
     def image_shapes(self, measured: tuple[int, ...]) -> list[tuple[int, ...]]:
         return [(measured[0], *(self.factor * side for side in measured[1:]))] if measured else []

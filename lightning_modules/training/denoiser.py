@@ -9,7 +9,7 @@ import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
-from ganprior.priors import Denoiser, Prior
+from ganprior.priors import Denoiser, Gaussian, Prior
 from ganprior.runtime.rows import by_row
 from ganprior.runtime.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.evaluation.metrics import psnr
@@ -28,7 +28,7 @@ class DenoiserModule(UNetModule):
     """Learns to remove white noise of any level from the training images."""
 
     def __init__(self, prior: Prior, settings: DenoiserSettings, seed: int = 0) -> None:
-        super().__init__(keys.DENOISER_LOSS, settings.compile)
+        super().__init__(keys.DENOISER_LOSS)
         self.gaussian = prior.part("gaussian")
         self.settings = settings
         self.seed = seed
@@ -73,16 +73,15 @@ class BestDenoiser(Callback):
             return
         prior = self.prior.to(module.device)
         earlier = self._score(prior.denoiser, batch) if prior.denoiser else -math.inf
-        # The copy shares the prior's Gaussian model, and is not compiled.
-        denoiser = deepcopy(
-            module.denoiser, {id(getattr(module, "gaussian", prior)): prior.gaussian}
-        )
-        score = self._score(denoiser, batch)
+        score = self._score(module.denoiser, batch)
         for logger in trainer.loggers:
             logger.log_metrics({keys.DENOISER_PSNR: score}, trainer.global_step)
         log.info(f"Step {trainer.global_step}: validation images are denoised to {score:.2f} dB")
         if score > earlier:
-            prior.denoiser = denoiser
+            shared = {
+                id(part): prior.gaussian for part in module.modules() if type(part) is Gaussian
+            }
+            prior.denoiser = deepcopy(module.denoiser, shared)
             prior.info |= {
                 "denoiser_steps": trainer.global_step,
                 "denoiser_mirror": module.settings.mirror,

@@ -21,7 +21,7 @@ class LocalDenoiserModule(UNetModule):
     """Most of a batch has white noise of a known level, and the rest has real damage."""
 
     def __init__(self, settings: DenoiserSettings, seed: int = 0) -> None:
-        super().__init__(keys.DENOISER_LOSS, settings.compile)
+        super().__init__(keys.DENOISER_LOSS)
         self.settings, self.seed = settings, seed
         with seeded_weights("denoiser", seed):
             self.denoiser = LocalDenoiser(settings.width)

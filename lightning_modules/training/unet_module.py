@@ -18,10 +18,10 @@ COOLING_SHARE = 0.8
 class UNetModule(LightningModule, ABC):
     """Muon trains the hidden convolutions, in a fraction of Adam's steps. Adam trains the rest."""
 
-    def __init__(self, loss_key: str, compiled: bool = False) -> None:
+    def __init__(self, loss_key: str) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.loss_key, self.compiled = loss_key, compiled
+        self.loss_key = loss_key
 
     @abstractmethod
     def loss(self, x: Tensor) -> Tensor:
@@ -30,8 +30,6 @@ class UNetModule(LightningModule, ABC):
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         unets = (module for module in self.modules() if isinstance(module, UNet))
         (network,) = (unet for unet in unets if unet.head.weight.requires_grad)
-        if self.compiled:
-            network.compile()
         layers = (layer for layer in network.modules() if isinstance(layer, Convolution))
         hidden = [layer.weight for layer in layers if layer is not network.head]
         others = [p for p in network.parameters() if all(p is not weight for weight in hidden)]
