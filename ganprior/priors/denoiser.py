@@ -7,11 +7,14 @@ from torch.nn.functional import avg_pool2d
 from ganprior.priors.gaussian import Gaussian
 from ganprior.priors.unet import UNet
 from ganprior.runtime.rows import by_row
+from ganprior.runtime.tiling import in_tiles
 
 # A second filter at this many times σ shows the network which detail is barely above the noise.
 COARSER = 3
 # Photographs deviate by about this much from their 5 × 5 mean.
 DETAIL = 0.05
+# Longer images are denoised in tiles. Those of `restore` are shorter, so they are not cut twice.
+LONGEST_WHOLE = 1280
 
 
 class Denoiser(nn.Module):
@@ -73,6 +76,8 @@ class LocalDenoiser(nn.Module):
         Args:
             damage: One-hot, (B, len(DAMAGES)), for rows that have real damage. Their σ is 0.
         """
+        if max(size := noisy.shape[2:]) > LONGEST_WHOLE:
+            return in_tiles(lambda window: self(noisy[..., *window], sigma, damage), size)
         if damage is None:
             damage = sigma.new_zeros(len(sigma), len(self.DAMAGES))
         if (channels := noisy.shape[1]) != 3:  # Each channel is a grey image.
