@@ -7,6 +7,7 @@ end_to_end: {name: sensing, m: 100}
 solvers: [auto, map, end-to-end, dictionary, group-sparse, tv, gaussian]
 problems:
   - {name: sensing, m: [100, 200]}
+  - {name: block-sensing, share: 0.25, side: 14, solvers: [auto, map, tv, gaussian]}
   - inpaint
   - name: mri
     mask: [lines, radial]

@@ -1,5 +1,6 @@
 """Forward models: images → measurements."""
 
+from ganprior.operators.blocks import Blocks
 from ganprior.operators.blurring import blind_blur, blur
 from ganprior.operators.fourier import Fourier
 from ganprior.operators.jpeg import Jpeg
@@ -13,6 +14,7 @@ from ganprior.operators.quantisers import Binarise, BlindBinarise, Quantise, Qua
 __all__ = [
     "Binarise",
     "BlindBinarise",
+    "Blocks",
     "Downsample",
     "Fourier",
     "Function",

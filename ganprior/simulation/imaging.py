@@ -5,19 +5,25 @@ A blind problem hides the operator's parameters from the solver, which must esti
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ganprior import operators
-from ganprior.errors import unknown_name
+from ganprior.errors import require_positive, unknown_name
+from ganprior.files.kernels import read_kernels
 from ganprior.files.masks import read_mask
 from ganprior.operators import Operator
+from ganprior.simulation import overlays
 from ganprior.simulation.simulation import Simulation, each_image, uniform
 
 # The side of a motion blur. It is odd, to have a centre, and a quarter of a digit's side.
 KERNEL_SIZE = 7
+OVERLAYS = {"scratches": overlays.scratches, "text": overlays.text}
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,8 @@ class Inpaint(Simulation):
 
     Attributes:
         mask: What is missing: the `centre` quarter, the right `half`, a `random` 80% of each
-            image's pixels, or whatever an image file of this name marks.
+            image's pixels, what `scratches` or `text` cover, or whatever an image file of this
+            name marks.
     """
 
     mask: str = "centre"
@@ -52,21 +59,32 @@ class Inpaint(Simulation):
             known = each_image(
                 "mask", ids, seed, lambda g: torch.rand(1, height, width, generator=g) >= 0.8
             )
+        elif self.mask in OVERLAYS:
+            draw = partial(OVERLAYS[self.mask], height, width)
+            known = ~each_image("mask", ids, seed, draw)[:, None]
         elif Path(self.mask).suffix:
             known = ~torch.from_numpy(read_mask(Path(self.mask)))
         else:
-            raise unknown_name("mask", self.mask, ["centre", "half", "random"])
+            raise unknown_name("mask", self.mask, ["centre", "half", "random", *OVERLAYS])
         return operators.Mask(known)
 
 
 @dataclass(frozen=True)
 class SuperResolve(Simulation):
-    """y = Dx + σε, (B, C, H/factor, W/factor), where D takes the mean of each square block."""
+    """y = Dx + σε, (B, C, H/factor, W/factor), where D shrinks by a `box` or `bicubic` filter."""
 
     factor: int = 4
+    filter: str = "box"
+
+    def crop(self, x: Tensor) -> Tensor:
+        require_positive(factor=self.factor)
+        height, width = (side - side % self.factor or side for side in x.shape[2:])
+        return x[..., :height, :width]
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
-        return operators.Downsample(self.factor)
+        if self.filter not in ("box", "bicubic"):
+            raise unknown_name("filter", self.filter, ["box", "bicubic"])
+        return operators.Downsample(self.factor, self.filter)
 
 
 @dataclass(frozen=True)
@@ -79,7 +97,7 @@ class Dequantize(Simulation):
         return operators.Quantise(self.levels)
 
 
-class Deblur(Simulation):
+class MotionBlur(Simulation):
     """y = k ∗ x + σε, with a motion blur k of each image's own."""
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
@@ -87,7 +105,35 @@ class Deblur(Simulation):
         return operators.blur(torch.stack([_motion_kernel(*path) for path in paths]))
 
 
-class BlindDeblur(Deblur):
+@dataclass(frozen=True)
+class Deblur(MotionBlur):
+    """y = k ∗ x + σε, with k known.
+
+    Attributes:
+        kernel: A file that holds k, or a folder of such files, of which each image draws one.
+            Without it, k is a simulated motion.
+    """
+
+    kernel: str = ""
+
+    def describe(self, chosen: Sequence[str]) -> dict[str, Any]:
+        return super().describe(chosen) if self.kernel else {"noise": self.noise}
+
+    def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
+        if not self.kernel:
+            return super().operator(x, ids, seed)
+        kernels = read_kernels(Path(self.kernel).expanduser())
+        numbers = each_image(
+            "kernel", ids, seed, lambda g: torch.randint(len(kernels), (), generator=g)
+        )
+        drawn = [kernels[number] for number in numbers]
+        height, width = map(max, zip(*(k.shape for k in drawn), strict=True))
+        margins = (((width - k.shape[1]) // 2, (height - len(k)) // 2) for k in drawn)
+        centred = [pad(k, (a, a, b, b)) for k, (a, b) in zip(drawn, margins, strict=True)]
+        return operators.blur(torch.stack(centred))
+
+
+class BlindDeblur(MotionBlur):
     """y = k ∗ x + σε, with k unknown."""
 
     blind_operator = operators.blind_blur(KERNEL_SIZE)

@@ -7,7 +7,16 @@ from functools import lru_cache
 from torch import Tensor
 
 from ganprior.errors import InputError, require_positive, unknown_name
-from ganprior.operators import Fourier, Magnitude, Matrix, Modulo, Operator, Sigmoid, Sinusoid
+from ganprior.operators import (
+    Blocks,
+    Fourier,
+    Magnitude,
+    Matrix,
+    Modulo,
+    Operator,
+    Sigmoid,
+    Sinusoid,
+)
 from ganprior.operators.fourier import line_mask, radial_mask
 from ganprior.runtime.seeds import stream
 from ganprior.simulation.simulation import Simulation
@@ -42,6 +51,25 @@ class Sensing(RandomProjections):
 
     def deviation(self) -> float:
         return 0.1 / self.m**0.5 if self.noise is None else self.noise
+
+
+@dataclass(frozen=True)
+class BlockSensing(Simulation):
+    """yᵢ = Axᵢ + σε for each block xᵢ. One Gaussian A with orthonormal rows serves all of them.
+
+    Attributes:
+        share: Measurements for each pixel of a block.
+        side: Of a block.
+    """
+
+    share: float = 0.1
+    side: int = 33
+
+    def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
+        require_positive(side=self.side)
+        if self.share * self.side**4 > LARGEST_MATRIX and self.share <= 1:
+            raise InputError(f"side={self.side} needs a matrix of over {LARGEST_MATRIX:,} entries")
+        return Blocks.gaussian(self.share, self.side, seed, tuple(x.shape[1:]))
 
 
 class SinusoidSensing(RandomProjections):

@@ -44,6 +44,10 @@ class Simulation(ABC):
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         """T, with its true parameters."""
 
+    def crop(self, x: Tensor) -> Tensor:
+        """The largest part of each image that T can measure."""
+        return x
+
     def deviation(self) -> float:
         """σ, for a subclass whose default depends on its other options."""
         return self.noise

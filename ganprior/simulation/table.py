@@ -61,6 +61,7 @@ PROBLEMS = {
         ),
         advice="are the measurements of an image on [0, 1]",
     ),
+    "block-sensing": NamedProblem("sensing:BlockSensing"),
     "sinusoid": NamedProblem("sensing:SinusoidSensing"),
     "sigmoid": NamedProblem("sensing:SigmoidSensing"),
     "phase-retrieval": NamedProblem("sensing:PhaseRetrieval"),
