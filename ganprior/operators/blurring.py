@@ -4,18 +4,27 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.fft import irfft2, rfft2
 from torch.nn.functional import conv2d, pad
 
-from ganprior.errors import InputError
+from ganprior.errors import InputError, look_up
 from ganprior.operators.operator import Function, as_rows
 from ganprior.operators.parametric import LinearParametric
 
+# With a larger kernel, the FFT is faster.
+MOST_DIRECT_TAPS = 49
 
-def blur(kernel: Tensor) -> Function:
-    """y = kernel ∗ x, with the edge pixels repeated. The kernel is (h, w), or (B, h, w)."""
+
+def blur(kernel: Tensor, border: str = "repeat") -> Function:
+    """y = kernel ∗ x. The kernel is (h, w), or (B, h, w).
+
+    Args:
+        border: `repeat` takes the edge pixels to go on. `valid` assumes nothing, as befits a real
+            photograph, so y is smaller than x by the kernel's size less one.
+    """
     kernels = as_rows("a kernel", kernel, axes=2)
     _require_odd(*kernels.shape[1:])
-    return Function(_convolve, kernels)
+    return Function(look_up("border", border, {"repeat": _convolve, "valid": _valid}), kernels)
 
 
 def blind_blur(size: int = 7) -> LinearParametric:
@@ -33,11 +42,21 @@ def blind_blur(size: int = 7) -> LinearParametric:
 
 
 def _convolve(x: Tensor, kernels: Tensor) -> Tensor:
+    return _valid(_padded(x, *kernels.shape[1:]), kernels)
+
+
+def _valid(x: Tensor, kernels: Tensor) -> Tensor:
+    (height, width), (down, across) = x.shape[2:], kernels.shape[1:]
+    if down * across > MOST_DIRECT_TAPS:
+        from scipy.fft import next_fast_len  # Here, since it is slow to import.
+
+        size = next_fast_len(height, real=True), next_fast_len(width, real=True)
+        wrapped = irfft2(rfft2(x, size) * rfft2(kernels[:, None], size), size)
+        return wrapped[..., down - 1 : height, across - 1 : width].contiguous()
     # Rows as channels, laid out last, make one fast depthwise convolution.
-    planes = _padded(x, *kernels.shape[1:]).flatten(0, 1)[None]
+    planes = x.flatten(0, 1)[None].contiguous(memory_format=torch.channels_last)
     weights = kernels.flip(1, 2).repeat_interleave(x.shape[1], 0)[:, None]
-    planes = planes.contiguous(memory_format=torch.channels_last)
-    return conv2d(planes, weights, groups=len(weights)).contiguous().view(x.shape)
+    return conv2d(planes, weights, groups=len(weights)).contiguous()[0].unflatten(0, x.shape[:2])
 
 
 def _shifted_copies(x: Tensor, size: int) -> Tensor:

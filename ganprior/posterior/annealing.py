@@ -7,7 +7,7 @@ covariance comes from the prior's Gaussian model.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import count, cycle
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -93,13 +93,13 @@ def run_chains(
     """
     rows = torch.arange(len(noise), device=noise.device).repeat_interleave(chains)
     posterior, noise, first = posterior.take(rows), noise[rows], first[rows]
-    mirrored = cycle([False, True])
+    turns = count()
 
     def draw(step: int) -> Tensor:
         return posterior.noise(posterior.start, "chain", step, count=chains)
 
     def clean(noisy: Tensor, sigma: Tensor) -> Tensor:
-        x = posterior.denoise(noisy, sigma, next(mirrored))
+        x = posterior.denoise(noisy, sigma, next(turns))
         return DataStep(posterior, x, sigma, noise, plan.slack).x
 
     noisy = posterior.start + first * draw(0) if noisy is None else noisy[rows]

@@ -34,8 +34,10 @@ def leaves_an_image(posterior: Posterior, x: Tensor) -> Tensor:
         residual = problem.forward(problem.operator.keep_known(x, problem.y)) - jacobian.measured
     faint = jacobian.times(torch.full_like(jacobian.point, VISIBLE))
     visible = (mean_square(residual) > mean_square(faint))[:, 0]
-    if not visible.any():
-        return visible
+    beyond_any_image = (jacobian.mean(residual.square()) > 4 * jacobian.gain)[:, 0]
+    # A prior for any size knows no kind of image that x could fail to be.
+    if not visible.any() or posterior.sources[0].prior.image_shape is None:
+        return visible & beyond_any_image
 
     def agreement(down: int, across: int) -> Tensor:
         """With one smooth wave. For noise, this is χ² with one degree of freedom."""
@@ -46,5 +48,4 @@ def leaves_an_image(posterior: Posterior, x: Tensor) -> Tensor:
 
     scores = torch.stack([agreement(i, j) for i in range(WAVES) for j in range(WAVES)])
     smooth = (scores[0] > UNLIKELY_BRIGHTNESS) | (scores.sum(0) > UNLIKELY_WAVES)
-    beyond_any_image = jacobian.mean(residual.square()) > 4 * jacobian.gain
-    return visible & (smooth | beyond_any_image[:, 0])
+    return visible & (smooth | beyond_any_image)

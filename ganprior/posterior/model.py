@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 
 from ganprior.optim.conjugate_gradient import roughly_solve
-from ganprior.priors import Denoiser, Gaussian, Prior, Product
+from ganprior.priors import Denoiser, Gaussian, LocalDenoiser, Prior, Product
 from ganprior.priors.prior import pair
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
+from ganprior.runtime.dct import inverse_dct
 from ganprior.runtime.kernels import has_bfloat16
 from ganprior.runtime.rows import TINY, by_row, checked_images, flat, pull_back
 from ganprior.runtime.seeds import stream
@@ -98,14 +99,18 @@ class Posterior:
         half = torch.randn((count + 1) // 2, like.shape[1], generator=draws).to(like.device)
         return torch.cat([half, -half])[:count].repeat(len(like) // count, 1)
 
-    def denoise(self, rows: Tensor, sigma: Tensor, mirrored: bool = False) -> Tensor:
+    def denoise(self, rows: Tensor, sigma: Tensor, turn: int = 0) -> Tensor:
         """D(rows, σ) ≈ E[x | x + σ·noise], with σ of shape (R, 1).
 
         Args:
-            mirrored: Whether a denoiser that knows mirror images is shown one. Its errors differ
-                there, so they partly cancel in a mean, which earns 0.1 dB on faces.
+            turn: Counts through the mirror images that the denoiser knows. Its errors differ in
+                each, so they partly cancel in a mean, which earns 0.1 dB on faces.
         """
-        return self._each(partial(_denoise, mirrored=mirrored), sigma, rows, self.start).clamp(0, 1)
+        return self._each(partial(_denoise, turn=turn), sigma, rows, self.start).clamp(0, 1)
+
+    def draw(self, white: Tensor, sigma: Tensor) -> Tensor:
+        """White noise, coloured as `covariance_times` says, but for any principal components."""
+        return self._each(_coloured, sigma, white)
 
     def covariance(self, x: Tensor, sigma: Tensor) -> Covariance:
         """v ↦ Cv, for the covariance C of the error of x, an image that was denoised at σ."""
@@ -131,7 +136,7 @@ class Posterior:
         return [part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def _denoise(source: Source, x: Tensor, start: Tensor, sigma: Tensor, mirrored: bool) -> Tensor:
+def _denoise(source: Source, x: Tensor, start: Tensor, sigma: Tensor, turn: int) -> Tensor:
     denoiser, device = source.prior.denoiser, x.device.type
     if denoiser is None:
         # The Wiener filter about the start. Less of it is believed where the start is saturated,
@@ -139,16 +144,32 @@ def _denoise(source: Source, x: Tensor, start: Tensor, sigma: Tensor, mirrored: 
         noise, share = by_row(sigma, x) ** 2, _deviation_share(start) ** 2
         belief = share * (DETAIL_VARIANCE + noise) / (share * DETAIL_VARIANCE + noise)
         return start + belief * source.gaussian.wiener(x - start, sigma, often=True)
-    if mirrored and source.prior.info.get("denoiser_mirror"):
-        return _denoise(source, x.flip(3), start, sigma, False).flip(3)
+    if axes := _mirrored_axes(source.prior, turn):
+        return _denoise(source, x.flip(axes), start, sigma, 0).flip(axes)
 
     def one_pass(rows: Tensor) -> tuple[Tensor]:
-        # Ours was trained in bfloat16, and computes only its small correction in that.
-        low = isinstance(denoiser, Denoiser) and has_bfloat16(device)
-        with torch.autocast(device, torch.bfloat16, low):
+        with precision_of(denoiser, device):
             return (checked_images("the denoiser", denoiser(x[rows], sigma[rows]), x[rows]),)
 
     return in_passes(one_pass, x, x.shape[1:], pad=False)[0]
+
+
+def precision_of(denoiser: object, device: str) -> torch.autocast:
+    """Ours were trained in bfloat16, and compute only their small correction in that."""
+    low = isinstance(denoiser, Denoiser | LocalDenoiser) and has_bfloat16(device)
+    return torch.autocast(device, torch.bfloat16, low)
+
+
+def _mirrored_axes(prior: Prior, turn: int) -> list[int]:
+    """Patches may lie any way up, and faces may face either way."""
+    known = (3, 2) if prior.image_shape is None else (3,) * bool(prior.info.get("denoiser_mirror"))
+    return [axis for bit, axis in enumerate(known) if turn >> bit & 1]
+
+
+def _coloured(source: Source, white: Tensor, sigma: Tensor) -> Tensor:
+    gaussian, noise = source.gaussian, by_row(sigma, white) ** 2
+    deviations = (noise * gaussian.colour_variances / (gaussian.colour_variances + noise)).sqrt()
+    return inverse_dct((gaussian.colours * (deviations * white)[:, None]).sum(2))
 
 
 def _covariance_times(source: Source, x: Tensor, sigma: Tensor) -> Tensor:
@@ -212,6 +233,11 @@ class Linearisation:
     def observed(self) -> Tensor:
         """Which entries of y are measurements. A mask, or a user's own, leaves others at zero."""
         return (self._response != 0) | (self.residual() != 0)
+
+    @property
+    def is_whole(self) -> Tensor:
+        """For each row, whether every entry of y is a measurement."""
+        return self.observed.all(1)
 
     @cached_property
     def gain(self) -> Tensor:

@@ -14,9 +14,10 @@ from ganprior.operators.physics import Physics
 from ganprior.posterior import annealing, misfit
 from ganprior.posterior.model import Posterior
 from ganprior.posterior.plug_and_play import plug_and_play
+from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.saved_noise import unclipped
 from ganprior.posterior.vamp import is_incoherent, pass_messages
-from ganprior.priors import Prior
+from ganprior.priors import LocalDenoiser, Prior
 from ganprior.problem import Problem
 from ganprior.runtime.rows import in_groups, numbers_of, where_rows
 from ganprior.runtime.seeds import stream
@@ -63,10 +64,12 @@ class Auto(GeneratorSolver):
 
     Args:
         samples: How many plausible images to draw beside x. Any number adds the uncertainty.
+        least_noise: Plug-and-play assumes at least this much, for errors that do not look white.
     """
 
     needs: tuple[str, ...] = ()
     samples: int = 0
+    least_noise: float = 0.0
 
     def __post_init__(self) -> None:
         if type(self.samples) is not int or not 0 <= self.samples <= MOST_SAMPLES:
@@ -82,7 +85,8 @@ class Auto(GeneratorSolver):
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
         problem = _with_masks_recognised(problem)
-        if isinstance(problem.operator, Identity) and problem.y.ndim == 4:
+        learned = isinstance(prior.denoiser, LocalDenoiser)  # It knows clipped noise.
+        if isinstance(problem.operator, Identity) and problem.y.ndim == 4 and not learned:
             problem = replace(problem, y=unclipped(problem.y))
         levelled = replace(level_brightness(problem, scattered=True), weights=1.0)
         solution = self._refine(levelled, prior, self._outline(levelled, prior))
@@ -154,21 +158,21 @@ class Auto(GeneratorSolver):
         operator = posterior.problem.operator
         if isinstance(operator, Quantiser):
             return {"annealing": torch.ones_like(posterior.problem.lam, dtype=torch.bool)}
-        # Chains need a denoiser that was trained for one shape of image, or the generator's start.
-        is_generic = prior.image_shape is None
-        by_messages = is_incoherent(posterior) & (
-            not (is_generic and isinstance(operator, Identity))
-        )
-        other = "plug-and-play" if is_generic else "annealing"
-        return {"message-passing": by_messages, other: ~by_messages}
+        if prior.image_shape is None:  # Chains need a denoiser that knows the whole image.
+            repairable = is_repairable(posterior.problem, prior)
+            return {"repair": repairable, "plug-and-play": ~repairable}
+        by_messages = is_incoherent(posterior)
+        return {"message-passing": by_messages, "annealing": ~by_messages}
 
     def _estimate(self, method: str, posterior: Posterior, rows: Tensor) -> Estimate:
         posterior, pseudo_data = posterior.take(rows), None
         first = torch.full_like(posterior.start[:, :1], 2 * _first_sigma(posterior))
         if method == "message-passing":
             x, noise, pseudo_data, first = pass_messages(posterior)
+        elif method == "plug-and-play":
+            x, noise = plug_and_play(posterior, self.least_noise)
         else:
-            x, noise = plug_and_play(posterior) if method == "plug-and-play" else _anneal(posterior)
+            x, noise = repair(posterior) if method == "repair" else _anneal(posterior)
         if not self.draws:
             return Estimate(x, noise, x[:, None][:, :0])
         plan = annealing.SAMPLING

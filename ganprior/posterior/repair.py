@@ -1,0 +1,48 @@
+"""Real damage, which our denoiser for any size has learned to undo in one pass."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ganprior.operators import Downsample, Identity, Jpeg
+from ganprior.posterior.model import Posterior, precision_of
+from ganprior.priors import LocalDenoiser, Prior
+from ganprior.problem import Problem
+from ganprior.runtime.batching import in_passes
+from ganprior.runtime.rows import mean_square
+
+# The network has seen no larger factor. Bicubic enlargement does the rest.
+LARGEST_FACTOR = 4
+
+
+def is_repairable(problem: Problem, prior: Prior) -> Tensor:
+    """For each row. Noise that passes black or white was never saved, so it counts as white."""
+    rows = torch.full_like(problem.lam, isinstance(prior.denoiser, LocalDenoiser), dtype=torch.bool)
+    match problem.operator:
+        case Jpeg() | Downsample(filter="unknown"):
+            return rows
+        case Identity():
+            return rows & (problem.y == problem.y.clamp(0, 1)).flatten(1).all(1)
+    return rows & False
+
+
+def repair(posterior: Posterior) -> tuple[Tensor, Tensor]:
+    """E[x | y] for rows that are repairable, and the deviation of what it took for noise."""
+    problem = posterior.problem
+    x = _repaired(problem, posterior.sources[0].prior.part("denoiser")).clamp(0, 1)
+    return x.flatten(1), mean_square(problem.residual(x)).sqrt()
+
+
+def _repaired(problem: Problem, denoiser: LocalDenoiser) -> Tensor:
+    def undo(damage: str, y: Tensor) -> Tensor:
+        with precision_of(denoiser, y.device.type):
+            parts = in_passes(lambda r: (denoiser.repair(y[r], damage),), y, y.shape[1:], pad=False)
+        return parts[0]
+
+    match problem.operator:
+        case Jpeg():
+            return undo("jpeg", problem.y)
+        case Downsample(factor):
+            y = interpolate(problem.y, scale_factor=min(factor, LARGEST_FACTOR), mode="bicubic")
+            return interpolate(undo("shrinking", y), problem.shape[1:], mode="bicubic")
+    return undo("noise", problem.y)
