@@ -15,8 +15,6 @@ from torch.linalg import vecdot
 from ganprior.optim.minimise import State
 from ganprior.runtime.rows import TINY
 
-type Linear = Callable[[Tensor], Tensor]
-
 
 @dataclass(frozen=True)
 class ConjugateGradient:
@@ -39,34 +37,32 @@ class ConjugateGradient:
         return _step(partial(self.times, objective.problem), state)
 
 
-def roughly_solve(
-    times: Linear, target: Tensor, steps: int, precondition: Linear = torch.detach
-) -> Tensor:
-    """K⁻¹b after a fixed number of steps. `precondition` may apply something near K⁻¹."""
-    state = _start(target, precondition)
+def roughly_solve(times: Callable[[Tensor], Tensor], target: Tensor, steps: int) -> Tensor:
+    """K⁻¹b after a fixed number of steps."""
+    state = _start(target)
     for _ in range(steps):
-        state = _step(times, state, precondition)
+        state = _step(times, state)
     return state["point"]
 
 
-def _start(target: Tensor, precondition: Linear = torch.detach) -> State:
-    size = vecdot(target, direction := precondition(target))
+def _start(target: Tensor) -> State:
+    size = vecdot(target, target)
     # An overflow must show in the value, which at w = 0 would be 0 whatever b is.
     value = torch.where(size.isfinite(), 0, torch.inf)
-    moving = {"residual": target, "size": size, "direction": direction}
+    moving = {"residual": target, "size": size, "direction": target}
     return {"point": torch.zeros_like(target), "value": value, **moving}
 
 
-def _step(times: Linear, state: State, precondition: Linear = torch.detach) -> State:
+def _step(times: Callable[[Tensor], Tensor], state: State) -> State:
     direction, product = state["direction"], times(state["direction"])
     curvature = vecdot(direction, product)
     length = torch.where(curvature > 0, state["size"] / curvature, 0)
     residual = state["residual"].addcmul(length[:, None], product, value=-1)
-    size = vecdot(residual, descent := precondition(residual))
+    size = vecdot(residual, residual)
     return {
         "point": state["point"].addcmul(length[:, None], direction),
         "value": state["value"] - length * state["size"] / 2,
         "residual": residual,
         "size": size,
-        "direction": descent.addcmul((size / state["size"].clamp(min=TINY))[:, None], direction),
+        "direction": residual.addcmul((size / state["size"].clamp(min=TINY))[:, None], direction),
     }
