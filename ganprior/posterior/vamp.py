@@ -53,6 +53,14 @@ def is_incoherent(posterior: Posterior) -> Tensor:
     return (is_white | (mean_square(left) < 1e-4 * mean_square(error)))[:, 0]
 
 
+def mixes_all_pixels(posterior: Posterior) -> Tensor:
+    """For each row, whether JᵀJ spreads one pixel over the image, as sensing by blocks does not."""
+    jacobian, impulse = Linearisation(posterior, posterior.start), torch.zeros_like(posterior.start)
+    impulse[:, 0] = 1
+    spread = jacobian.transposed(jacobian.times(impulse)).abs()
+    return spread.median(1).values > 1e-4 * spread.amax(1)
+
+
 def pass_messages(posterior: Posterior) -> Messages:
     """The posterior mean and the noise level, from the posterior's start."""
     x = extrinsic = posterior.start

@@ -16,7 +16,7 @@ from ganprior.posterior.model import Posterior
 from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.saved_noise import unclipped
-from ganprior.posterior.vamp import is_incoherent, pass_messages
+from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
 from ganprior.priors import LocalDenoiser, Prior
 from ganprior.problem import Problem
 from ganprior.runtime.rows import in_groups, numbers_of, where_rows
@@ -158,11 +158,17 @@ class Auto(GeneratorSolver):
         operator = posterior.problem.operator
         if isinstance(operator, Quantiser):
             return {"annealing": torch.ones_like(posterior.problem.lam, dtype=torch.bool)}
-        if prior.image_shape is None:  # Chains need a denoiser that knows the whole image.
-            repairable = is_repairable(posterior.problem, prior)
-            return {"repair": repairable, "plug-and-play": ~repairable}
-        by_messages = is_incoherent(posterior)
-        return {"message-passing": by_messages, "annealing": ~by_messages}
+        if prior.image_shape:
+            by_messages = is_incoherent(posterior)
+            return {"message-passing": by_messages, "annealing": ~by_messages}
+        # Chains need a denoiser that knows the whole image.
+        repairable, mixed = is_repairable(posterior.problem, prior), mixes_all_pixels(posterior)
+        mixed = mixed & is_incoherent(posterior) if mixed.any() else mixed
+        return {
+            "repair": repairable,
+            "message-passing": mixed,
+            "plug-and-play": ~(repairable | mixed),
+        }
 
     def _estimate(self, method: str, posterior: Posterior, rows: Tensor) -> Estimate:
         posterior, pseudo_data = posterior.take(rows), None
