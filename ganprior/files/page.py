@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from PIL import Image, ImageOps
-from PIL.ExifTags import Base as Tag
 
 from ganprior.errors import InputError
 
@@ -16,6 +14,9 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 NO_UNIT, INCH, CENTIMETRE = 1, 2, 3
 # An ICC profile's header names the colour space that it describes.
 PROFILE_SPACES = {1: b"GRAY", 3: b"RGB "}
+# EXIF's orientations from 5 to 8 swap rows and columns. Then these axes are reversed.
+TRANSPOSED = range(5, 9)
+REVERSED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 5: (), 6: (1,), 7: (0, 1), 8: (0,)}
 
 
 class Resolution(NamedTuple):
@@ -31,8 +32,26 @@ class Resolution(NamedTuple):
         return known_unit and 0 < self.across < 2**32 and 0 < self.down < 2**32
 
     def upright(self, orientation: int | None) -> "Resolution":
-        """EXIF's orientations from 5 to 8 lay an image on its side."""
-        return Resolution(self.down, self.across, self.unit) if orientation in range(5, 9) else self
+        return Resolution(self.down, self.across, self.unit) if orientation in TRANSPOSED else self
+
+
+class Compression(NamedTuple):
+    """How a JPEG file rounded its blocks' DCT.
+
+    Attributes:
+        steps: The tables of Y, Cb and Cr, (3, 8, 8), or of Y alone, (1, 8, 8), out of 255.
+        subsampling: By how much Cb and Cr were shrunk, down and across.
+        reversed_axes: Those along which the blocks are counted from the far end.
+    """
+
+    steps: np.ndarray
+    subsampling: tuple[int, int]
+    reversed_axes: tuple[int, ...] = ()
+
+    def upright(self, orientation: int) -> "Compression":
+        if orientation in TRANSPOSED:
+            return Compression(self.steps.mT, self.subsampling[::-1], REVERSED_AXES[orientation])
+        return Compression(self.steps, self.subsampling, REVERSED_AXES[orientation])
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +62,14 @@ class Page:
         colours: (H, W, 1) for grey, or (H, W, 3) for RGB. Not multiplied by alpha.
         alpha: (H, W, 1), of the same type.
         profile: The file's ICC profile, which may be for another colour space.
+        compression: Of a JPEG file in grey or YCbCr.
     """
 
     colours: np.ndarray
     alpha: np.ndarray | None = None
     profile: bytes | None = None
     resolution: Resolution | None = None
+    compression: Compression | None = None
 
     @classmethod
     def of(cls, samples: np.ndarray, profile: bytes | None, resolution: Resolution | None) -> Self:
@@ -93,15 +114,13 @@ class Page:
 
     def upright(self, orientation: int | None) -> Self:
         """As it is meant to be shown, given its EXIF orientation."""
-        if orientation not in range(2, 9):
+        if orientation is None or orientation not in range(2, 9):
             return self
-        # Pillow holds few number types, so it turns the pixels' indices.
-        indices = Image.fromarray(np.arange(np.prod(self.size), dtype=np.int32).reshape(self.size))
-        indices.getexif()[Tag.Orientation] = orientation
-        turned = np.asarray(ImageOps.exif_transpose(indices))
-        samples = self.samples.reshape(turned.size, -1)[turned]
+        samples = self.samples.swapaxes(0, 1) if orientation in TRANSPOSED else self.samples
+        samples = np.flip(samples, REVERSED_AXES[orientation]).copy()
         resolution = self.resolution and self.resolution.upright(orientation)
-        return self.of(samples, self.profile, resolution)
+        compression = self.compression and self.compression.upright(orientation)
+        return replace(self.of(samples, self.profile, resolution), compression=compression)
 
     def with_channels(self, channels: int) -> Self:
         """Grey repeated as RGB, or RGB of equal channels as grey."""

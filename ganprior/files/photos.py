@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from PIL.ExifTags import Base as Tag
 
-from ganprior.files.page import INCH, Page, Resolution
+from ganprior.files.page import INCH, Compression, Page, Resolution
 
 # Pillow knows more formats, but would drop their depth or their pages without a word.
 FORMATS = "JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF"
@@ -35,6 +35,7 @@ def read(path: Path, check_pixels: Callable[[int], None]) -> list[Page]:
             image.seek(frame)
             samples = samples_of(image) if deep is None else deep[frame]
             page = Page.of(samples, image.info.get("icc_profile"), _resolution(image))
+            page = replace(page, compression=_compression(image))
             pages.append(page.upright(image.getexif().get(Tag.Orientation)))
         has_palette = image.mode in ("P", "PA") or image.format == "GIF"
     is_grey = has_palette and all(page.is_grey and not page.profile for page in pages)
@@ -83,6 +84,18 @@ def _deep_frames(image: Any, path: Path) -> Any:
             frames = frames if image.is_animated else frames[None]
             return frames << (4 if frames[0].max() / 8 > np.max(image) else 6)
     return None
+
+
+def _compression(image: Any) -> Compression | None:
+    if image.format not in ("JPEG", "MPO") or image.mode == "CMYK":
+        return None
+    names, across, down, tables = zip(*image.layer, strict=True)
+    # Rare files hold RGB itself, or sample their planes in ratios that `operators.Jpeg` lacks.
+    is_rgb = len(names) == 3 and (image.info.get("adobe_transform") == 0 or bytes(names) == b"RGB")
+    if is_rgb or any(len(set(each[1:])) > 1 or each[0] % each[-1] for each in (down, across)):
+        return None
+    steps = np.array([image.quantization[table] for table in tables], np.float32).reshape(-1, 8, 8)
+    return Compression(steps.clip(min=1), (down[0] // down[-1], across[0] // across[-1]))
 
 
 def _resolution(image: Image.Image) -> Resolution | None:

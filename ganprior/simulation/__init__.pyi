@@ -1,4 +1,5 @@
 from .damages import Damage, find_damage
+from .restoration import restore
 from .simulation import Simulation, find_simulation, simulate
 from .table import PROBLEMS, NamedProblem, Option
 
@@ -10,5 +11,6 @@ __all__ = [
     "Simulation",
     "find_damage",
     "find_simulation",
+    "restore",
     "simulate",
 ]

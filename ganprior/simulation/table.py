@@ -77,19 +77,20 @@ PROBLEMS = {
     "super-resolve": NamedProblem(
         "imaging:SuperResolve",
         "damages:SuperResolve",
-        (Option("factor", int, "by default, up to the prior's size.", positive=True),),
+        (Option("factor", int, "by default 2, or up to a --prior's fixed size.", positive=True),),
     ),
     "dequantize": NamedProblem(
         "imaging:Dequantize",
         "damages:Dequantize",
         (Option("levels", int, "by default, as many as the image shows.", positive=True),),
     ),
+    "dejpeg": NamedProblem("imaging:Dejpeg", "damages:Dejpeg"),
     "deblur": NamedProblem(
         "imaging:Deblur",
         "damages:Deblur",
         (Option("kernel", Path, "the blur, as an array file or a grey image.", required=True),),
     ),
-    "blind-deblur": NamedProblem("imaging:BlindDeblur", "damages:AsSimulated"),
+    "blind-deblur": NamedProblem("imaging:BlindDeblur", "damages:BlindDeblur"),
     "colorize": NamedProblem("imaging:Colorize", "damages:Colorize"),
     "blind-colorize": NamedProblem("imaging:BlindColorize"),
     "binarize": NamedProblem("imaging:Binarize"),

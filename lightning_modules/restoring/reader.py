@@ -5,7 +5,7 @@ import math
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,10 +26,15 @@ from ganprior.files.page import (
 from ganprior.files.scale import Scale, choose_scale, extents_of
 from ganprior.simulation import Damage, find_damage
 from ganprior.simulation.frame import Size, resize
+from ganprior.simulation.recognition import fits
+from ganprior.simulation.restoration import restored_size, square_shape
 from ganprior.simulation.sensing import LARGEST_MATRIX
 
-# MNIST's side. Without --prior, results of this size are taken for digits, and others for faces.
-DIGIT_SIDE = 28
+# Without --prior, an image gets the prior that is for its size if it fits that, and else the other.
+DIGITS, FACES, PHOTOGRAPHS = "mnist-fc", "celeba-dcgan", "photo"
+PRIOR_FOR_SIZE = {(28, 28): DIGITS, (64, 64): FACES}
+# A result is converted to its file's type in bands of so many rows, to spare copies of the whole.
+BAND_ROWS = 256
 # Noise may pass [0, 1], so a whole range is allowed on each side. More would only throw the solver.
 LOWEST, HIGHEST = -1, 2
 
@@ -82,7 +87,8 @@ class ImageFile:
     def measured(self, page: Page, channels: int) -> Tensor:
         """(C, H, W), on about [0, 1]."""
         require_image_channels(channels)
-        values = self.scales[page.colours.dtype.char].to_unit(page.colours).clip(LOWEST, HIGHEST)
+        values = self.scales[page.colours.dtype.char].to_unit(page.colours)
+        values.clip(LOWEST, HIGHEST, out=values)
         if self.missing is not None:
             values[self.missing] = 0
         return torch.from_numpy(to_channels(values, channels)).permute(2, 0, 1).contiguous()
@@ -90,7 +96,8 @@ class ImageFile:
     def restored(self, page: Page, x: Tensor) -> Page:
         """x, (C, H, W) on [0, 1], with the type, units, alpha, profile and resolution of `page`."""
         dtype, size = page.colours.dtype, (x.shape[1], x.shape[2])
-        colours = self.scales[dtype.char].from_unit(x.permute(1, 2, 0).numpy(), dtype)
+        bands = (band.numpy() for band in x.permute(1, 2, 0).split(BAND_ROWS))
+        colours = np.concatenate([self.scales[dtype.char].from_unit(band, dtype) for band in bands])
         if self.missing is not None and (len(x) == page.colours.shape[2] or page.is_grey):
             colours = np.where(self.missing[..., None], colours, page.colours[..., : len(x)])
         return replace(page if size == page.size else _enlarged(page, size), colours=colours)
@@ -122,11 +129,13 @@ class Item(NamedTuple):
 
     Attributes:
         y: (C, H, W) for a page, and (m,) for a row.
+        prior_name: As --prior takes it.
         tag: What follows the source's stem in the result's name.
     """
 
     source: Path
     y: Tensor
+    prior_name: str
     prior: Prior
     damage: Damage
     tag: str = ""
@@ -138,7 +147,7 @@ class Reader:
     """Reads the files of one run. A fault in the problem's options is raised at once."""
 
     def __init__(self, settings: Namespace) -> None:
-        self.settings, self.prior = settings, cache(self._load_prior)
+        self.settings, self.load, self.prior = settings, cache(load_prior), cache(self._full_prior)
         self.damage = find_damage(settings.problem, **settings.options)
         if self.damage.matrix:
             self._refuse_transposed(*self.damage.matrix.matrix.shape)
@@ -154,29 +163,37 @@ class Reader:
     def _pages(self, path: Path) -> Iterator[Item]:
         damage, given_range = self.damage, self.settings.range
         file = ImageFile(path, given_range and Scale(*given_range), damage.missing)
-        sides = {(damage.factor or 1) * side for page in file.pages for side in page.size}
-        prior = self._prior_for(digits=sides == {DIGIT_SIDE} and not damage.adds_colour)
-        channels, _, side = prior.fixed_shape[-3:]
-        pixels = sum(math.prod(damage.restored_size(page.size, side)) for page in file.pages)
-        require_within_limit("the restored image", pixels)
-        for page in file.pages:
+        names = [self.settings.prior or self._default_prior(file, page) for page in file.pages]
+        pages = list(zip(file.pages, names, map(self.prior, names), strict=True))
+        sizes = (restored_size(damage, page.size, prior) for page, _, prior in pages)
+        require_within_limit("the restored image", sum(map(math.prod, sizes)))
+        for page, name, prior in pages:
+            channels = prior.image_shape[-3] if prior.image_shape else page.colours.shape[2]
             y = file.measured(page, 1 if damage.adds_colour else channels)
-            yield Item(path, y, prior, damage.for_image(y), file=file, page=page)
+            yield Item(path, y, name, prior, damage.for_image(y), file=file, page=page)
+
+    def _default_prior(self, file: ImageFile, page: Page) -> str:
+        if not (name := PRIOR_FOR_SIZE.get(self.damage.restored_size(page.size))):
+            return PHOTOGRAPHS
+        prior, y = self.load(name), file.measured(page, page.colours.shape[2])
+        suits = not self.damage.objection_to(prior) and fits(prior, y, self.damage.missing)
+        return name if suits else PHOTOGRAPHS
 
     def _rows(self, path: Path, m: int, columns: int) -> Iterator[Item]:
-        prior = self._prior_for(digits=columns == DIGIT_SIDE**2)
+        name = self._prior_for_matrix(columns)
+        row_item = partial(Item, path, prior_name=name, prior=self.prior(name), damage=self.damage)
         y = arrays.read_array(path, (1, 2), LARGEST_MATRIX)
         # MATLAB and text files have no arrays of one axis, so there a single row is no batch.
         always_2d = arrays.split_name(path)[0].suffix.lower() in (".csv", ".mat", ".tsv")
         if y.shape in ((m,), (m, 1)) or (always_2d and y.shape == (1, m)):
-            yield Item(path, y.flatten(), prior, self.damage)
+            yield row_item(y.flatten())
         elif y.shape[-1] != m:
             fault = "which looks transposed" if len(y) == m else f"but the matrix has {m} rows"
             raise InputError(
                 f"it is {tuple(y.shape)}, {fault}: each row must hold one image's {m} measurements"
             )
         else:
-            yield from (Item(path, row, prior, self.damage, f"-{n}") for n, row in enumerate(y))
+            yield from (row_item(row, tag=f"-{n}") for n, row in enumerate(y))
 
     def _refuse_transposed(self, rows: int, columns: int) -> None:
         if not self._is_image_size(columns) and self._is_image_size(rows):
@@ -188,13 +205,17 @@ class Reader:
 
     def _is_image_size(self, columns: int) -> bool:
         """Whether a matrix of so many columns fits the prior that it would get."""
-        return columns == math.prod(self._prior_for(digits=columns == DIGIT_SIDE**2).fixed_shape)
+        shape = self.prior(self._prior_for_matrix(columns)).image_shape or square_shape(columns)
+        return shape is not None and columns == math.prod(shape)
 
-    def _prior_for(self, digits: bool) -> Prior:
-        return self.prior(self.settings.prior or ("mnist-fc" if digits else "celeba-dcgan"))
+    def _prior_for_matrix(self, columns: int) -> str:
+        """A matrix does not tell its images' shape, so by default the prior must."""
+        return self.settings.prior or (DIGITS if columns == 28 * 28 else FACES)
 
-    def _load_prior(self, name: str) -> Prior:
-        prior = self.damage.full_prior(load_prior(name))
+    def _full_prior(self, name: str) -> Prior:
+        if objection := self.damage.objection_to(self.load(name)):
+            raise InputError(f"the prior {name} {objection}")
+        prior = self.damage.full_prior(self.load(name))
         device = self.settings.device or ("cuda" if torch.cuda.is_available() else "cpu")
         try:
             return prior.to(device)

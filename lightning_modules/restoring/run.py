@@ -21,7 +21,8 @@ from ganprior.files.arrays import split_name
 from ganprior.files.images import read_note, suffix_for, write_pages
 from ganprior.files.page import Page
 from ganprior.runtime.seeds import derive_seed
-from ganprior.simulation import PROBLEMS
+from ganprior.runtime.tiling import Progress
+from ganprior.simulation import PROBLEMS, restore
 from ganprior.simulation.frame import Frame
 from ganprior.solvers.presets import find_solver
 from lightning_modules.reporting.pictures import grid, to_picture
@@ -31,6 +32,10 @@ from lightning_modules.restoring.reader import Item, Reader, list_inputs
 BATCH_IMAGES, BATCH_VALUES = 32, 2**24
 # Enough rows to judge a run by, in cells of twice a face's side, and still a small picture.
 SHEET_ROWS, SHEET_SIDE = 100, 128
+# A larger kernel's taps would flood the terminal, so only its size is shown.
+LARGEST_SHOWN_KERNEL = 7
+# Files are counted in fractions, since the bar also moves inside an image.
+BAR_FORMAT = "{l_bar}{bar}| {n:.2f}/{total} files [{elapsed}<{remaining}]"
 LONGEST_NAME = 255  # In bytes, on the usual file systems.
 # Every later file would fail in the same way, so these end the run.
 DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
@@ -46,14 +51,29 @@ def restore_files(settings: Namespace) -> None:
     option_files = [split_name(v)[0] for v in settings.options.values() if isinstance(v, Path)]
     paths = list_inputs(settings, option_files)
     outputs = Outputs(settings.out, settings.problem, [*paths, *option_files])
-    with tqdm(total=len(paths), desc="Restoring", unit="file") as bar:
+    numbers = {path: number for number, path in enumerate(paths)}
+    with tqdm(total=len(paths), desc="Restoring", bar_format=BAR_FORMAT, miniters=0) as bar:
         for batch in _batches(run.items(paths)):
-            run.restore(batch, outputs)
-            bar.update(paths.index(batch[-1].source, bar.n - 1 if bar.n else 0) + 1 - bar.n)
+            progress = _progress_up_to(bar, numbers[batch[-1].source] + _share_of_file(batch[-1]))
+            run.restore(batch, outputs, progress)
+            progress(1)
+        _progress_up_to(bar, len(paths))(1)
     if settings.sheet and outputs.sheet:
         log.info(f"Before and after: {outputs.write_sheet()}")
     if run.failed:
         raise InputError(f"{len(run.failed)} of {len(paths)} inputs failed")
+
+
+def _progress_up_to(bar: tqdm, end: float) -> Progress:
+    """Shares that sum to 1 move the bar from where it is to `end`, and none moves it beyond."""
+    length = end - bar.n
+    return lambda share: bar.update(min(share * length, end - bar.n))
+
+
+def _share_of_file(item: Item) -> float:
+    """How much of its file is done, once this item is."""
+    pages = item.file.pages if item.file else [item.page]
+    return (pages.index(item.page) + 1) / len(pages)  # type: ignore[arg-type]
 
 
 class Outputs:
@@ -116,12 +136,11 @@ class Run:
             except InputError as error:
                 self._fail(path, error)
 
-    def restore(self, batch: list[Item], outputs: Outputs) -> None:
-        first, y = batch[0], torch.stack([item.y for item in batch])
+    def restore(self, batch: list[Item], outputs: Outputs, progress: Progress) -> None:
+        first, solver, seed = batch[0], self.settings.solver, self.settings.seed
+        y = torch.stack([item.y for item in batch]) if len(batch) > 1 else first.y[None]
         try:
-            solution = first.damage.restore(
-                y, first.prior, self.settings.solver, self.settings.seed
-            )
+            solution = restore(y, first.damage, first.prior, solver, seed, first.page, progress)
         except InputError as error:
             for source in dict.fromkeys(item.source for item in batch):
                 self._fail(source, error)
@@ -143,7 +162,8 @@ class Run:
         images = solution.x[row].cpu().reshape(-1, *solution.x.shape[-3:])
         if self.settings.sheet:
             outputs.add_to_sheet([item.y, *images] if item.file else images)
-        facts = [self._misfit(item) if status == Status.MISFIT else str(status)]
+        facts = [f"prior {item.prior_name}"]
+        facts += [self._misfit(item) if status == Status.MISFIT else str(status)]
         facts += _conversions(item, images.shape[1]) + _estimates(solution, row)
         done = self.unfinished.setdefault(item.source, [])
         done.append(([self._page(item, x) for x in images], facts))
@@ -153,7 +173,7 @@ class Run:
     def _page(self, item: Item, x: Tensor) -> Page:
         if not (item.file and item.page):
             return Page(np.atleast_3d(np.asarray(to_picture(x))))
-        if item.page.colours.shape[2] == 1 and not item.damage.adds_colour:
+        if item.page.colours.shape[2] < len(x) and not item.damage.adds_colour:
             x = x.mean(0, keepdim=True)
         return item.file.restored(item.page, x)
 
@@ -180,9 +200,11 @@ class Run:
 
 
 def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    """Runs of neighbours that have the same shape, prior and damage."""
-    for (shape, *_), alike in groupby(items, lambda item: (item.y.shape, item.prior, item.damage)):
-        size = min(BATCH_IMAGES, math.ceil(BATCH_VALUES / shape.numel()))
+    """Runs of neighbours of one shape, prior and damage. A prior for any size takes each alone."""
+    for (shape, prior, _), alike in groupby(items, lambda it: (it.y.shape, it.prior, it.damage)):
+        size = min(
+            BATCH_IMAGES if prior.image_shape else 1, math.ceil(BATCH_VALUES / shape.numel())
+        )
         while batch := list(islice(alike, size)):
             yield batch
 
@@ -204,10 +226,15 @@ def _conversions(item: Item, channels: int) -> list[str]:
 def _estimates(solution: Solution, row: int) -> list[str]:
     """What the solver estimated beside the image: the noise, and a kernel or weights."""
     facts = [] if solution.noise is None else [f"noise {solution.noise[row]:.3f}"]
-    if solution.alpha is not None:
-        alpha = solution.alpha[row]
-        lines = (" ".join(f"{value:.2f}" for value in line) for line in torch.atleast_2d(alpha))
-        facts.append(
-            f"weights {next(lines)}" if alpha.ndim < 2 else "\n  ".join(["kernel", *lines])
-        )
-    return facts
+    return facts if solution.alpha is None else [*facts, _parameters(solution.alpha[row])]
+
+
+def _parameters(alpha: Tensor) -> str:
+    lines = (" ".join(f"{value:.2f}" for value in line) for line in torch.atleast_2d(alpha))
+    if alpha.ndim < 2:
+        return f"weights {next(lines)}"
+    if alpha.numel() == 1:
+        return "no blur found, so left as it was"
+    if max(alpha.shape) > LARGEST_SHOWN_KERNEL:
+        return f"kernel of {alpha.shape[1]} × {alpha.shape[0]} pixels"
+    return "\n  ".join(["kernel", *lines])

@@ -1,0 +1,145 @@
+"""A photograph's blur kernel, from the photograph alone.
+
+    min over x and k of  ‖k ∗ x − y‖² + λ‖∇x‖₀ + γ‖k‖²,
+
+by turns in x and k, from coarse to fine (Xu, Zheng and Jia 2013; Pan et al. 2014). The count of
+edges makes x a cartoon with sharp edges, and k is what blurs those into y's.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.fft import irfft2, rfft2
+from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
+
+from ganprior.optim.conjugate_gradient import roughly_solve
+
+CROP, LARGEST = 384, 31
+TURNS, SCALE_STEP = 5, 2**0.5
+FIRST_EDGE_COST, LAST_EDGE_COST = 4e-3, 5e-4
+RIDGE = 2.0
+FAINT_TAP = 0.05
+
+
+def estimate_kernel(y: Tensor) -> Tensor:
+    """k for an image, (C, H, W): centred, with odd sides, and 1 × 1 if no blur is found."""
+    grey = _detailed_crop(y.mean(0))
+    return _coarse_to_fine(grey)
+
+
+def _detailed_crop(grey: Tensor) -> Tensor:
+    """The part with the strongest edges, judged on means of blocks, which blur and noise spare."""
+    block = 8
+    if min(grey.shape) < 2 * block:
+        return grey
+    coarse = avg_pool2d(grey[None], block)
+    edges = _gradient(coarse[0]).abs()[:, :-1, :-1].sum(0)
+    size = [min(CROP // block, side) for side in edges.shape]
+    scores = avg_pool2d(edges[None], size, stride=1)[0]
+    top, left = (block * place for place in divmod(int(scores.argmax()), scores.shape[1]))
+    return grey[top : top + CROP, left : left + CROP]
+
+
+def _coarse_to_fine(grey: Tensor) -> Tensor:
+    largest = min(LARGEST, min(grey.shape) // 4 | 1)
+    coarsest = max(0, round(math.log(largest / 5, SCALE_STEP)))
+    kernel = torch.ones(1, 1)
+    costs = iter(
+        torch.logspace(*map(math.log10, (FIRST_EDGE_COST, LAST_EDGE_COST)), TURNS * (coarsest + 1))
+    )
+    for level in range(coarsest, -1, -1):
+        scale = SCALE_STEP**-level
+        size, side = [round(scale * each) for each in grey.shape], math.ceil(scale * largest) | 1
+        y = interpolate(grey[None, None], size, mode="bilinear", antialias=True)[0, 0]
+        kernel = _resampled(kernel, side, SCALE_STEP)
+        periodic, seen = _periodic(y, side)
+        for turn in range(TURNS):
+            cartoon = _cartoon(periodic, kernel, float(next(costs)))
+            kernel = _fit_kernel(_gradient(cartoon) * seen, _gradient(periodic) * seen, side)
+            if turn == TURNS - 2:
+                kernel = _resampled(kernel, side, 1)
+    return kernel
+
+
+def _cartoon(y: Tensor, kernel: Tensor, cost: float) -> Tensor:
+    """argmin ‖k ∗ x − y‖² + cost·‖∇x‖₀, by half-quadratic splitting."""
+    blur = _spectrum(kernel, y.shape)
+    data, gain = blur.conj() * rfft2(y), blur.abs().square()
+    impulse = pad(torch.ones(1, 1), (0, y.shape[1] - 1, 0, len(y) - 1))
+    roughness = rfft2(_gradient(impulse)).abs().square().sum(0)
+    x, weight = y, 2 * cost
+    while weight < 1e3:
+        edges = _gradient(x)
+        edges *= edges.square().sum(0) > cost / weight
+        pull = (edges[0].roll(1, 0) + edges[1].roll(1, 1)) - edges.sum(0)
+        x = irfft2((data + weight * rfft2(pull)) / (gain + weight * roughness), y.shape)
+        weight *= 2
+    return x
+
+
+def _fit_kernel(sharp: Tensor, blurred: Tensor, side: int) -> Tensor:
+    """argmin ‖k ∗ ∇x − ∇y‖² + γ‖k‖², without its faint and negative taps."""
+    size, edges = sharp.shape[1:], rfft2(sharp)
+
+    def near_zero(spectrum: Tensor, radius: int) -> Tensor:
+        return irfft2(spectrum, size).roll((radius, radius), (0, 1))[
+            : 2 * radius + 1, : 2 * radius + 1
+        ]
+
+    correlation = near_zero(edges.abs().square().sum(0), side - 1)
+    target = near_zero((edges.conj() * rfft2(blurred)).sum(0), side // 2)
+    gram = _spectrum(correlation, correlation.shape)
+
+    def times(k: Tensor) -> Tensor:
+        product = irfft2(gram * rfft2(k.view(side, side), correlation.shape), correlation.shape)
+        return product[:side, :side].reshape(1, -1) + RIDGE * k
+
+    kernel = roughly_solve(times, target.reshape(1, -1), 20).view(side, side)
+    kernel = kernel * (kernel > FAINT_TAP * kernel.max())
+    if not kernel.sum() > 0:  # There are no edges.
+        return pad(torch.ones(1, 1), [side // 2] * 4)
+    kernel = _without_specks(kernel / kernel.sum())
+    return kernel / kernel.sum()
+
+
+def _without_specks(kernel: Tensor) -> Tensor:
+    """A camera's path is connected, so a light island of taps is noise."""
+    from scipy.ndimage import label  # Here, since it is slow to import.
+
+    islands = torch.from_numpy(label(kernel.numpy(), torch.ones(3, 3))[0]).long()
+    weights = islands.flatten().bincount(kernel.flatten())
+    return kernel * (weights >= min(0.1, weights.max()))[islands]
+
+
+def _resampled(kernel: Tensor, side: int, scale: float) -> Tensor:
+    """Enlarged by `scale` about its centre of mass, which becomes the middle of side × side taps."""
+    offsets, places = (torch.arange(side) - side // 2) / scale, torch.arange(len(kernel)) * 1.0
+    down, across = (
+        (1 - (offsets[:, None] + kernel.sum(axis) @ places - places).abs()).relu()
+        for axis in (1, 0)
+    )
+    kernel = down @ kernel @ across.T
+    return kernel / kernel.sum()
+
+
+def _periodic(y: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """y, with a smooth ramp from each border to the opposite one, and where its edges are real."""
+    from scipy.fft import next_fast_len
+
+    seen = torch.ones(len(y) - 1, y.shape[1] - 1)
+    for _ in range(2):
+        extra = next_fast_len(len(y) + side, real=True) - len(y)
+        y = torch.cat([y, y[-1].lerp(y[0], torch.linspace(0, 1, extra)[:, None])]).T
+    return y.contiguous(), pad(seen, (0, y.shape[1] - seen.shape[1], 0, len(y) - len(seen)))
+
+
+def _gradient(x: Tensor) -> Tensor:
+    return torch.stack([x.roll(-1, 0) - x, x.roll(-1, 1) - x])
+
+
+def _spectrum(kernel: Tensor, size: torch.Size) -> Tensor:
+    """Of a kernel that is centred on the origin of a periodic image."""
+    radius = len(kernel) // 2
+    padded = pad(kernel, (0, size[1] - len(kernel), 0, size[0] - len(kernel)))
+    return rfft2(padded.roll((-radius, -radius), (0, 1)))

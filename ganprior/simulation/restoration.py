@@ -1,0 +1,64 @@
+"""Restoring a user's images: in tiles under a prior for any size, and else in the prior's frame."""
+
+import math
+from dataclasses import replace
+
+from torch import Tensor
+
+from ganprior.errors import InputError
+from ganprior.files.page import Page
+from ganprior.priors import Prior
+from ganprior.runtime.tiling import Progress
+from ganprior.simulation import framed
+from ganprior.simulation.damages import Damage
+from ganprior.simulation.frame import Size
+from ganprior.simulation.tiled import TiledSolver
+from ganprior.solution import Solution
+from ganprior.solving import solve
+
+
+def restore(
+    y: Tensor,
+    damage: Damage,
+    prior: Prior,
+    solver: str = "auto",
+    seed: int = 0,
+    page: Page | None = None,
+    progress: Progress = lambda share: None,
+) -> Solution:
+    """The solution. For images, x is at full size and on the CPU.
+
+    Args:
+        y: Images, (B, C, H, W), or raw measurements, (B, m). A prior for any size takes one image.
+        page: Where that image was read from, which says how saving has rounded it.
+    """
+    if damage.matrix:
+        columns = damage.matrix.matrix.shape[1]
+        if not (prior.image_shape or (shape := square_shape(columns))):
+            raise InputError(
+                f"this prior takes a matrix for square images, not of {columns} values"
+            )
+        shape = None if prior.image_shape else shape
+        return solve(y, damage.matrix, prior, solver, shape=shape, seed=seed)
+    if prior.image_shape:
+        solution = framed.restore(y, damage, prior, solver, seed)
+    else:
+        solution = damage.undo(y, TiledSolver(prior, solver, seed, progress), page)
+    x = solution.x
+    if y.shape[1] == 3:  # A grey image stays grey, though the prior has colour.
+        for image in (x[row] for row in range(len(y)) if (y[row] == y[row, :1]).all()):
+            image[:] = image.mean(-3, keepdim=True)
+    return replace(solution, x=x.clamp_(0, 1))
+
+
+def restored_size(damage: Damage, size: Size, prior: Prior) -> Size:
+    """Of the result for an image of `size`."""
+    if prior.image_shape:
+        return framed.frame_for(damage, size, prior).size
+    return damage.restored_size(size)
+
+
+def square_shape(values: int) -> tuple[int, int, int] | None:
+    """The square image, grey or colour, of so many values. No number fits both."""
+    shapes = ((c, math.isqrt(values // c), math.isqrt(values // c)) for c in (1, 3))
+    return next((shape for shape in shapes if math.prod(shape) == values), None)
