@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ganprior import operators
 from ganprior.errors import InputError
-from ganprior.files import arrays, images, masks
-from ganprior.files.page import Page, to_channels
+from ganprior.files import arrays, masks
+from ganprior.files.kernels import read_kernel
+from ganprior.files.page import Page
 from ganprior.operators import Operator
 from ganprior.operators.jpeg import BLOCK
 from ganprior.priors import Prior, Product, load_prior
@@ -32,8 +32,6 @@ from ganprior.simulation.table import PROBLEMS, load_class
 from ganprior.simulation.tiled import TiledSolver
 from ganprior.solution import Solution
 
-# A kernel's longest side. A larger file is more likely a photograph given by mistake.
-LARGEST_KERNEL = 255
 # The most levels that are found unaided. With more, almost any 8-bit value lies beside a level.
 MOST_LEVELS = 64
 # Floors on the noise in deblurring.
@@ -143,18 +141,7 @@ class Deblur(Damage):
     """y = k ∗ x + noise. `kernel` is an array file or a grey image of k, in y's own pixels."""
 
     def __init__(self, kernel: Path) -> None:
-        if arrays.split_name(kernel)[0].suffix.lower() in arrays.SUFFIXES:
-            taps = arrays.read_array(kernel, (2,), LARGEST_KERNEL**2)
-        else:
-            page = images.read_single_page(kernel, LARGEST_KERNEL**2)
-            grey = to_channels(page.colours.astype(np.float32), 1) * page.opacity
-            taps = torch.from_numpy(grey[..., 0])
-        if max(taps.shape) > LARGEST_KERNEL or not 0 < taps.sum() < torch.inf:
-            raise InputError(
-                f"the kernel {kernel} needs a positive sum, and sides up to {LARGEST_KERNEL}"
-            )
-        # An even side gets a zero at its end, so that its centre is at side // 2.
-        self.kernel = pad(taps / taps.sum(), (0, 1 - taps.shape[1] % 2, 0, 1 - taps.shape[0] % 2))
+        self.kernel = read_kernel(kernel)
 
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
         return _deconvolve(y, self.kernel, solver, _noise_of_saving(page))
