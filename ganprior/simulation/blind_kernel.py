@@ -19,13 +19,35 @@ CROP, LARGEST = 384, 31
 TURNS, SCALE_STEP = 5, 2**0.5
 FIRST_EDGE_COST, LAST_EDGE_COST = 4e-3, 5e-4
 RIDGE = 2.0
+SMALLEST_IMAGE, SHARP, EDGE_HEIGHT, STEEPEST_PIXELS = 32, 0.45, 0.8, 100
+DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
 FAINT_TAP = 0.05
 
 
 def estimate_kernel(y: Tensor) -> Tensor:
     """k for an image, (C, H, W): centred, with odd sides, and 1 × 1 if no blur is found."""
     grey = _detailed_crop(y.mean(0))
-    return _coarse_to_fine(grey)
+    if min(grey.shape) < SMALLEST_IMAGE:
+        return torch.ones(1, 1)
+    near, far = _steepest(grey, 1), _steepest(grey, 4)
+    if (near >= SHARP * far).all():
+        return torch.ones(1, 1)
+    return _trimmed(_coarse_to_fine(grey * EDGE_HEIGHT / _steepest(grey, 8).max()))
+
+
+def _steepest(grey: Tensor, distance: int) -> Tensor:
+    """In four directions, the mean of the largest differences between pixels so far apart."""
+    shifts = ((distance * down, distance * across) for down, across in DIRECTIONS)
+    inner = (slice(distance, -distance),) * 2
+    steps = torch.stack([(grey.roll(shift, (0, 1)) - grey)[inner].flatten() for shift in shifts])
+    return steps.abs().topk(min(STEEPEST_PIXELS, steps.shape[1] // 20)).values.mean(1)
+
+
+def _trimmed(kernel: Tensor) -> Tensor:
+    """Without its rim of zeros."""
+    middle = len(kernel) // 2
+    down, across = (kernel.nonzero() - middle).abs().amax(0).tolist()
+    return kernel[middle - down : middle + down + 1, middle - across : middle + across + 1]
 
 
 def _detailed_crop(grey: Tensor) -> Tensor:

@@ -48,10 +48,8 @@ def digit(digits):
 @pytest.fixture
 def restore(command, tmp_path):
     def run(problem, *arguments):
-        digits = [] if problem == "colorize" else ["--prior", "mnist-fc"]
-        return command(
-            "restore", "--problem", problem, "--out", tmp_path / "out", *digits, *arguments
-        )
+        prior = "--prior", "celeba-dcgan" if problem == "colorize" else "mnist-fc"
+        return command("restore", "--problem", problem, "--out", tmp_path / "out", *prior, *arguments)
 
     return run
 
@@ -225,7 +223,7 @@ def test_alpha_profile_and_resolution_are_carried_over(factor, command, tmp_path
     image.save(tmp_path / "a.png", icc_profile=profile, dpi=(254, 508))
     image.convert("CMYK").save(tmp_path / "b.tif", icc_profile=profile.replace(b"RGB ", b"CMYK"))
     line = "--problem", "super-resolve", "--factor", factor, "--out", tmp_path / "out"
-    assert command("restore", tmp_path, *line, *QUICK) == 0
+    assert command("restore", tmp_path, *line, "--prior", "celeba-dcgan", *QUICK) == 0
     result = Image.open(tmp_path / "out/a.png")
     assert result.info["icc_profile"] == profile
     assert result.info["dpi"] == pytest.approx((254 * factor, 508 * factor))
