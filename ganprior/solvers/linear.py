@@ -50,7 +50,8 @@ class GaussianPosterior(Solver):
     largest_dense: int = 6000
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
-        gaussian, count = prior.part("gaussian"), flat(problem.y).shape[1]
+        gaussian = prior.gaussian_for(problem.shape, problem.device)
+        count = flat(problem.y).shape[1]
         if self._is_dense(problem):
             x, exact = _in_float32(problem, gaussian)
             if exact.all() or count * math.prod(problem.shape) <= MOST_ENTRIES:

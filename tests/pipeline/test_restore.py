@@ -49,7 +49,9 @@ def digit(digits):
 def restore(command, tmp_path):
     def run(problem, *arguments):
         prior = "--prior", "celeba-dcgan" if problem == "colorize" else "mnist-fc"
-        return command("restore", "--problem", problem, "--out", tmp_path / "out", *prior, *arguments)
+        return command(
+            "restore", "--problem", problem, "--out", tmp_path / "out", *prior, *arguments
+        )
 
     return run
 
