@@ -5,7 +5,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, pad
+from torch.nn.functional import avg_pool2d, interpolate, pad, softshrink
 
 from ganprior.errors import InputError
 from ganprior.operators.mixing import LUMA
@@ -36,7 +36,8 @@ class Jpeg(Operator):
     """y = x as a decoder shows it after compression.
 
     Args:
-        steps: The tables of Y, Cb and Cr, out of 255: (3, 8, 8), or (B, 3, 8, 8). Grey needs only Y's.
+        steps: The tables of Y, Cb and Cr, out of 255: (3, 8, 8), or (B, 3, 8, 8).
+            Grey images need only Y's.
         subsampling: By how much Cb and Cr are shrunk, down and across.
     """
 
@@ -66,6 +67,12 @@ class Jpeg(Operator):
 
     def smooth(self, x: Tensor) -> Tensor:
         return x
+
+    def keep_known(self, x: Tensor, y: Tensor) -> Tensor:
+        """x, with each coefficient moved to within half a step of y's (Zakhor 1992)."""
+        pairs = zip(self.coefficients(x), self.coefficients(y), strict=True)
+        excess = [softshrink(own - rounded, 0.5) for own, rounded in pairs]
+        return (x - self.image_of(excess, x)).clamp(0, 1)
 
     def coefficients(self, x: Tensor) -> list[Tensor]:
         """Of each plane, in units of its steps: (B, blocks down, blocks across, 8, 8)."""

@@ -2,8 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, normalize
+from torch.nn.functional import avg_pool2d
 
+from ganprior.priors.stationary import COLOUR_AXES, opponent_colours
 from ganprior.runtime.dct import dct, inverse_dct
 from ganprior.runtime.rows import by_row
 from ganprior.runtime.seeds import stream
@@ -12,8 +13,7 @@ from ganprior.runtime.seeds import stream
 MEDIAN_OF_NORMAL = 0.6745
 # Clipping at its mean takes this share of the noise's variance.
 CLIPPED_VARIANCE = 0.66
-# Brightness and two opponent colours, each in bands of frequency as JPEG has them.
-COLOUR_AXES = (1, 1, 1), (1, 0, -1), (1, -2, 1)
+# Of frequency, as JPEG has them.
 BANDS = 8
 # The flattest share of the blocks shows the noise, if they are enough to give it within a tenth.
 BLOCK, FLAT_SHARE, FEWEST_BLOCKS = 8, 0.1, 3
@@ -71,8 +71,7 @@ def whitened(y: Tensor) -> Tensor:
     """
     if y.shape[1] != 3 or min(y.shape[2:]) < 16:
         return y
-    axes = normalize(y.new_tensor(COLOUR_AXES))
-    spectrum = dct(torch.einsum("ac,bchw->bahw", axes, y))
+    spectrum = dct(opponent_colours(y))
     down, across = (torch.arange(side, device=y.device) / side for side in y.shape[2:])
     bands = (BANDS * down[:, None].maximum(across)).long()
     powers = torch.stack([spectrum[..., bands == b].square().mean(2) for b in range(BANDS)], 2)
@@ -81,4 +80,4 @@ def whitened(y: Tensor) -> Tensor:
     lacking = (level - powers) * (noisy & (powers < level / 2))
     draws = torch.randn(y.shape[1:], generator=stream("whitening")).to(y.device)
     added = inverse_dct(lacking.sqrt()[..., bands] * draws)
-    return y + torch.einsum("ac,bahw->bchw", axes, added)
+    return y + torch.einsum("ac,bahw->bchw", COLOUR_AXES.to(y), added)

@@ -100,6 +100,6 @@ class LocalDenoiser(nn.Module):
 
     @staticmethod
     def expected_error(sigma: Tensor) -> Tensor:
-        """e(σ), (B, 1, 1, 1): the Wiener filter's error in the detail, and noise left in the mean."""
+        """e(σ), (B, 1, 1, 1): the filter's error in the detail, and noise left in the mean."""
         error = sigma * DETAIL / (sigma.square() + DETAIL**2).sqrt() + sigma / 10
         return error[:, None, None, None]

@@ -72,7 +72,7 @@ def with_compression(x: Tensor, draws: Draws) -> Tensor:
 
 
 def with_shrinking(x: Tensor, draws: Draws) -> Tensor:
-    """Shrunk by 2, 3 or 4 with any common filter, perhaps noisy or compressed, and enlarged again."""
+    """Shrunk by 2, 3 or 4 with any common filter, perhaps noisy or compressed, and enlarged."""
     side, enlarged = x.shape[-1], []
     for factor, part in zip((2, 3, 2, 4), x.tensor_split(4), strict=True):
         if not len(part):
