@@ -54,10 +54,10 @@ NATURAL = Stationary()
 
 def fit_stationary(batches: Iterable[Tensor]) -> Stationary:
     """From colour images, (B, 3, H, W). Bands that they are too small to show stay at 1/f²."""
-    sums = [
-        (len(x), x.mean((1, 2, 3)).sum(), dct(opponent_colours(x)).square().sum(0)) for x in batches
-    ]
-    count, mean, power = (sum(each) for each in zip(*sums, strict=True))
+    count, mean, power = 0, torch.zeros(()), torch.zeros(())
+    for x in batches:
+        count, mean = count + len(x), mean + x.mean((1, 2, 3)).sum()
+        power = power + dct(opponent_colours(x)).square().sum(0)
     model, bands = Stationary(), _band(_frequencies(power.shape[1:], power.device)).round()
     bands[0, 0] = -1  # The images' mean brightness is no frequency.
     model.mean.fill_(mean / count)

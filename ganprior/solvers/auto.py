@@ -17,7 +17,7 @@ from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.saved_noise import unclipped
 from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
-from ganprior.priors import LocalDenoiser, Prior
+from ganprior.priors import Gaussian, LocalDenoiser, Prior
 from ganprior.problem import Problem
 from ganprior.runtime.rows import in_groups, numbers_of, where_rows
 from ganprior.runtime.seeds import stream
@@ -240,7 +240,7 @@ def _judge(
     strain = x.new_zeros(len(x))
     if len(posterior.sources) > 1:
         return strain.bool(), strain.bool()
-    if z is not None and prior.gaussian is not None:
+    if z is not None and isinstance(prior.gaussian, Gaussian):
         strain = misfit.latent_strain(prior.gaussian, x, z)
     refused = misfit.leaves_an_image(posterior, x)
     # The denoiser knows edges as well as faces, so an unlikely image suffers only in a hole.

@@ -39,10 +39,10 @@ class PhotoData(FolderData):
     def cut(self, page: Page, split: Split) -> Iterator[np.ndarray]:
         planes, side = self.planes(page), self.image_shape[-1]
         for scale in SCALES if split == "train" else SCALES[:1]:
-            size = tuple(round(scale * each) for each in planes[0].size)
+            size = round(scale * planes[0].width), round(scale * planes[0].height)
             if scale < 1 and min(size) < side:
                 return
-            image = np.array([plane.resize(size, Image.Resampling.BICUBIC) for plane in planes])
+            image = np.stack([np.asarray(p.resize(size, Image.Resampling.BICUBIC)) for p in planes])
             image = image if image.dtype == np.uint8 else image.clip(0, 1)
             lacking = [(0, 0), *((0, max(0, side - each)) for each in image.shape[1:])]
             image = np.pad(image, lacking, "symmetric")

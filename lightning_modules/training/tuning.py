@@ -16,7 +16,7 @@ RESTARTS = 1, 2, 4, 8, 16
 MARGIN = 0.2
 HOPS = 24
 # Every value of an image is a sample, so few images will do.
-CALIBRATION_VALUES = 40_000
+CALIBRATION_VALUES, CROP = 40_000, 48
 
 
 def measure_tuning(prior: Prior, images: Tensor) -> Tuning:
@@ -33,6 +33,8 @@ def measure_tuning(prior: Prior, images: Tensor) -> Tuning:
         )
     if prior.denoiser is None and prior.gaussian is None:
         return prior.tuning
+    if prior.image_shape is None:  # Small parts of several images tell more than one whole.
+        images = images[..., :CROP, :CROP]
     few = images[: math.ceil(CALIBRATION_VALUES / images[0].numel())]
     return replace(prior.tuning, deviation_scale=_deviation_scale(prior, few))
 
