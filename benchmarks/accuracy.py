@@ -10,6 +10,7 @@ import csv
 import sys
 import time
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -96,8 +97,8 @@ def main():
         with options.record.open("w", newline="") as file:
             table = [(*KEY, "psnr", "seconds"), *(key + cells for key, cells in rows.items())]
             csv.writer(file, lineterminator="\n").writerows(table)
-    asked = priors, options.problems, options.solvers
-    lost = [key for key in recorded.keys() - rows if all(map(list.__contains__, asked, key))]
+    asked = product(priors, options.problems, options.solvers)
+    lost = [key for key in asked if key in recorded and key not in rows]
     if fallen or lost:
         sys.exit(f"{fallen} means fell by over {ALLOWED_FALL} dB; no longer served: {lost}")
 

@@ -5,9 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from numbers import Real
-from typing import TypeVar
 
-T = TypeVar("T")
 # Control characters other than a line break, overrides of the text's direction, and stray bytes.
 UNSAFE = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
@@ -28,7 +26,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}; choose from {', '.join(choices)}")
 
 
-def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:
+def look_up[T](kind: str, name: str, table: Mapping[str, T]) -> T:
     if name not in table:
         raise unknown_name(kind, name, table)
     return table[name]

@@ -16,7 +16,7 @@ from ganprior.priors import Prior, Product
 from ganprior.runtime.rows import as_tensor, flat
 from ganprior.runtime.seeds import stream
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)

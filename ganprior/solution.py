@@ -54,7 +54,7 @@ class Solution:
     history: Tensor | None = None
 
     @staticmethod
-    def join(parts: Iterable["Solution"], count: int) -> "Solution":
+    def join(parts: Iterable[Solution], count: int) -> Solution:
         """`count` images from their batches, of which it holds only one at a time."""
         fields: dict[str, Any] = {"status": (), "method": ()}
         for part in parts:

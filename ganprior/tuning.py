@@ -57,7 +57,7 @@ class Search(Schedule):
 
     restarts: int = 1
     starts: Literal["encoder", "bank", "random", "zero"] = "encoder"
-    fallback: "Search | None" = None
+    fallback: Search | None = None
     learning_rate: float | None = None
     preconditioned: bool = True
     slack: float = 0.03

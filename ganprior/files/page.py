@@ -30,7 +30,7 @@ class Resolution(NamedTuple):
         known_unit = self.unit in (NO_UNIT, INCH, CENTIMETRE)
         return known_unit and 0 < self.across < 2**32 and 0 < self.down < 2**32
 
-    def upright(self, orientation: int | None) -> "Resolution":
+    def upright(self, orientation: int | None) -> Resolution:
         """EXIF's orientations from 5 to 8 lay an image on its side."""
         return Resolution(self.down, self.across, self.unit) if orientation in range(5, 9) else self
 

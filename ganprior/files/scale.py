@@ -50,7 +50,7 @@ class Extent(NamedTuple):
     bright: float = 0
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Extent":
+    def of(cls, values: np.ndarray) -> Extent:
         """`values` is (..., C), in which most pixels follow a neighbour."""
         low, high = float(values.min()), float(values.max())
         if values.dtype.kind != "f" or not np.isfinite([low, high]).all():

@@ -19,8 +19,8 @@ from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
 from ganprior.runtime.rows import differentiate, energy, flat
 
-DataTerm = Callable[[Tensor, Problem], Tensor]
-Penalty = Callable[[Tensor, Tensor, Prior], Tensor]
+type DataTerm = Callable[[Tensor, Problem], Tensor]
+type Penalty = Callable[[Tensor, Tensor, Prior], Tensor]
 
 
 def squared_error(x: Tensor, problem: Problem) -> Tensor:

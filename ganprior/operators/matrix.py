@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -37,7 +37,7 @@ class Matrix(Operator):
         object.__setattr__(self, "matrix", matrix.float())
 
     @classmethod
-    def gaussian(cls, m: int, n: int, seed: int = 0) -> "Matrix":
+    def gaussian(cls, m: int, n: int, seed: int = 0) -> Self:
         """Independent N(0, 1/m) entries."""
         require_positive(m=m)
         return cls(torch.randn(m, n, generator=stream("matrix", seed)).div_(m**0.5))

@@ -56,7 +56,7 @@ class Operator(ABC):
         }
         return replace(self, **taken) if taken else self
 
-    def _fields_by_row(self) -> dict[str, "Tensor | Operator"]:
+    def _fields_by_row(self) -> dict[str, Tensor | Operator]:
         return {name: getattr(self, name) for name in self.by_row if _images(getattr(self, name))}
 
     def to(self, device: torch.device) -> Self:
@@ -70,7 +70,7 @@ class Operator(ABC):
         inner = {name: op.to(device) for name, op in held.items() if isinstance(op, Operator)}
         return replace(self, **moved, **inner) if moved or inner else self
 
-    def prepared(self, dtype: torch.dtype = torch.float32) -> "Operator":
+    def prepared(self, dtype: torch.dtype = torch.float32) -> Operator:
         """As a search runs it: many times, in `dtype` if it can, with one derivative at most."""
         return self
 

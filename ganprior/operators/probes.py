@@ -38,7 +38,8 @@ def is_linear(operator: Operator, image_shape: tuple[int, ...], device: torch.de
     a, b = draws.expand(2, operator.images or 1, *image_shape)
     expected = 2 * operator.smooth(a) - 3 * operator.smooth(b)
     found = operator.smooth(2 * a - 3 * b)
-    return bool(expected.isfinite().all()) and not any(map(_differ, found, expected))
+    rows = zip(found, expected, strict=True)
+    return bool(expected.isfinite().all()) and not any(_differ(*row) for row in rows)
 
 
 def _require_linear_in_alpha(operator: LinearParametric, x: Tensor) -> Operator:

@@ -10,7 +10,7 @@ from ganprior.tuning import Schedule
 
 # Tensors with a leading row axis. It always has a `point` and that point's `value`, and may say
 # which rows are `settled`: only those can have converged.
-State = dict[str, Tensor]
+type State = dict[str, Tensor]
 
 
 class Optimiser(Protocol):

@@ -36,7 +36,7 @@ MARGIN, DIFFERENCE = 4e-3, 3e-3
 # Of conjugate gradients in each linear step. The next step mends what they leave.
 SOLVE_STEPS = 4
 
-Covariance = Callable[[Tensor], Tensor]
+type Covariance = Callable[[Tensor], Tensor]
 
 
 class Source(NamedTuple):
@@ -74,7 +74,8 @@ class Posterior:
         sources = [Source.of(each, problem) for each in priors]
         starts = [source.gaussian.mean.expand(len(problem), -1, -1, -1) for source in sources]
         if z is not None:
-            starts = list(map(Prior.generate, priors, z.split([p.latent_dim for p in priors], 1)))
+            latents = z.split([each.latent_dim for each in priors], 1)
+            starts = [each.generate(own) for each, own in zip(priors, latents, strict=True)]
         return cls(
             problem, sources, torch.cat([x.flatten(1) for x in starts], 1), problem.is_linear()
         )

@@ -17,8 +17,8 @@ from torch.nn.utils.parametrizations import spectral_norm
 from ganprior.architecture import Architecture
 from ganprior.priors.complex_valued import complex_generator
 
-Layers = list[nn.Module]
-Block = Callable[[int, int], nn.Module]
+type Layers = list[nn.Module]
+type Block = Callable[[int, int], nn.Module]
 
 # The usual share for a fully connected discriminator, which overfits without it.
 DROPOUT = 0.3

@@ -1,6 +1,6 @@
 """A prior: what was learned about a kind of image, as a set of optional parts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from itertools import chain
@@ -15,7 +15,7 @@ from ganprior.priors.gaussian import Gaussian
 from ganprior.runtime.batching import in_passes
 from ganprior.tuning import Tuning
 
-Network = Callable[[Tensor], Tensor]
+type Network = Callable[[Tensor], Tensor]
 
 # Each part, and what an error calls it.
 PARTS = {
@@ -94,7 +94,7 @@ class Prior(nn.Module):
             raise NotApplicable(f"this needs a prior with {PARTS[name]}")
         return part
 
-    def with_parts(self, **changes: Any) -> "Prior":
+    def with_parts(self, **changes: Any) -> Prior:
         """A prior that shares this one's parts and settings, but for these. None removes a part."""
         of_generator = () if "generator" in changes else ("latent_dim", "inverse_curvature")
         kept = {name: getattr(self, name) for name in (*PARTS, *of_generator, "tuning", "info")}
@@ -141,7 +141,7 @@ class Product(Prior):
         super().__init__(tuning=max(first, second, key=lambda prior: prior.latent_dim).tuning)
         self.first, self.second = first, second
         if first.image_shape and second.image_shape:
-            self.image_shape = 2, *map(max, first.image_shape, second.image_shape)
+            self.image_shape = 2, *_larger(first.image_shape, second.image_shape)
         if first.generator is not None and second.generator is not None:
             self.generator = partial(_generate_pair, first, second)
             self.latent_dim = first.latent_dim + second.latent_dim
@@ -149,7 +149,7 @@ class Product(Prior):
 
 def pair(first: Tensor, second: Tensor) -> Tensor:
     """Two batches as pairs. The smaller images are enlarged, and grey ones repeated to colour."""
-    size = torch.Size(map(max, first.shape[2:], second.shape[2:]))
+    size = _larger(first.shape[2:], second.shape[2:])
     enlarged = (
         x if x.shape[2:] == size else interpolate(x, size, mode="bilinear") for x in (first, second)
     )
@@ -193,6 +193,10 @@ def try_generator(generator: Network, z: Tensor) -> Tensor:
     if x.ndim != 4 or len(x) != len(z):
         raise InputError(f"the generator must give (B, C, H, W), not {tuple(x.shape)}")
     return x
+
+
+def _larger(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
+    return tuple(max(sides) for sides in zip(first, second, strict=True))
 
 
 def _generate_pair(first: Prior, second: Prior, z: Tensor) -> Tensor:

@@ -1,15 +1,13 @@
 """Tensors whose leading axis is the rows."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ganprior.errors import InputError
-
-Fields = TypeVar("Fields", bound=tuple)
 
 TINY, EPSILON = torch.finfo(torch.float32).tiny, torch.finfo(torch.float32).eps
 
@@ -24,7 +22,7 @@ def by_row(scalars: Tensor, like: Tensor) -> Tensor:
     return scalars.view(-1, *[1] * (like.ndim - 1))
 
 
-def in_groups(groups: Iterable[tuple[Callable[[Tensor], Fields], Tensor]]) -> Fields:
+def in_groups[T: tuple](groups: Iterable[tuple[Callable[[Tensor], T], Tensor]]) -> T:
     """Call each function on its row numbers, and join the named tuples in the rows' order."""
     numbers, parts = zip(*((rows, work(rows)) for work, rows in groups if len(rows)), strict=True)
     order = torch.cat(numbers).argsort()

@@ -70,7 +70,7 @@ class Damage:
         noise = solution.noise if max(y.shape[2:]) <= side else None
         return replace(solution, x=x.clamp(0, 1), alpha=alpha, noise=noise)
 
-    def for_image(self, y: Tensor) -> "Damage":
+    def for_image(self, y: Tensor) -> Damage:
         """With whatever the options leave open read from one image. Equal damages share a batch."""
         return self
 

@@ -133,13 +133,14 @@ class Auto(GeneratorSolver):
             return where_rows(noisy, x, known.operator.keep_known(x, known.y))
 
         routes = {"generator": ~refined & (outline.z is not None), "tv": unsafe} | methods
+        verdicts = zip(outline.status, refined.tolist(), unlikely.tolist(), strict=True)
         solution = replace(
             outline,
             x=keep_known(x),
             alpha=alpha,
             noise=noise,
             residual=known.residual(x).norm(dim=1).where(refined, outline.residual),
-            status=tuple(map(_status, outline.status, refined.tolist(), unlikely.tolist())),
+            status=tuple(_status(*verdict) for verdict in verdicts),
             method=tuple(next(n for n in routes if routes[n][row]) for row in range(len(x))),
         )
         if not self.samples:

@@ -20,7 +20,7 @@ from ganprior.tuning import Search
 
 # From the problem of finding the z nearest to an image, its y, and the descent's state → a new
 # `point`, and whatever the next call should find in the state.
-Projector = Callable[[LatentObjective, State], State]
+type Projector = Callable[[LatentObjective, State], State]
 
 # The usual "bold driver": lengthen a step that helped a little, and halve one that did not.
 GROWTH, SHRINKAGE = 1.2, 0.5
@@ -144,8 +144,8 @@ def layer_by_layer(projection: LatentObjective, state: State) -> State:
     target, weights = image.logit(), image * (1 - image) * now * (1 - now)
     for matrix, bias, current in reversed(layers):
         gap = weights * (target - bias - current @ matrix)
-        changes = map(_ridge_solution, [matrix] * len(gap), weights, gap, problem.lam)
-        target = current + torch.stack(list(changes))
+        rows = zip(weights, gap, problem.lam, strict=True)
+        target = current + torch.stack([_ridge_solution(matrix, *row) for row in rows])
         # A unit that is off says only that its input is low. One that was off is trusted less.
         weights = (target - ACTIVE).relu() * (current + ACTIVE)
     return {"point": target}

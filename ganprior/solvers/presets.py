@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from ganprior.errors import InputError, look_up
 from ganprior.importing import imported, is_import_path
@@ -20,8 +20,6 @@ from ganprior.solvers.solver import Custom, Solver
 from ganprior.solvers.untrained import DeepImagePrior
 from ganprior.tuning import PLAIN_BFGS, Search, Tuning
 
-T = TypeVar("T")
-
 KNOWN = "generator", "known"
 SINGLE = *KNOWN, "single"
 
@@ -29,7 +27,7 @@ SINGLE = *KNOWN, "single"
 def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
     """The λ of `yeh` is the authors' 0.03 on [−1, 1]. The others' sweeps are centred on theirs."""
 
-    def pick(fast: T, thorough: T, paper: T) -> T:
+    def pick[T](fast: T, thorough: T, paper: T) -> T:
         return look_up("search", search, {"fast": fast, "thorough": thorough, "paper": paper})
 
     papers = tuning.papers
