@@ -58,7 +58,7 @@ class Extent(NamedTuple):
         pixels = values.reshape(-1, values.shape[-1])
         steps = np.diff(pixels, axis=0, prepend=pixels[:1])
         # With noise σ, the median step is 0.95σ, and these percentiles move out by at most 2.3σ.
-        allowance = 3.4 * float(np.median(np.abs(steps)))
+        allowance = 3.1 * float(np.median(np.abs(steps)))
         dark, bright = np.percentile(pixels, [1, 99]).tolist()
         return cls(True, False, low, high, dark + allowance, bright - allowance)
 

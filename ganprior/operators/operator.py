@@ -45,7 +45,7 @@ class Operator(ABC):
         """Whether it could not differ between images. One image's own operator is not shared."""
         held = (getattr(self, name) for name in self.by_row)
         return self.images is None and all(
-            getattr(each, "is_shared", each is None) for each in held
+            each.is_shared if isinstance(each, Operator) else each is None for each in held
         )
 
     def take(self, rows: Tensor) -> Self:

@@ -116,9 +116,7 @@ class LinearParametric(Parametric):
         guess = self.guess.flatten().double()
         size = gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True) + 1e-30
         ridge = ridge / size + RIDGE
-        gram = gram / size[..., None] + ridge[..., None] * torch.eye(
-            len(guess), device=guess.device
-        )
+        gram = gram / size[..., None] + torch.diag_embed(ridge.expand_as(moments))
         moments = moments / size + ridge * centre
         if self.invariants is not None:
             invariants = self.invariants.double()

@@ -24,6 +24,9 @@ ESTIMATING_SIGMA = 0.3
 BLIND_CHAINS, ALPHA_INERTIA = 4, 2
 # Against the operator's gain. Below it, float32's rounding would pass for a measurement.
 LOWEST_NOISE = 1e-4
+# A residual beyond so many deviations is detail that the model has yet to accept. Counted in full,
+# a few of them make clean pixels pass for noisy ones.
+OUTLYING = 3
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,9 @@ class Annealing:
     Args:
         keeps_noise: Whether a step keeps as much of the last one's noise as a true diffusion does.
             Fresh noise mixes faster, but the draws spread less.
-        slack: The measurements are trusted no further than this share of σ.
+        temperature: Scales the noise. Below 1 the draws spread less, and a few give a better mean.
+        slack: The measurements are trusted no further than this share of σ. With none, the
+            estimated noise can collapse at a high σ and not recover, which costs up to 7 dB.
         momentum: Extrapolates the estimates by this share of a step. Without it, draws spread less.
         averaged: Further steps at the last σ, whose estimates are averaged.
     """
@@ -41,7 +46,8 @@ class Annealing:
     steps: int
     root: float
     keeps_noise: bool
-    slack: float = 0.0
+    temperature: float = 1.0
+    slack: float = 0.01
     last: float = 0.01
     momentum: float = 0.0
     averaged: int = 0
@@ -60,16 +66,17 @@ class Annealing:
         x = last = mean = clean(noisy, first)
         for step in range(1, len(sigmas)):
             kept = self.keeps_noise * (sigmas[step] / sigmas[step - 1]).square()
-            fresh = sigmas[step] * (1 - kept).sqrt()
+            fresh = self.temperature * sigmas[step] * (1 - kept).sqrt()
             noisy = x.lerp(last, -self.momentum).lerp(noisy, kept).addcmul(fresh, noise(step))
             x, last = clean(noisy, sigmas[step]), x
             mean = x if step < self.steps else mean.lerp(x, 1 / (step - self.steps + 2))
         return mean.clamp(0, 1)
 
 
-AVERAGING = Annealing(16, root=3, keeps_noise=False)
+# The lower temperature earns 0.3 dB on digits under `super-resolve`.
+AVERAGING = Annealing(16, root=3, keeps_noise=False, temperature=0.8)
 # Within its bin every value is uncertain, so a mean needs many draws, and no fine steps: 0.2 dB.
-AVERAGING_IN_BINS = replace(AVERAGING, steps=14, averaged=10, last=0.05)
+AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged=10)
 SAMPLING = Annealing(24, root=5, keeps_noise=True, last=0.004, momentum=0.5)
 ESTIMATING = Annealing(12, root=7, keeps_noise=True)
 # A wrong α must not be fitted exactly, or the images would only confirm it: 1.4 dB.
@@ -102,7 +109,7 @@ def run_chains(
         x = posterior.denoise(noisy, sigma, next(mirrored))
         return DataStep(posterior, x, sigma, noise, plan.slack).x
 
-    noisy = posterior.start + first * draw(0) if noisy is None else noisy[rows]
+    noisy = posterior.start + plan.temperature * first * draw(0) if noisy is None else noisy[rows]
     return plan.run(noisy, first, clean, draw).unflatten(0, (-1, chains))
 
 
@@ -115,10 +122,8 @@ def estimate_unknowns(
     """
     x, jacobian = posterior.start, Linearisation(posterior, posterior.start)
     noise = jacobian.mean(jacobian.residual().square()).sqrt() / 3
-    plan, first = (
-        ESTIMATING_BLIND if blind else ESTIMATING,
-        torch.full_like(noise, ESTIMATING_SIGMA),
-    )
+    plan = ESTIMATING_BLIND if blind else ESTIMATING
+    first = torch.full_like(noise, ESTIMATING_SIGMA)
     draws, updates = count(), count(1)
 
     def draw(_: int) -> Tensor:
@@ -164,7 +169,9 @@ class DataStep:
         """s² ← s²·‖K⁻¹r‖² / tr K⁻¹, which is 1 at the likeliest s (MacKay 1992)."""
         jacobian, probe = self.jacobian, self.jacobian.probe(*key)
         trace = probe * jacobian.solve(self.covariance, self.variance, probe)
-        change = jacobian.mean(self.weights.square()) / jacobian.mean(trace)
+        squares = self.weights.square()
+        squares = squares.minimum(OUTLYING**2 * jacobian.mean(squares))
+        change = jacobian.mean(squares) / jacobian.mean(trace)
         return (self.assumed * change).sqrt().maximum(LOWEST_NOISE * jacobian.gain.sqrt())
 
 

@@ -33,7 +33,9 @@ def new_generator(architecture: Architecture) -> nn.Module:
 
 def new_discriminator(architecture: Architecture) -> nn.Module:
     """Images in [0, 1] → the logit of P(real), (B,)."""
-    network = _network(NETWORKS[architecture.kind][1](architecture), architecture)
+    network = _network(
+        [*NETWORKS[architecture.kind][1](architecture, 1), nn.Flatten(0)], architecture
+    )
     if architecture.spectral_norm:  # Miyato et al. 2018.
         for layer in [m for m in network.modules() if isinstance(m, nn.Linear | nn.Conv2d)][:-1]:
             spectral_norm(layer)
@@ -42,10 +44,9 @@ def new_discriminator(architecture: Architecture) -> nn.Module:
 
 def new_encoder(architecture: Architecture) -> nn.Module:
     """Images → z: the discriminator's hidden layers, without dropout, under a wider head."""
-    layers: list[Any] = NETWORKS[architecture.kind][1](architecture)
-    hidden = [layer for layer in layers[:-2] if not isinstance(layer, nn.Dropout)]
-    head = nn.Linear(layers[-2].in_features, architecture.latent_dim)
-    return _network([*hidden, head], architecture)
+    layers: list[Any] = NETWORKS[architecture.kind][1](architecture, architecture.latent_dim)
+    layers[-1].reset_parameters()  # It is trained by regression, so PyTorch's own start suits it.
+    return _network([each for each in layers if not isinstance(each, nn.Dropout)], architecture)
 
 
 def _network(layers: Layers, architecture: Architecture) -> nn.Module:
@@ -70,7 +71,7 @@ def _dense_generator(architecture: Architecture) -> Layers:
     ]
 
 
-def _dense_discriminator(architecture: Architecture) -> Layers:
+def _dense_discriminator(architecture: Architecture, outputs: int) -> Layers:
     width, narrow = architecture.width, (architecture.width + 1) // 2
     return [
         Centre(),
@@ -81,8 +82,7 @@ def _dense_discriminator(architecture: Architecture) -> Layers:
         nn.Linear(width, narrow),
         nn.LeakyReLU(0.2),
         nn.Dropout(DROPOUT),
-        nn.Linear(narrow, 1),
-        nn.Flatten(0),
+        nn.Linear(narrow, outputs),
     ]
 
 
@@ -106,7 +106,7 @@ def _convolutional_generator(block: Block, architecture: Architecture) -> Layers
     )
 
 
-def _convolutional_discriminator(block: Block, architecture: Architecture) -> Layers:
+def _convolutional_discriminator(block: Block, architecture: Architecture, outputs: int) -> Layers:
     widths = hidden_widths(architecture.size, architecture.width)
     side = architecture.size // 2 ** len(widths)
     return _initialised(
@@ -114,8 +114,7 @@ def _convolutional_discriminator(block: Block, architecture: Architecture) -> La
         _halve(architecture.channels, widths[0]),
         *(block(before, after) for before, after in pairwise(widths)),
         nn.Flatten(),
-        nn.Linear(widths[-1] * side * side, 1),
-        nn.Flatten(0),
+        nn.Linear(widths[-1] * side * side, outputs),
     )
 
 
@@ -180,7 +179,7 @@ class Residual(nn.Module):
 
 
 # For each kind of architecture, the layers of its generator and of its discriminator.
-NETWORKS: dict[str, tuple[Callable[[Architecture], Layers], Callable[[Architecture], Layers]]] = {
+NETWORKS: dict[str, tuple[Callable[..., Layers], Callable[..., Layers]]] = {
     "fc": (_dense_generator, _dense_discriminator),
     "dcgan": (
         partial(_convolutional_generator, _double),

@@ -177,9 +177,10 @@ def frozen(name: str, part: Any) -> Any:
     if not part.training and not any(weight.requires_grad for weight in part.parameters()):
         return part
     # Spectral and weight normalisation keep a computed weight, which cannot be copied as it is.
-    held = (value for module in part.modules() for value in vars(module).values())
+    held = [value for module in part.modules() for value in vars(module).values()]
     computed = {id(t): t.detach().clone() for t in held if torch.is_tensor(t) and not t.is_leaf}
-    return deepcopy(part, computed).float().requires_grad_(False).eval()
+    shared = {id(each): each for each in held if isinstance(each, Gaussian)}  # A denoiser's.
+    return deepcopy(part, computed | shared).float().requires_grad_(False).eval()
 
 
 def try_generator(generator: Network, z: Tensor) -> Tensor:

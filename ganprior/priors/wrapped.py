@@ -94,9 +94,8 @@ class _Logit(nn.Module):
 def _copy(name: str, network: nn.Module) -> nn.Module:
     if not isinstance(network, nn.Module):
         raise InputError(f"the {name} must be an nn.Module, not a {type(network).__name__}")
-    return frozen(
-        name, nn.Sequential(network)
-    )  # A new module is in training mode, so it is copied.
+    # A new module is in training mode, so it is copied.
+    return frozen(name, nn.Sequential(network))
 
 
 @torch.no_grad()

@@ -134,11 +134,8 @@ class SparseGen(GeneratorSolver):
         levelled = level_brightness(problem)
         # An inexact s would be taken up by the next search over z.
         lasso, method = Sparse(accuracy=2).minimiser(levelled, look_up("basis", self.basis, BASES))
-        sparse, start, searches = (
-            problem.lam.new_zeros(len(problem), *problem.shape),
-            problem.start,
-            [],
-        )
+        sparse = problem.lam.new_zeros(len(problem), *problem.shape)
+        start, searches = problem.start, []
         for _ in range(self.turns):
             rest = replace(_without(problem, sparse), start=start)
             searches.append(self.minimise(LatentObjective(rest, prior), self.plan(rest, prior))[0])

@@ -105,8 +105,8 @@ class GeneratorSolver(Solver):
         def run(search: Search, rows: Tensor) -> Minimum:
             exact, dtype = objective.take(rows), _precision(search, problem)
             prior = folded(objective.prior, dtype)
-            z = exact.problem.start
-            z = STARTS[search.starts](exact.problem, prior, search.restarts) if z is None else z
+            if (z := exact.problem.start) is None:
+                z = look_up("start", search.starts, STARTS)(exact.problem, prior, search.restarts)
             operator = exact.problem.operator.prepared(dtype)
             quick = replace(exact, problem=replace(exact.problem, operator=operator), prior=prior)
             optimiser = self.optimiser(search, prior, problem.device)

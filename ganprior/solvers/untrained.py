@@ -57,10 +57,8 @@ class DeepImagePrior(Solver):
 
         objective = UntrainedObjective(problem, code, shapes)
         adam = Adam(self.learning_rate, (self.momentum, 0.99))
-        schedule, starts = (
-            Schedule(steps=self.steps, stop_early=False),
-            start.expand(len(problem), 1, -1),
-        )
+        schedule = Schedule(steps=self.steps, stop_early=False)
+        starts = start.expand(len(problem), 1, -1)
         minimum = minimise(objective, adam, starts, schedule, self.steps * self.history)
         return conclude(problem, objective.image(minimum.point), adam.name, minimum)
 

@@ -94,9 +94,11 @@ def test_a_row_depends_on_neither_its_batch_nor_the_passes(solver, prior, digits
     y, operator = simulate("inpaint", digits[:7], mask="random")
     whole = solve(y, operator, prior, solver)
     monkeypatch.setattr(batching, "CPU_VALUES", 800)
+    # `gaussian` factorises the mask of a lone image, and otherwise iterates to a tolerance.
+    decibels = 70 if solver == "gaussian" else 80
     for rows in torch.tensor([5]), torch.tensor([6, 0, 3]):
         part = solve(y[rows], operator.take(rows), prior, solver)
-        assert psnr(part.x, whole.x[rows]).min() > 80
+        assert psnr(part.x, whole.x[rows]).min() > decibels
 
 
 @pytest.mark.parametrize("solver", ["csgm", "lasso-dct", "gaussian"])
@@ -172,23 +174,33 @@ def test_batches_are_joined_whole_and_in_order(solver, options, prior, digits, m
         torch.testing.assert_close(getattr(joined, name), getattr(whole, name), atol=1e-4, rtol=0)
 
 
+def gaussian_in_float64(y, operator, prior, lam):
+    basis = torch.eye(prior.gaussian.mean.numel()).view(-1, *prior.image_shape)
+    matrix = operator(basis).flatten(1).T.double().numpy()
+    cross = matrix @ prior.gaussian.covariance_times(basis.double()).flatten(1).numpy()
+    mean = prior.gaussian.mean.flatten().numpy()
+    gain = np.linalg.solve(cross @ matrix.T + lam * np.eye(len(matrix)), cross)
+    return (mean + (y.flatten(1).numpy() - matrix @ mean) @ gain).clip(0, 1)
+
+
 @pytest.mark.parametrize("largest_dense", [0, 6000], ids=["iterated", "factorised"])
 @pytest.mark.parametrize("problem", ["sensing", "denoise", "super-resolve"])
 def test_gaussian_matches_the_closed_form(problem, largest_dense, colour_prior, random):
-    x = torch.rand(3, *colour_prior.image_shape, generator=random)
-    y, operator = simulate(problem, x)
-    basis = torch.eye(x[0].numel()).view(-1, *x.shape[1:])
-    matrix = operator(basis).flatten(1).T.double().numpy()
-    covariance = colour_prior.gaussian.covariance_times(basis).flatten(1).double().numpy()
-    mean = colour_prior.gaussian.mean.flatten().numpy()
-    gain = (
-        covariance
-        @ matrix.T
-        @ np.linalg.inv(matrix @ covariance @ matrix.T + 0.01 * np.eye(len(matrix)))
-    )
-    expected = mean + (y.flatten(1).numpy() - matrix @ mean) @ gain.T
+    y, operator = simulate(problem, torch.rand(3, *colour_prior.image_shape, generator=random))
     found = solve(y, operator, colour_prior, "gaussian", lam=0.01, largest_dense=largest_dense)
-    np.testing.assert_allclose(found.x.flatten(1), expected.clip(0, 1), atol=2e-3)
+    expected = gaussian_in_float64(y, operator, colour_prior, 0.01)
+    np.testing.assert_allclose(found.x.flatten(1), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize(("largest_dense", "decibels"), [(0, 62), (6000, 78)])
+def test_zeros_and_ones_leave_gaussian_its_closed_form(
+    largest_dense, decibels, prior, digits, random
+):
+    bits = Matrix(torch.rand(300, 784, generator=random) > 0.5)
+    y = bits(digits[:3]) + 0.01 * torch.randn(3, 300, generator=random)
+    found = solve(y, bits, prior, "gaussian", largest_dense=largest_dense).x
+    expected = torch.tensor(gaussian_in_float64(y, bits, prior, 0.01**2)).float()
+    assert psnr(found, expected.view_as(found)).min() > decibels
 
 
 @pytest.mark.parametrize("solver", LINEAR_ONLY)
