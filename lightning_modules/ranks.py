@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.pool import ThreadPool
 from subprocess import Popen, TimeoutExpired
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from lightning import Trainer
 from torch.distributed import DistError
 
 from ganprior.errors import InputError
-
-T = TypeVar("T")
 
 # Seconds for a rank to clean up. One that takes longer is blocked, waiting for the others.
 GRACE = 2
@@ -22,7 +20,7 @@ GRACE = 2
 _children: list[Popen] = []
 
 
-def decided_by_first_rank(trainer: Trainer, decide: Callable[[], T]) -> T:
+def decided_by_first_rank[T](trainer: Trainer, decide: Callable[[], T]) -> T:
     """Only the first rank calls `decide`. Every rank gets its value, or its error.
 
     Unless torchrun or SLURM has started the other ranks, they start here, after the decision.
@@ -45,7 +43,7 @@ def decided_by_first_rank(trainer: Trainer, decide: Callable[[], T]) -> T:
     return shared
 
 
-def interruptibly(trainer: Trainer, wait: Callable[[], T]) -> T:
+def interruptibly[T](trainer: Trainer, wait: Callable[[], T]) -> T:
     """Call `wait` in a thread, since Python sees no signal while PyTorch waits for other ranks."""
 
     def on_own_device() -> T:

@@ -73,7 +73,7 @@ def _write_header(file: BinaryIO, dtype: np.dtype, shape: tuple[int, ...]) -> No
     np.lib.format.write_array_header_1_0(file, header)
 
 
-def _decoded(paths: Sequence[Path], decode: Decode) -> Generator[np.ndarray, None, None]:
+def _decoded(paths: Sequence[Path], decode: Decode) -> Generator[np.ndarray]:
     progress = tqdm(total=len(paths), desc="Decoding", unit="file", disable=None)
     with ThreadPoolExecutor(os.cpu_count()) as pool, progress:
         for start in range(0, len(paths), CHUNK):

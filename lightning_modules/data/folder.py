@@ -136,6 +136,6 @@ def _named_pages(path: Path) -> dict[Path, Page]:
 
 def _extents(path: Path) -> list[np.ndarray]:
     rows = [np.array(each) for each in extents_of(page.colours for page in read_pages(path))]
-    if not np.isfinite(rows).all():
+    if not np.isfinite(np.array(rows)).all():
         raise InputError(f"the image {path} holds NaN or infinite values")
     return rows

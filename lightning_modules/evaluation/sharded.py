@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import torch
@@ -19,11 +19,8 @@ from lightning_modules.evaluation.stored import stored
 from lightning_modules.progress import progress_bar
 from lightning_modules.ranks import interruptibly
 
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
 
-
-class ShardedModule(LightningModule, ABC, Generic[Job, Outcome]):
+class ShardedModule[Job, Outcome](LightningModule, ABC):
     """Runs each job exactly once, on whichever rank is free first.
 
     The jobs do not depend on the number of devices, so each solver sees the same batches on any

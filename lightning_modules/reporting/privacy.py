@@ -65,12 +65,12 @@ def _anonymous_problem(problem: str | dict[str, Any]) -> str | dict[str, Any]:
     return {k: v if k in ("name", "solvers") else anonymous(v) for k, v in problem.items()}
 
 
-def anonymous_task(task: "Task") -> "Task":
+def anonymous_task(task: Task) -> Task:
     """The same task, under a name with aliases for its files."""
     return replace(task, options={name: anonymous(value) for name, value in task.options.items()})
 
 
-def anonymous_results(results: "Results") -> "Results":
+def anonymous_results(results: Results) -> Results:
     """The same results, under the tasks' anonymous names. A note loses its free text."""
     renamed = {task: anonymous_task(task) for task in results.experiment.tasks}
     return replace(
@@ -94,9 +94,7 @@ def may_show(datasets: Iterable[str], own_images: bool) -> bool:
     return own_images or PUBLIC_DATASETS.issuperset(datasets)
 
 
-def pictured_tasks(
-    experiment: "Experiment", datasets: Iterable[str], own_images: bool
-) -> list["Task"]:
+def pictured_tasks(experiment: Experiment, datasets: Iterable[str], own_images: bool) -> list[Task]:
     """The tasks whose pictures may go, under their anonymous names.
 
     A reconstruction also shows what the prior was trained on, and any file such as a mask.

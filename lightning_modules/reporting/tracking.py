@@ -68,7 +68,7 @@ def wandb_run(
     job_type: str,
     config: dict[str, Any],
     datasets: Sequence[str],
-) -> Iterator["Run | None"]:
+) -> Iterator[Run | None]:
     """A run that is finished on the way out, or None if W&B is disabled.
 
     Args:
@@ -85,7 +85,7 @@ def wandb_run(
     _quieten_wandb()
     import wandb
 
-    def start(mode: Any) -> "Run":
+    def start(mode: Any) -> Run:
         return wandb.init(
             settings.entity,
             settings.project,
@@ -116,7 +116,7 @@ def wandb_run(
         run.finish(exit_code)
 
 
-def permission(run: "Run") -> tuple[list[str], bool]:
+def permission(run: Run) -> tuple[list[str], bool]:
     """The run's datasets, and whether the user lets their own images go."""
     return run.config["datasets"], run.config["wandb"]["images"]
 

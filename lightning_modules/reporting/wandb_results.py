@@ -23,7 +23,7 @@ TABLE_ROWS = 10_000
 Points = dict[float, dict[str, float]]
 
 
-def log_results(run: "Run", results: Results) -> None:
+def log_results(run: Run, results: Results) -> None:
     pictured = pictured_tasks(results.experiment, *permission(run))
     results = anonymous_results(results)
     _log_curves(run, keys.LAMBDA, _points_over_lambda(results))
@@ -81,16 +81,14 @@ def _points_over_iteration(results: Results) -> Points:
     return points
 
 
-def _log_curves(
-    run: "Run", axis: str, points: Points, metrics: Sequence[str] = keys.METRICS
-) -> None:
+def _log_curves(run: Run, axis: str, points: Points, metrics: Sequence[str] = keys.METRICS) -> None:
     for metric in metrics:
         run.define_metric(f"{metric}_by_{axis}/*", step_metric=axis)
     for position in sorted(points):
         run.log({axis: position, **points[position]})
 
 
-def _result_rows(run: "Run", results: Results) -> list[tables.Row]:
+def _result_rows(run: Run, results: Results) -> list[tables.Row]:
     """An id may be the name of the user's file. If so, the image's position stands for it."""
     shown = may_show(*permission(run))
     ids = {id_: printable(id_) if shown else str(n) for n, id_ in enumerate(results.test.ids)}
@@ -108,7 +106,7 @@ def _pictures(results: Results, tasks: Sequence[Task]) -> dict[str, Any]:
     return pictures
 
 
-def _tables(run: "Run", key: str, columns: Sequence[str], rows: list[tables.Row]) -> dict[str, Any]:
+def _tables(run: Run, key: str, columns: Sequence[str], rows: list[tables.Row]) -> dict[str, Any]:
     """`key`, then `key_2` and so on if one table cannot hold the rows."""
     import wandb
 
