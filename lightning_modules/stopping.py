@@ -5,7 +5,7 @@ import atexit
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from threading import Timer
 from types import FrameType
@@ -42,7 +42,7 @@ def stoppable() -> Iterator[None]:
 
     sys.unraisablehook = raise_again
     try:
-        with _handled_by(_raise):
+        with handled_by(_raise):
             yield
     finally:
         sys.unraisablehook = earlier_hook
@@ -50,22 +50,17 @@ def stoppable() -> Iterator[None]:
         atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)
 
 
-@contextmanager
-def stopping_at_once() -> Iterator[None]:
-    """For imports: they leave nothing to clean up, and an exception can abort a compiled one."""
-    with _handled_by(lambda number, _: os._exit(Stopped(number).report())):
-        yield
-
-
 def _raise(number: int, frame: FrameType | None) -> NoReturn:
     raise Stopped(number)
 
 
 @contextmanager
-def _handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    earlier = {number: signal.signal(number, handler) for number in SIGNALS}
+def handled_by(
+    handler: Callable[[int, FrameType | None], None], signals: Iterable[signal.Signals] = SIGNALS
+) -> Iterator[None]:
+    earlier = {number: signal.signal(number, handler) for number in signals}
     try:
         yield
     finally:
-        for number in SIGNALS:
-            signal.signal(number, earlier[number])
+        for number, previous in earlier.items():
+            signal.signal(number, previous)

@@ -15,6 +15,6 @@ def run(arguments: Sequence[str]) -> None:
     evaluate_solvers.add_settings(parser)
     settings, _ = parse(parser, arguments, "evaluate", default="demo")
     with uncollected():
-        from lightning_modules.reporting.publishing import publish
+        from lightning_modules.reporting.dashboards import publish
 
     publish(settings)

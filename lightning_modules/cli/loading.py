@@ -1,10 +1,11 @@
 """Importing PyTorch and Lightning quickly."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lightning_modules.stopping import stopping_at_once
+from lightning_modules.stopping import Stopped, handled_by
 
 
 @contextmanager
@@ -12,7 +13,8 @@ def uncollected() -> Iterator[None]:
     """Imports make a million objects that never die. Scanning them would cost a second."""
     gc.disable()
     try:
-        with stopping_at_once():
+        # Imports leave nothing to clean up, and an exception can abort a compiled one.
+        with handled_by(lambda number, _: os._exit(Stopped(number).report())):
             yield
     finally:
         gc.freeze()

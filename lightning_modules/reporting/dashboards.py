@@ -1,14 +1,21 @@
-"""Saved W&B workspaces for the two kinds of run."""
+"""`dashboard`: a W&B workspace for each kind of run, which is saved or only listed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
+import wandb
 import wandb_workspaces.reports.v2 as panels
+from jsonargparse import Namespace
 from wandb_workspaces.workspaces import RunsetSettings, Section, Workspace
+from wandb_workspaces.workspaces._api import get_view_dict
 
+from ganprior.errors import InputError, first_line
 from lightning_modules.evaluation.experiment import PROJECTION, Experiment
+from lightning_modules.evaluation.run import build_experiment
 from lightning_modules.reporting import keys
-from lightning_modules.reporting.curves import curves_over_m
 from lightning_modules.reporting.privacy import anonymous_task, pictured_tasks
+from lightning_modules.reporting.tables import curves_over_m
+from lightning_modules.reporting.tracking import logged_in
 
 
 def training_workspace(entity: str, project: str) -> Workspace:
@@ -41,7 +48,6 @@ def evaluation_workspace(
 ) -> Workspace:
     """`datasets` and `own_images` decide, as they do for a run, which tasks have pictures."""
     tasks = [anonymous_task(experiment.applicable(task)) for task in experiment.tasks]
-    tuned = experiment.tuned_solvers
     leaderboards = [
         panels.BarPlot(
             title=f"{task}: {metric.upper()}",
@@ -51,50 +57,44 @@ def evaluation_workspace(
         for metric in keys.METRICS
     ]
     over_m = [
-        panels.LinePlot(
-            title=f"{curve}: {metric.upper()}",
-            x=keys.M,
-            y=[keys.over_m(metric, curve, solver) for solver in (*on_curve[0].solvers, PROJECTION)],
-            log_x=True,
-        )
-        for curve, on_curve in curves_over_m(tasks).items()
+        _plot(f"{curve}: {metric.upper()}", metric, keys.M, curve, [*first.solvers, PROJECTION])
+        for curve, (first, *_) in curves_over_m(tasks).items()
         for metric in keys.METRICS
     ]
     sweeps = [
-        panels.LinePlot(
-            title=f"{task}: validation {metric.upper()}",
-            x=keys.LAMBDA,
-            y=[keys.over_lambda(metric, task, solver) for solver in tuned(task)],
-            log_x=True,
-        )
+        _plot(f"{task}: validation {metric.upper()}", metric, keys.LAMBDA, task, tuned)
         for task in tasks
         for metric in keys.METRICS
-        if tuned(task)
+        if (tuned := experiment.tuned_solvers(task))
     ]
     pictures = [
         panels.MediaBrowser(title=str(task), media_keys=[keys.reconstructions(task)])
         for task in pictured_tasks(experiment, datasets, own_images)
     ]
     descents = [
-        panels.LinePlot(
-            title=f"{task}: pgd's loss",
-            x=keys.ITERATION,
-            y=[keys.over_iteration(task, curve) for curve in ("measured", "predicted")],
-            log_y=True,
-        )
+        _plot(f"{task}: pgd's loss", "loss", keys.ITERATION, task, ["measured", "predicted"])
         for task in map(anonymous_task, experiment.diagnosed_tasks())
     ]
-    tables = [keys.SUMMARY_TABLE, keys.RESULTS_TABLE]
-    tables += [keys.SWEEPS_TABLE] * bool(sweeps) + [keys.THEORY_TABLE] * bool(descents)
+    tables = ["summary", "results"] + ["sweeps"] * bool(sweeps) + ["theory"] * bool(descents)
     sections = {
         "Leaderboards": leaderboards,
         "Quality against m": over_m,
         "λ sweeps": sweeps,
         "Convergence": descents,
         "Reconstructions": pictures,
-        "Tables": [panels.WeavePanelSummaryTable(table_name=table) for table in tables],
+        "Tables": [panels.WeavePanelSummaryTable(table_name=keys.table(name)) for name in tables],
     }
     return _workspace(entity, project, "Evaluation", "evaluate", sections)
+
+
+def _plot(title: str, metric: str, axis: str, task: object, lines: list[str]) -> panels.LinePlot:
+    return panels.LinePlot(
+        title=title,
+        x=axis,
+        y=[keys.curve(metric, axis, task, line) for line in lines],
+        log_x=axis != keys.ITERATION,
+        log_y=axis == keys.ITERATION,
+    )
 
 
 def _workspace(entity: str, project: str, name: str, job_type: str, sections: dict) -> Workspace:
@@ -109,3 +109,51 @@ def _workspace(entity: str, project: str, name: str, job_type: str, sections: di
         ],
         runset_settings=RunsetSettings(filters=f"Metric('JobType') = '{job_type}'"),
     )
+
+
+def publish(settings: Namespace) -> None:
+    experiment = build_experiment(settings)
+    project = settings.project or settings.wandb.project
+    entity = settings.entity or settings.wandb.entity
+    datasets = [settings.dataset] if settings.dataset else []
+
+    def workspaces(entity: str) -> list[Workspace]:
+        return [
+            training_workspace(entity, project),
+            evaluation_workspace(entity, project, experiment, datasets, settings.wandb.images),
+        ]
+
+    if settings.dry_run:
+        print(*map(_outline, workspaces(entity or "")), sep="\n")
+        return
+    try:
+        if not logged_in():
+            raise InputError("saving a dashboard needs `wandb login`; --dry_run lists its panels")
+        for workspace in workspaces(entity or wandb.Api().default_entity or ""):
+            print(f"{workspace.name}: {_save(workspace).url}")
+    except InputError:
+        raise
+    except Exception as error:  # The errors of W&B's clients have no other base in common.
+        raise InputError(f"W&B did not save the dashboard: {first_line(error)}") from error
+
+
+def _save(workspace: Workspace) -> Workspace:
+    """Replace the view that an earlier call saved.
+
+    It is found by a fixed internal name, since the user may have another of the same title.
+    """
+    name = f"ganprior{workspace.name.lower()}"
+    workspace._internal_name = f"nw-{name}-v"
+    with suppress(ValueError):  # There is none yet.
+        workspace._internal_id = get_view_dict(workspace.entity, workspace.project, name)["id"]
+    return workspace.save()
+
+
+def _outline(workspace: Workspace) -> str:
+    lines = [workspace.name]
+    for section in workspace.sections:
+        lines.append(f"  {section.name}")
+        lines += [
+            f"    {getattr(p, 'title', None) or vars(p)['table_name']}" for p in section.panels
+        ]
+    return "\n".join(lines)

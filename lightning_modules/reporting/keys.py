@@ -17,32 +17,23 @@ METRICS = "psnr", "ssim"
 LAMBDA = "lambda"
 M = "m"
 ITERATION = "iteration"
-THEORY_TABLE = "tables/theory"
-UNCERTAINTY_TABLE = "tables/uncertainty"
-RESULTS_TABLE = "tables/results"
-SUMMARY_TABLE = "tables/summary"
-SWEEPS_TABLE = "tables/sweeps"
 
 
 def score(metric: str, task: object, solver: str) -> str:
     return f"{metric}/{_plain(task)}/{re.sub('[.:]', '_', solver)}"
 
 
-def over_m(metric: str, curve: str, solver: str) -> str:
-    return score(f"{metric}_by_m", curve, solver)
-
-
-def over_lambda(metric: str, task: object, solver: str) -> str:
-    return score(f"{metric}_by_lambda", task, solver)
-
-
-def over_iteration(task: object, curve: str) -> str:
-    """`curve` is measured or predicted."""
-    return score("loss_by_iteration", task, curve)
+def curve(metric: str, axis: str, task: object, line: str) -> str:
+    """`line` is a solver, or over iterations, measured or predicted."""
+    return score(f"{metric}_by_{axis}", task, line)
 
 
 def reconstructions(task: object) -> str:
     return f"reconstructions/{_plain(task)}"
+
+
+def table(name: str) -> str:
+    return f"tables/{name}"
 
 
 def _plain(name: object) -> str:

@@ -21,8 +21,7 @@ def leaderboard(results: Results) -> str:
         ranked = sorted(
             solvers, key=lambda name: -fmean(r["psnr"] or 0 for r in solvers[name].values())
         )
-        table = [[problem, *settings]]
-        table += [
+        table = [[problem, *settings]] + [
             [f"  {name}", *(_cell(solvers[name].get(s)) for s in settings)] for name in ranked
         ]
         width = max(CELL, *(len(text) + 2 for line in table for text in line[1:]))

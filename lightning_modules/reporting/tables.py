@@ -1,8 +1,9 @@
-"""An evaluation as rows, and rows as CSV."""
+"""An evaluation as rows and curves, and rows as CSV."""
 
 import csv
 import io
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -14,33 +15,53 @@ from ganprior.errors import printable
 from ganprior.files.atomic import write_atomically
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.scoring import Entry
-from lightning_modules.evaluation.sweep import Trial
 from lightning_modules.evaluation.tasks import Task
 
 Row = dict[str, Any]
 
 KEY = "problem", "setting", "solver"
-RESULT_COLUMNS = *KEY, "image_id", "lambda", "psnr", "ssim", "mse", "seconds", "status"
-SWEEP_COLUMNS = *KEY, "lambda", "psnr", "ssim", "mse", "rule"
-THEORY_COLUMNS = "problem", "setting", "srec", "convexity", "smoothness", "step_size", "rate"
-UNCERTAINTY_COLUMNS = "problem", "setting", "images", "coverage"
-SUMMARY_COLUMNS = (
-    *(*KEY, "images", "lambda"),
-    *("psnr", "psnr_ci95", "ssim", "ssim_ci95", "mse", "mse_ci95"),
-    *("seconds", "converged", "diverged", "note", "misfit"),
-)
+# Each table's columns. Its name is that of its CSV file, and of its table in W&B.
+COLUMNS = {
+    "results": (*KEY, "image_id", "lambda", "psnr", "ssim", "mse", "seconds", "status"),
+    "summary": (
+        *(*KEY, "images", "lambda"),
+        *("psnr", "psnr_ci95", "ssim", "ssim_ci95", "mse", "mse_ci95"),
+        *("seconds", "converged", "diverged", "note", "misfit"),
+    ),
+    "sweeps": (*KEY, "lambda", "psnr", "ssim", "mse", "rule"),
+    "theory": ("problem", "setting", "srec", "convexity", "smoothness", "step_size", "rate"),
+    "uncertainty": ("problem", "setting", "images", "coverage"),
+}
 
 
-def result_rows(results: Results) -> list[Row]:
-    return [
-        _key(entry.task, entry.solver) | {"lambda": entry.lam} | score._asdict()
-        for entry in results.entries
-        for score in entry.scores
-    ]
+def tables(results: Results) -> dict[str, list[Row]]:
+    """The rows of each table in `COLUMNS`. A row may hold more than its table shows."""
+    return {
+        "results": [
+            _row(entry.task, solver=entry.solver, **score._asdict()) | {"lambda": entry.lam}
+            for entry in results.entries
+            for score in entry.scores
+        ],
+        "summary": [summary_row(entry) for entry in results.entries],
+        # The grid, with an empty rule, and then the λ that each rule chooses.
+        "sweeps": [
+            _row(sweep.task, solver=sweep.solver, rule=rule)
+            | {"lambda": trial.lam, "psnr": trial.psnr, "ssim": trial.ssim, "mse": trial.mse}
+            for sweep in results.sweeps
+            for rule, trial in [*(("", trial) for trial in sweep.grid), *sweep.chosen.items()]
+        ],
+        "theory": [
+            _row(task, step_size=each.step_size, rate=each.rate, **each._asdict())
+            for task, each in results.diagnoses.items()
+        ],
+        "uncertainty": [
+            _row(task, **each._asdict()) for task, each in results.uncertainties.items()
+        ],
+    }
 
 
 def summary_row(entry: Entry) -> Row:
-    row = dict.fromkeys(SUMMARY_COLUMNS) | _key(entry.task, entry.solver)
+    row = dict.fromkeys(COLUMNS["summary"]) | _row(entry.task, solver=entry.solver)
     row |= {"images": len(entry.scores), "lambda": entry.lam, "note": entry.note}
     if not entry.scores:
         return row
@@ -52,30 +73,6 @@ def summary_row(entry: Entry) -> Row:
     return row | {"seconds": fmean(score.seconds for score in entry.scores)}
 
 
-def sweep_rows(results: Results) -> list[Row]:
-    """The grid, with an empty rule, and then the λ that each rule chooses."""
-
-    def measured(trial: Trial) -> Row:
-        return {"lambda": trial.lam, "psnr": trial.psnr, "ssim": trial.ssim, "mse": trial.mse}
-
-    return [
-        _key(sweep.task, sweep.solver) | measured(trial) | {"rule": rule}
-        for sweep in results.sweeps
-        for rule, trial in [*(("", trial) for trial in sweep.grid), *sweep.chosen.items()]
-    ]
-
-
-def theory_rows(results: Results) -> list[Row]:
-    return [
-        _place(task) | {name: getattr(diagnosis, name) for name in THEORY_COLUMNS[2:]}
-        for task, diagnosis in results.diagnoses.items()
-    ]
-
-
-def uncertainty_rows(results: Results) -> list[Row]:
-    return [_place(task) | each._asdict() for task, each in results.uncertainties.items()]
-
-
 def half_interval(values: Sequence[float]) -> float | None:
     """Half the width of Student's 95% interval for the mean. One value has none."""
     if len(values) < 2:
@@ -84,11 +81,8 @@ def half_interval(values: Sequence[float]) -> float | None:
 
 
 def write_tables(results: Results, out: Path) -> None:
-    write_csv(out / "results.csv", RESULT_COLUMNS, result_rows(results))
-    write_csv(out / "summary.csv", SUMMARY_COLUMNS, [summary_row(e) for e in results.entries])
-    write_csv(out / "sweeps.csv", SWEEP_COLUMNS, sweep_rows(results))
-    write_csv(out / "theory.csv", THEORY_COLUMNS, theory_rows(results))
-    write_csv(out / "uncertainty.csv", UNCERTAINTY_COLUMNS, uncertainty_rows(results))
+    for name, rows in tables(results).items():
+        write_csv(out / f"{name}.csv", COLUMNS[name], rows)
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:
@@ -97,12 +91,8 @@ def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:
     write_atomically(path, text.getvalue())
 
 
-def _key(task: Task, solver: str) -> Row:
-    return _place(task) | {"solver": solver}
-
-
-def _place(task: Task) -> Row:
-    return {"problem": task.problem, "setting": task.setting}
+def _row(task: Task, **cells: Any) -> Row:
+    return {"problem": task.problem, "setting": task.setting, **cells}
 
 
 def _cell(value: Any) -> Any:
@@ -112,3 +102,11 @@ def _cell(value: Any) -> Any:
         return value
     # A spreadsheet would run such a file name as a formula.
     return ("'" if value.startswith(("=", "+", "-", "@")) else "") + printable(value)
+
+
+def curves_over_m(tasks: Iterable[Task]) -> dict[str, list[Task]]:
+    """A title → the tasks that differ in m alone, in order of m."""
+    curves = defaultdict(list)
+    for task in sorted((task for task in tasks if task.m), key=lambda task: task.m or 0):
+        curves[str(task).replace(f" m={task.m}", "")].append(task)
+    return dict(curves)

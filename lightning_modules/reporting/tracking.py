@@ -75,11 +75,10 @@ def wandb_run(
         datasets: The names of those that the run reads. They decide whether pictures are sent.
     """
     mode: Any = os.environ.get("WANDB_MODE", "auto") if settings.mode == "auto" else settings.mode
-    if mode == "disabled":
-        yield None
-        return
-    if re.search(r"[\udc80-\udcff]", str(out.resolve())):
+    if mode != "disabled" and re.search(r"[\udc80-\udcff]", str(out.resolve())):
         log.warning(f"W&B keeps no run, since it cannot use a path that is not UTF-8: {out}")
+        mode = "disabled"
+    if mode == "disabled":
         yield None
         return
     _quieten_wandb()

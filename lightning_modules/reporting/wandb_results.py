@@ -1,17 +1,18 @@
 """An evaluation's results, logged to a W&B run."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from itertools import batched, groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from ganprior.errors import printable
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.tasks import Task
-from lightning_modules.reporting import keys, tables
+from lightning_modules.reporting import keys
 from lightning_modules.reporting.comparison import comparison
-from lightning_modules.reporting.curves import curves_over_m
 from lightning_modules.reporting.pictures import grid
 from lightning_modules.reporting.privacy import anonymous_results, may_show, pictured_tasks
+from lightning_modules.reporting.tables import COLUMNS, curves_over_m, summary_row, tables
 from lightning_modules.reporting.tracking import permission
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 # W&B silently drops the rows of a table beyond this.
 TABLE_ROWS = 10_000
 
-Points = dict[float, dict[str, float]]
+# A position on the axis, the key of a curve, and its value there.
+Point = tuple[float, str, float]
 
 
 def log_results(run: Run, results: Results) -> None:
@@ -29,70 +31,55 @@ def log_results(run: Run, results: Results) -> None:
     _log_curves(run, keys.LAMBDA, _points_over_lambda(results))
     _log_curves(run, keys.M, _points_over_m(results))
     _log_curves(run, keys.ITERATION, _points_over_iteration(results), ["loss"])
-    summary = [tables.summary_row(entry) for entry in results.entries]
     scores = {
-        keys.score(metric, entry.task, entry.solver): row[metric]
-        for entry, row in zip(results.entries, summary, strict=True)
+        keys.score(metric, entry.task, entry.solver): summary_row(entry)[metric]
+        for entry in results.entries
         for metric in keys.METRICS
         if entry.scores
     }
-    run.log(
-        scores
-        | _pictures(results, pictured)
-        | _tables(run, keys.RESULTS_TABLE, tables.RESULT_COLUMNS, _result_rows(run, results))
-        | _tables(run, keys.SUMMARY_TABLE, tables.SUMMARY_COLUMNS, summary)
-        | _tables(run, keys.THEORY_TABLE, tables.THEORY_COLUMNS, tables.theory_rows(results))
-        | _tables(
-            run,
-            keys.UNCERTAINTY_TABLE,
-            tables.UNCERTAINTY_COLUMNS,
-            tables.uncertainty_rows(results),
+    run.log(scores | _pictures(results, pictured) | _tables(run, results))
+
+
+def _points_over_lambda(results: Results) -> list[Point]:
+    return [
+        (
+            trial.lam,
+            keys.curve(metric, keys.LAMBDA, sweep.task, sweep.solver),
+            getattr(trial, metric),
         )
-        | _tables(run, keys.SWEEPS_TABLE, tables.SWEEP_COLUMNS, tables.sweep_rows(results))
-    )
+        for sweep in results.sweeps
+        for trial in sweep.grid
+        for metric in keys.METRICS
+    ]
 
 
-def _points_over_lambda(results: Results) -> Points:
-    points: Points = defaultdict(dict)
-    for sweep in results.sweeps:
-        for trial in sweep.grid:
-            for metric in keys.METRICS:
-                key = keys.over_lambda(metric, sweep.task, sweep.solver)
-                points[trial.lam][key] = getattr(trial, metric)
-    return points
+def _points_over_m(results: Results) -> list[Point]:
+    return [
+        (task.m or 0, keys.curve(metric, keys.M, curve, entry.solver), summary_row(entry)[metric])
+        for curve, tasks in curves_over_m(results.experiment.tasks).items()
+        for task in tasks
+        for entry in results.leaderboards[task]
+        for metric in keys.METRICS
+        if entry.scores
+    ]
 
 
-def _points_over_m(results: Results) -> Points:
-    points: Points = defaultdict(dict)
-    for curve, tasks in curves_over_m(results.experiment.tasks).items():
-        for entry in (e for task in tasks for e in results.leaderboards[task] if e.scores):
-            row = tables.summary_row(entry)
-            for metric in keys.METRICS:
-                points[entry.task.m or 0][keys.over_m(metric, curve, entry.solver)] = row[metric]
-    return points
+def _points_over_iteration(results: Results) -> list[Point]:
+    return [
+        (step, keys.curve("loss", keys.ITERATION, task, curve), loss)
+        for task, diagnosis in results.diagnoses.items()
+        for curve, losses in [("measured", diagnosis.losses), ("predicted", diagnosis.predicted)]
+        for step, loss in enumerate(losses)
+    ]
 
 
-def _points_over_iteration(results: Results) -> Points:
-    points: Points = defaultdict(dict)
-    for task, diagnosis in results.diagnoses.items():
-        for curve, losses in ("measured", diagnosis.losses), ("predicted", diagnosis.predicted):
-            for step, loss in enumerate(losses):
-                points[step][keys.over_iteration(task, curve)] = loss
-    return points
-
-
-def _log_curves(run: Run, axis: str, points: Points, metrics: Sequence[str] = keys.METRICS) -> None:
+def _log_curves(
+    run: Run, axis: str, points: list[Point], metrics: Sequence[str] = keys.METRICS
+) -> None:
     for metric in metrics:
         run.define_metric(f"{metric}_by_{axis}/*", step_metric=axis)
-    for position in sorted(points):
-        run.log({axis: position, **points[position]})
-
-
-def _result_rows(run: Run, results: Results) -> list[tables.Row]:
-    """An id may be the name of the user's file. If so, the image's position stands for it."""
-    shown = may_show(*permission(run))
-    ids = {id_: printable(id_) if shown else str(n) for n, id_ in enumerate(results.test.ids)}
-    return [row | {"image_id": ids[row["image_id"]]} for row in tables.result_rows(results)]
+    for position, here in groupby(sorted(points), itemgetter(0)):
+        run.log({axis: position} | {key: value for _, key, value in here})
 
 
 def _pictures(results: Results, tasks: Sequence[Task]) -> dict[str, Any]:
@@ -106,18 +93,20 @@ def _pictures(results: Results, tasks: Sequence[Task]) -> dict[str, Any]:
     return pictures
 
 
-def _tables(run: Run, key: str, columns: Sequence[str], rows: list[tables.Row]) -> dict[str, Any]:
-    """`key`, then `key_2` and so on if one table cannot hold the rows."""
+def _tables(run: Run, results: Results) -> dict[str, Any]:
+    """By key. Rows that one table cannot hold go on in `results_2` and so on."""
     import wandb
 
-    cells = [[row[column] for column in columns] for row in rows]
-    parts = [cells[start : start + TABLE_ROWS] for start in range(0, len(cells), TABLE_ROWS)]
-    named = {
-        key if number == 1 else f"{key}_{number}": wandb.Table(list(columns), part)
-        for number, part in enumerate(parts, start=1)
-    }
-    # Bound, a table is a file in the run's folder. Unbound, it also becomes an artifact, which
-    # is staged in the home folder and recorded by its absolute path.
-    for name, table in named.items():
-        table.bind_to_run(run, name, run.step)
-    return named
+    # An id may be the name of the user's file. If so, the image's position stands for it.
+    shown = may_show(*permission(run))
+    ids = {id_: printable(id_) if shown else str(n) for n, id_ in enumerate(results.test.ids)}
+    bound = {}
+    for name, rows in tables(results).items():
+        cells = ([ids[r[c]] if c == "image_id" else r[c] for c in COLUMNS[name]] for r in rows)
+        for number, part in enumerate(batched(cells, TABLE_ROWS, strict=False), start=1):
+            key = keys.table(name if number == 1 else f"{name}_{number}")
+            bound[key] = wandb.Table(list(COLUMNS[name]), list(part))
+            # Bound, a table is a file in the run's folder. Unbound, it also becomes an artifact,
+            # which is staged in the home folder and recorded by its absolute path.
+            bound[key].bind_to_run(run, key, run.step)
+    return bound

@@ -1,8 +1,9 @@
-"""Validation: the run keeps the generator that represents unseen images best."""
+"""Validation keeps the generator that represents unseen images best, in the run's prior file."""
 
 import logging
 import math
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from ganprior import project
-from ganprior.priors import Denoiser, Gaussian, Prior, fit_gaussian
+from ganprior.priors import Denoiser, Gaussian, Prior, fit_gaussian, load_prior, save_prior
 from ganprior.runtime.seeds import stream
 from ganprior.tuning import Tuning
 from lightning_modules.data import ImageData
@@ -20,13 +21,40 @@ from lightning_modules.reporting import keys
 from lightning_modules.reporting.pictures import grid
 from lightning_modules.reporting.tracking import log_picture
 from lightning_modules.training.gan import GanModule
-from lightning_modules.training.prior_files import PriorFiles
 
 COLLAPSED_DIVERSITY = 0.25
 COLLAPSED_DECIBELS = 2
 COVARIANCE_IMAGES = 60_000
 
 log = logging.getLogger(__name__)
+
+
+class PriorFiles:
+    """A run's prior file, `path`, which never loses a part.
+
+    A better generator waits in `candidate` for an encoder of its own.
+    """
+
+    def __init__(self, out: Path) -> None:
+        self.path = out / "prior.safetensors"
+        self.candidate = out / "candidate.safetensors"
+
+    def exist(self) -> bool:
+        return self.path.exists() or self.candidate.exists()
+
+    def load_best(self) -> Prior:
+        return load_prior(self.candidate if self.candidate.exists() else self.path)
+
+    def load_published(self) -> Prior:
+        """The prior file, or the candidate if that is all there is."""
+        return load_prior(self.path if self.path.exists() else self.candidate)
+
+    def save_best(self, prior: Prior) -> None:
+        if not prior.encoder and self.path.exists() and load_prior(self.path).encoder:
+            save_prior(prior, self.candidate)
+        else:
+            save_prior(prior, self.path)
+            self.candidate.unlink(missing_ok=True)
 
 
 class BestPrior(Callback):

@@ -1,5 +1,6 @@
-"""The checkpoint from which a killed run goes on."""
+"""Resuming a killed run: its checkpoint, and a config.yaml that stays true to the training."""
 
+import logging
 import pickle
 import zlib
 from io import BytesIO
@@ -7,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import Tensor
 
 from ganprior.errors import InputError, first_line
 from ganprior.files.atomic import write_atomically
-from lightning_modules.training.recorded_settings import recorded_settings, require_unchanged
+from lightning_modules.run_folder import CONFIG, read_config, split_config
 
 FORMAT_VERSION = 1
+
+log = logging.getLogger(__name__)
 
 
 class LastCheckpoint(Callback):
@@ -87,3 +91,31 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     ) -> None:
         torch.save(checkpoint, buffer := BytesIO())  # To a full disk, it raises no OSError.
         write_atomically(Path(path), buffer.getvalue())
+
+
+def recorded_settings(out: Path) -> dict[str, Any]:
+    """The settings in config.yaml, by dotted name."""
+    _, config = read_config(out)
+    groups = (name for name in config if isinstance(config[name], dict))
+    flat = {name: value for name, value in config.items() if not isinstance(value, dict)}
+    return flat | {f"{name}.{key}": value for name in groups for key, value in config[name].items()}
+
+
+def amended(signed_config: str, true_values: dict[str, Any]) -> str:
+    """The text of config.yaml with these values, by dotted name. Each that differs is reported."""
+    signature, config = split_config(signed_config)
+    for name, value in true_values.items():
+        group, _, key = name.rpartition(".")
+        section = config[group] if group else config
+        if section[key] != value:
+            log.info(f"{CONFIG} records {name} {value}, not {section[key]}, to match the training")
+            section[key] = value
+    return f"{signature}\n{yaml.safe_dump(config, sort_keys=False)}"
+
+
+def require_unchanged(out: Path, stored: dict[str, Any], given: dict[str, Any]) -> None:
+    for name, value in given.items():
+        if stored.get(name, value) != value:
+            raise InputError(
+                f"{out} holds a run with {name} {stored[name]}, not {value}; choose another --out"
+            )

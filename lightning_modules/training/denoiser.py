@@ -15,7 +15,7 @@ from ganprior.runtime.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.evaluation.metrics import psnr
 from lightning_modules.reporting import keys
 from lightning_modules.settings import DenoiserSettings
-from lightning_modules.training.prior_files import PriorFiles
+from lightning_modules.training.best_prior import PriorFiles
 from lightning_modules.training.unet_module import UNetModule, clipped_error
 
 MEDIAN_SIGMA = 0.14

@@ -1,19 +1,59 @@
-"""The LightningModule that trains every kind of generator."""
+"""The game between G and D, and the LightningModule that trains every kind of generator."""
 
+from collections.abc import Callable
 from copy import deepcopy
+from typing import NamedTuple
 
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 from torch.optim.swa_utils import update_bn
 
+from ganprior.errors import InputError, look_up
+from ganprior.importing import imported, is_import_path
 from ganprior.priors import Architecture
 from ganprior.priors.networks import new_discriminator, new_generator
 from ganprior.runtime.seeds import derive_seed, seeded_weights, stream
 from lightning_modules.data.batches import on_unit_range
 from lightning_modules.reporting import keys
 from lightning_modules.settings import GanSettings
-from lightning_modules.training.losses import find_game
+
+Payoff = Callable[[Tensor], Tensor]
+
+
+class Game(NamedTuple):
+    """min over G, max over D of mean φ(D(real)) + mean ψ(D(G(z))), where D gives a logit.
+
+    A non-saturating generator maximises `reward`, or else φ.
+    """
+
+    phi: Payoff
+    psi: Payoff
+    reward: Payoff | None = None
+
+    def discriminator_loss(self, real: Tensor, fake: Tensor) -> Tensor:
+        return -self.phi(real).mean() - self.psi(fake).mean()
+
+    def generator_loss(self, fake: Tensor, non_saturating: bool) -> Tensor:
+        return -(self.reward or self.phi)(fake).mean() if non_saturating else self.psi(fake).mean()
+
+
+GAMES = {
+    "cross-entropy": Game(logsigmoid, lambda d: logsigmoid(-d)),
+    "least-squares": Game(lambda d: -(d - 1).square(), lambda d: -d.square()),
+    "hinge": Game(lambda d: -(1 - d).relu(), lambda d: -(1 + d).relu(), reward=lambda d: d),
+}
+
+
+def find_game(name: str) -> Game:
+    """A built-in game by its name, or a user's as `module:attribute`."""
+    if not is_import_path(name):
+        return look_up("loss", name, GAMES)
+    try:
+        return Game(*imported("loss", name))
+    except TypeError as error:
+        raise InputError(f"the loss {name} must be a pair of functions, (φ, ψ)") from error
 
 
 class GanModule(LightningModule):

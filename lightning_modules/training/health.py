@@ -21,9 +21,8 @@ class StopOnNaN(Callback):
         """Validation saves files, so the weights are checked before it."""
         _require_finite(trainer, module.state_dict().values())
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        """A network that has no validation is saved after its last step."""
-        self.on_validation_start(trainer, module)
+    # A network that has no validation is saved after its last step.
+    on_train_end = on_validation_start  # type: ignore[assignment]
 
 
 def _require_finite(trainer: Trainer, tensors: Iterable[Tensor]) -> None:

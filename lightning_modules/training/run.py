@@ -17,8 +17,8 @@ from lightning_modules.reporting.tracking import wandb_run
 from lightning_modules.run_folder import CONFIG, claimed, require_free, signed
 from lightning_modules.settings import optional_path
 from lightning_modules.trainer import build_trainer
-from lightning_modules.training.losses import find_game
-from lightning_modules.training.recorded_settings import amended
+from lightning_modules.training.checkpoint import amended
+from lightning_modules.training.gan import find_game
 from lightning_modules.training.slurm import requeue_on_signal
 from lightning_modules.training.stages import TrainingRun
 

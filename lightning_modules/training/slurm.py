@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from lightning.fabric.plugins.environments import SLURMEnvironment
+
+from lightning_modules.stopping import handled_by
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +21,7 @@ def requeue_on_signal() -> Iterator[None]:
     This takes the place of Lightning's handler, which is absent between stages, and which saves a
     checkpoint in the middle of a step.
     """
-    with ExitStack() as stack:
-        if SLURMEnvironment.detect():
-            earlier = signal.signal(signal.SIGUSR1, _requeue)
-            stack.callback(signal.signal, signal.SIGUSR1, earlier)
+    with handled_by(_requeue, [signal.SIGUSR1] if SLURMEnvironment.detect() else []):
         yield
 
 

@@ -19,14 +19,17 @@ from ganprior.tuning import Papers, Tuning
 from lightning_modules.data import ImageData
 from lightning_modules.progress import TrainingProgress
 from lightning_modules.trainer import build_trainer
-from lightning_modules.training.best_prior import BestPrior
-from lightning_modules.training.checkpoint import AtomicCheckpointIO, LastCheckpoint
+from lightning_modules.training.best_prior import BestPrior, PriorFiles
+from lightning_modules.training.checkpoint import (
+    AtomicCheckpointIO,
+    LastCheckpoint,
+    recorded_settings,
+    require_unchanged,
+)
 from lightning_modules.training.denoiser import BestDenoiser, DenoiserModule
 from lightning_modules.training.encoder import EncoderModule
 from lightning_modules.training.gan import GanModule
 from lightning_modules.training.health import StopOnNaN
-from lightning_modules.training.prior_files import PriorFiles
-from lightning_modules.training.recorded_settings import recorded_settings, require_unchanged
 from lightning_modules.training.tuning import measure_tuning
 
 Stage = Callable[[], Trainer | None]

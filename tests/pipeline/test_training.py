@@ -14,8 +14,7 @@ from ganprior.priors import Architecture
 from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.settings import GanSettings
 from lightning_modules.training.denoiser import DenoiserModule
-from lightning_modules.training.gan import GanModule
-from lightning_modules.training.losses import GAMES, find_game
+from lightning_modules.training.gan import GAMES, GanModule, find_game
 
 
 @pytest.fixture
