@@ -1,7 +1,9 @@
 """Importing PyTorch and Lightning quickly."""
 
+import atexit
 import gc
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,3 +21,5 @@ def uncollected() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        if "triton" in sys.modules:  # As Python exits, it would list its frozen objects as leaks.
+            atexit.register(gc.unfreeze)

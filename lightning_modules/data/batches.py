@@ -27,17 +27,13 @@ class TrainingBatches:
 
     def __iter__(self) -> Iterator[Tensor]:
         device = self.trainer.strategy.root_device
-        resident = torch.tensor(self.images, device=device) if self._fits(device) else None
-        for indices in self._indices(torch.device("cpu") if resident is None else device):
-            if resident is None:
-                yield torch.from_numpy(self.images[indices.numpy()])
-            else:
-                yield resident[indices]
+        if device.type == "cuda" and self.images.nbytes < torch.cuda.mem_get_info(device)[0] / 2:
+            resident = torch.tensor(self.images, device=device)
+            yield from (resident[indices] for indices in self._indices(device))
+        else:
+            yield from (torch.from_numpy(self.images[i.numpy()]) for i in self._indices("cpu"))
 
-    def _fits(self, device: torch.device) -> bool:
-        return device.type == "cuda" and self.images.nbytes < torch.cuda.mem_get_info(device)[0] / 2
-
-    def _indices(self, device: torch.device) -> Iterator[Tensor]:
+    def _indices(self, device: torch.device | str) -> Iterator[Tensor]:
         world, rank = self.trainer.world_size, self.trainer.global_rank
         per_step = world * self.batch_size
         steps = max(1, len(self.images) // per_step)

@@ -72,8 +72,7 @@ def _section(results: Results, task: Task) -> dict[str, Any]:
 
 
 def _strip(images: Tensor) -> str:
-    buffer = io.BytesIO()
-    grid([images]).save(buffer, "PNG")
+    grid([images]).save(buffer := io.BytesIO(), "PNG")
     return _address("png", buffer.getvalue())
 
 

@@ -144,6 +144,14 @@ def test_file_names_stay_text(command, colour_prior, image_folder, tmp_path):
     assert "&lt;b&gt;é" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
+def test_a_prior_without_a_generator_is_refused_in_one_line(command, prior, tmp_path, capsys):
+    path = tmp_path / "denoiser.safetensors"
+    save_prior(prior.with_parts(generator=None, discriminator=None, encoder=None), path)
+    assert command("evaluate-solvers", *SMALL, "--prior", path, "--out", tmp_path / "out") == 1
+    assert capsys.readouterr().err == "error: this needs a prior with a generator\n"
+    assert not (tmp_path / "out").exists()
+
+
 def test_other_results_are_never_overwritten(out, command, tmp_path, monkeypatch, capsys):
     before = (out / "results.csv").read_bytes()
     assert command("evaluate-solvers", *SMALL, "--seed", 1, "--out", out) == 1

@@ -3,6 +3,8 @@
 import os
 import shutil
 import signal
+from dataclasses import replace
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -11,12 +13,15 @@ import yaml
 
 from ganprior import load_prior
 from ganprior.simulation import find_simulation
+from ganprior.solvers import preset
+from ganprior.tuning import Papers, Tuning
 from lightning_modules.data import MnistData
 from lightning_modules.training import best_prior
 from lightning_modules.training.denoiser import DenoiserModule
 from lightning_modules.training.encoder import EncoderModule
 from lightning_modules.training.end_to_end import EndToEndModule, train_end_to_end
 from lightning_modules.training.gan import GanModule
+from lightning_modules.training.tuning import measure_tuning
 
 PRIOR, CANDIDATE = "prior.safetensors", "candidate.safetensors"
 
@@ -152,6 +157,41 @@ def test_the_denoiser_stays_when_its_stage_is_left_out(deleted, train, out, furt
     assert train(out, 30, "--denoiser.steps", 0, "--denoiser.batch_size", 8) == 0
     assert_same_prior(out, further)
     assert config(out)["denoiser"] == config(further)["denoiser"]
+
+
+def test_the_prior_holds_the_recipes_papers_and_its_measured_tuning(finished, mnist_folder):
+    prior = load_prior(finished / PRIOR)
+    assert prior.tuning.papers == Papers(0.1, 0.002, 1000, 0.01, "pixels")
+    assert preset("csgm", prior).lam == 0.1
+    images = MnistData(mnist_folder, prior.image_shape).held_out("validation", 4).images
+    assert prior.tuning == measure_tuning(prior, images)
+    assert prior.tuning.searches != Tuning().searches
+    assert prior.tuning.deviation_scale != Tuning().deviation_scale
+
+
+def test_a_finished_run_takes_new_papers_settings_without_training(train, out, finished):
+    assert train(out, 10, "--papers.csgm_lam", 0.5) == 0
+    assert_same_prior(out, finished)
+    before = load_prior(finished / PRIOR).tuning
+    assert load_prior(out / PRIOR).tuning == replace(
+        before, papers=replace(before.papers, csgm_lam=0.5)
+    )
+    assert config(out)["papers"]["csgm_lam"] == 0.5
+
+
+def test_a_run_of_release_0_3_goes_on_from_its_checkpoints(train, tmp_path, monkeypatch):
+    """That release wrote the folder, with the settings of `train` at 10 steps and a width of 4."""
+    out = shutil.copytree(Path(__file__).parent / "run-0.3", tmp_path / "run")
+    before, steps = contents(out), []
+    assert train(out, 10, "--architecture.width", 4) == 0
+    assert contents(out) == before
+    for module in GanModule, DenoiserModule:
+        monkeypatch.setattr(
+            module, "on_train_batch_end", lambda self, *_: steps.append(self.global_step)
+        )
+    assert train(out, 12, "--architecture.width", 4, "--denoiser.steps", 6) == 0
+    assert steps == [11, 12, 5, 6]
+    assert load_prior(out / PRIOR).info["tuned"]
 
 
 def as_in_release_0_3(out):

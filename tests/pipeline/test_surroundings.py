@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -138,6 +139,12 @@ def test_full_standard_output_is_one_line():
         done = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, env=environment)
     assert done.stderr == b"error: standard output: No space left on device\n"
     assert done.returncode == 1
+
+
+@pytest.mark.skipif(not find_spec("triton"), reason="this build of PyTorch has no Triton")
+def test_quick_imports_leave_no_warning_at_exit():
+    code = "from lightning_modules.cli.loading import *\nwith uncollected(): import triton"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""
 
 
 def test_a_library_whose_log_is_full_prints_no_traceback(command, monkeypatch, capsys):
