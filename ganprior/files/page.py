@@ -31,7 +31,7 @@ class Resolution(NamedTuple):
         known_unit = self.unit in (NO_UNIT, INCH, CENTIMETRE)
         return known_unit and 0 < self.across < 2**32 and 0 < self.down < 2**32
 
-    def upright(self, orientation: int | None) -> "Resolution":
+    def upright(self, orientation: int | None) -> Resolution:
         return Resolution(self.down, self.across, self.unit) if orientation in TRANSPOSED else self
 
 
@@ -48,7 +48,7 @@ class Compression(NamedTuple):
     subsampling: tuple[int, int]
     reversed_axes: tuple[int, ...] = ()
 
-    def upright(self, orientation: int) -> "Compression":
+    def upright(self, orientation: int) -> Compression:
         if orientation in TRANSPOSED:
             return Compression(self.steps.mT, self.subsampling[::-1], REVERSED_AXES[orientation])
         return Compression(self.steps, self.subsampling, REVERSED_AXES[orientation])

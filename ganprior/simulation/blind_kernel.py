@@ -11,7 +11,7 @@ import math
 import torch
 from torch import Tensor
 from torch.fft import irfft2, rfft2
-from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
+from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from ganprior.optim.conjugate_gradient import roughly_solve
 

@@ -60,7 +60,7 @@ class Damage:
         """One image at its own pixels. `page` is the file's, if y comes from one."""
         return solver(y, self.operator(y))
 
-    def for_image(self, y: Tensor) -> "Damage":
+    def for_image(self, y: Tensor) -> Damage:
         """With whatever the options leave open read from one image. Equal damages share a batch."""
         return self
 

@@ -68,24 +68,23 @@ def wandb_run(
     job_type: str,
     config: dict[str, Any],
     datasets: Sequence[str],
-) -> Iterator["Run | None"]:
+) -> Iterator[Run | None]:
     """A run that is finished on the way out, or None if W&B is disabled.
 
     Args:
         datasets: The names of those that the run reads. They decide whether pictures are sent.
     """
     mode: Any = os.environ.get("WANDB_MODE", "auto") if settings.mode == "auto" else settings.mode
-    if mode == "disabled":
-        yield None
-        return
-    if re.search(r"[\udc80-\udcff]", str(out.resolve())):
+    if mode != "disabled" and re.search(r"[\udc80-\udcff]", str(out.resolve())):
         log.warning(f"W&B keeps no run, since it cannot use a path that is not UTF-8: {out}")
+        mode = "disabled"
+    if mode == "disabled":
         yield None
         return
     _quieten_wandb()
     import wandb
 
-    def start(mode: Any) -> "Run":
+    def start(mode: Any) -> Run:
         return wandb.init(
             settings.entity,
             settings.project,
@@ -116,7 +115,7 @@ def wandb_run(
         run.finish(exit_code)
 
 
-def permission(run: "Run") -> tuple[list[str], bool]:
+def permission(run: Run) -> tuple[list[str], bool]:
     """The run's datasets, and whether the user lets their own images go."""
     return run.config["datasets"], run.config["wandb"]["images"]
 
