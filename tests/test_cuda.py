@@ -2,6 +2,7 @@ import csv
 
 import pytest
 import torch
+from skimage import data
 
 import ganprior
 from ganprior.priors import Product
@@ -47,3 +48,12 @@ def test_both_commands_run_on_a_gpu(precision, command, mnist_folder, tmp_path):
     assert command("evaluate-solvers", *prior, *common, "--images", 3, "--out", tmp_path / "e") == 0
     with (tmp_path / "e/results.csv").open() as file:
         assert "diverged" not in {row["status"] for row in csv.DictReader(file)}
+
+
+@pytest.mark.parametrize("problem", ["denoise", "deblur", "inpaint", "super-resolve", "dejpeg"])
+def test_a_photograph_is_restored_on_a_gpu_as_on_the_cpu(problem):
+    x = torch.tensor(data.astronaut()[60:124, 180:276]).permute(2, 0, 1)[None] / 255
+    y, operator = ganprior.simulate(problem, x)
+    found = ganprior.solve(y, operator, ganprior.load_prior("photo").cuda()).x
+    expected = ganprior.solve(y, operator, ganprior.load_prior("photo")).x
+    assert (psnr(found.cpu(), x) - psnr(expected, x)).abs() < 0.5

@@ -4,6 +4,7 @@ from typing import Any
 
 from lightning import Trainer
 
+from ganprior.errors import InputError
 from ganprior.priors import Prior
 from ganprior.priors.stationary import fit_stationary
 from lightning_modules.data.batches import in_order
@@ -13,6 +14,8 @@ from lightning_modules.training.stages import Stage, TrainingRun
 
 # A spectrum has few numbers, so this many tiles fix it.
 SPECTRUM_TILES = 2000
+# A patch holds a JPEG block of colour, and a batch each kind of damage and white noise.
+FEWEST = {"patch": 16, "batch_size": 4}
 
 
 class PatchRun(TrainingRun):
@@ -28,6 +31,9 @@ class PatchRun(TrainingRun):
         return {"dataset": settings.dataset} | own | super().denoiser_identity()
 
     def stages(self) -> list[Stage]:
+        for name, least in FEWEST.items():
+            if getattr(self.settings.denoiser, name) < least:
+                raise InputError(f"denoiser.{name} must be at least {least}, for photos")
         is_due = self.steps_done < min(
             self.settings.denoiser.steps, self.settings.trainer.max_steps
         )
