@@ -58,8 +58,8 @@ class Auto(GeneratorSolver):
     1. With a generator, `map` does the non-convex part. The fields of its search are this solver's.
     2. If the operator is linear in unknown parameters α, chains refine those.
     3. The denoiser, or else the Gaussian model, finds the detail: by message passing under an
-       incoherent operator, and otherwise by annealed chains. A denoiser for any size, with no
-       other part beside it, gets plug-and-play ADMM in place of the chains.
+       incoherent operator, and otherwise by annealed chains. A prior for any size gets
+       plug-and-play ADMM in place of the chains, or one pass if it has learned the damage.
     4. The answer is checked. G(z) stays if it was exact, and `tv` takes over from a bad misfit.
 
     Args:
