@@ -25,6 +25,8 @@ CENTRAL_108 = 35, 55, 143, 163
 class CelebaData(FolderData):
     """Faces under their official file names, from which the official split follows."""
 
+    own_shape = 3, 64, 64
+
     @cached_property
     def root(self) -> Path:
         folder = self.folder or DEFAULT_FOLDER

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -27,6 +27,14 @@ class HeldOut:
     ids: Sequence[str]
     partners: Tensor | None = None
 
+    @property
+    def examples(self) -> list[slice]:
+        """A batch of each shape."""
+        return [slice(1)]
+
+    def batches(self, size: int) -> list[slice]:
+        return [slice(start, start + size) for start in range(0, len(self.ids), size)]
+
     def part(self, rows: slice) -> Self:
         partners = None if self.partners is None else self.partners[rows]
         return replace(self, images=self.images[rows], ids=self.ids[rows], partners=partners)
@@ -42,6 +50,9 @@ class ImageData(LightningDataModule, ABC):
         validation_images: How many to project while training, at most.
         seed: Fixes the order of the training images.
     """
+
+    # What a prior for any size is tested on. None if the images have no one shape.
+    own_shape: ClassVar[tuple[int, int, int] | None] = None
 
     def __init__(
         self,

@@ -16,6 +16,8 @@ VALIDATION_DIGITS = 5000
 class MnistData(ImageData):
     """Digits. An id is the digit's position in the official training or test file."""
 
+    own_shape = 1, 28, 28
+
     def training_images(self) -> np.ndarray:
         return self._resized(self._official_training[:-VALIDATION_DIGITS])
 

@@ -29,6 +29,8 @@ def with_phase(x: Tensor, ids: Sequence[str]) -> Tensor:
 
 
 class PhasedMnistData(ImageData):
+    own_shape = 2, 28, 28
+
     def training_images(self) -> np.ndarray:
         return self._training
 

@@ -20,6 +20,8 @@ from lightning_modules.data.phased import with_phase
 from lightning_modules.evaluation.tasks import Task
 
 PROJECTION = "projection"
+# What stands for an image, under a prior for any size.
+BLANK_SHAPE = 3, 48, 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +44,22 @@ class Experiment:
     def __post_init__(self) -> None:
         if not self.tasks or not all(task.solvers for task in self.tasks):
             raise InputError("an experiment needs at least one problem and one solver")
-        self.prior.part("generator")  # Every table has the projection onto its range.
         for solver in self.solvers:
             self.solver(solver)
 
     @property
     def solvers(self) -> list[str]:
         return list(dict.fromkeys(solver for task in self.tasks for solver in task.solvers))
+
+    def references(self, task: Task) -> list[str]:
+        """A table's rows beside the solvers: the projection, if there is a generator."""
+        return [] if self.prior_for(task).generator is None else [PROJECTION]
+
+    @property
+    def columns(self) -> list[str]:
+        """The solvers, and then the references of any task."""
+        references = (name for task in self.tasks for name in self.references(task))
+        return [*self.solvers, *dict.fromkeys(references)]
 
     def solver(self, name: str) -> Solver:
         return find_solver(name, self.prior, search=self.search)
@@ -62,7 +73,8 @@ class Experiment:
     def applicable(self, task: Task) -> Task:
         """The task without the solvers that cannot serve it, judged on a blank image."""
         prior = self.prior_for(task)
-        blank = torch.zeros(1, *prior.fixed_shape, device=prior.device)
+        blank = torch.zeros(1, *(prior.image_shape or BLANK_SHAPE), device=prior.device)
+        blank = task.simulation.crop(blank)
         y, operator = task.simulation(blank, ["blank"], self.seed)
         problem, serving = Problem(y, operator, blank.shape[1:], torch.zeros(1)), []
         for solver in task.solvers:
@@ -76,7 +88,10 @@ class Experiment:
         return [
             t
             for t in descended
-            if t.view == "plain" and not t.recipe and not t.simulation.is_folded
+            if t.view == "plain"
+            and not t.recipe
+            and not t.simulation.is_folded
+            and self.references(t)
         ]
 
     def prior_for(self, task: Task) -> Prior:
@@ -89,9 +104,11 @@ class Experiment:
         if task.view == "pairs":
             assert held_out.partners is not None
             return pair(images, held_out.partners.to(images.device))
-        if self.prior_for(task).fixed_shape[0] == 2 != images.shape[1]:
+        shape = self.prior_for(task).image_shape
+        if shape and shape[0] == 2 != images.shape[1]:
             return with_phase(images, held_out.ids)
-        return images.rot90(dims=(2, 3)).contiguous() if task.view == "rotated" else images
+        images = images.rot90(dims=(2, 3)) if task.view == "rotated" else images
+        return (images if shape else task.simulation.crop(images)).contiguous()
 
     def measure(self, task: Task, held_out: HeldOut) -> tuple[Tensor, Tensor, Operator]:
         """The true images on the prior's device, their measurements, and the operator."""
@@ -99,7 +116,23 @@ class Experiment:
         return truth, *task.simulation(truth, held_out.ids, self.seed)
 
     def solve(
-        self, task: Task, solver: str, y: Tensor, operator: Operator, **options: Any
+        self,
+        task: Task,
+        solver: str,
+        y: Tensor,
+        operator: Operator,
+        shape: Sequence[int],
+        **options: Any,
     ) -> Solution:
+        """`shape` is that of one true image, which y may not show."""
         prior, options = self.prior_for(task), {**self.options.get(solver, {}), **options}
-        return solve(y, operator, prior, solver, search=self.search, seed=self.seed, **options)
+        return solve(
+            y,
+            operator,
+            prior,
+            solver,
+            shape=shape[-3:],
+            search=self.search,
+            seed=self.seed,
+            **options,
+        )

@@ -7,6 +7,7 @@ from torchmetrics.functional.image import (
     structural_similarity_index_measure,
 )
 
+from ganprior.operators import grey
 from ganprior.runtime.rows import energy, where_rows
 
 PSNR_CAP = 100
@@ -33,6 +34,11 @@ def ssim(estimate: Tensor, truth: Tensor) -> Tensor:
             estimate, truth, data_range=1.0, return_full_image=True
         )
     return similarity[..., border : height - border, border : width - border].mean((1, 2, 3))
+
+
+def luma(x: Tensor) -> Tensor:
+    """BT.601's Y, from 16/255 to 235/255, on which super-resolution is scored."""
+    return (16 + 219 * (x if x.shape[1] == 1 else grey().to(x.device)(x))) / 255
 
 
 def coverage(estimate: Tensor, deviation: Tensor, truth: Tensor) -> Tensor:

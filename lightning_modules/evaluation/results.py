@@ -1,7 +1,7 @@
 """A whole evaluation: the sweeps, then the scores."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -14,6 +14,7 @@ from ganprior.theory import Diagnosis
 from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.diagnostics import DiagnosticsModule
 from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.images import TestSet
 from lightning_modules.evaluation.scoring import Entry, ScoringModule
 from lightning_modules.evaluation.sweep import Sweep, SweepModule
 from lightning_modules.evaluation.tasks import Task
@@ -26,15 +27,22 @@ class Results:
     """What the reports are made from.
 
     Attributes:
-        leaderboards: For each task, an entry for each solver and the projection, best first.
+        leaderboards: For each task, an entry for each solver and any projection, best first.
     """
 
     experiment: Experiment
-    test: HeldOut
+    tests: Mapping[Task, TestSet]
     sweeps: Sequence[Sweep]
     leaderboards: dict[Task, list[Entry]]
     diagnoses: dict[Task, Diagnosis]
     uncertainties: dict[Task, Uncertainty]
+
+    @property
+    def image_count(self) -> str:
+        """In words, since tasks may differ in it."""
+        counts = sorted({len(test.ids) for test in self.tests.values()})
+        span = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+        return f"{span} test image{'s' * (counts[-1] > 1)}"
 
     @property
     def entries(self) -> list[Entry]:
@@ -44,28 +52,28 @@ class Results:
 def evaluate(
     trainer: Trainer,
     experiment: Experiment,
-    validation: HeldOut,
-    test: HeldOut,
+    validations: Mapping[Task, HeldOut],
+    tests: Mapping[Task, TestSet],
     rule: Rule,
     batch_size: int,
     store: Path,
     uncertainty_images: int,
 ) -> Results:
     """`store` is a folder for finished jobs, from which a stopped evaluation goes on."""
-    sweeps = [sweep for sweep in SweepModule(experiment, validation).run(trainer, store) if sweep]
+    sweeps = [sweep for sweep in SweepModule(experiment, validations).run(trainer, store) if sweep]
     lambdas = {(sweep.task, sweep.solver): sweep.chosen[rule].lam for sweep in sweeps}
     batches: dict[Task, dict[str, list[Entry]]] = {t: defaultdict(list) for t in experiment.tasks}
-    for entries in ScoringModule(experiment, test, lambdas, batch_size).run(trainer, store):
+    for entries in ScoringModule(experiment, tests, lambdas, batch_size).run(trainer, store):
         for entry in entries:
             batches[entry.task][entry.solver].append(entry)
     leaderboards = {
         task: sorted(map(_merged, solvers.values()), key=_mean_psnr, reverse=True)
         for task, solvers in batches.items()
     }
-    diagnoses = dict(DiagnosticsModule(experiment, test).run(trainer, store))
-    sampling = UncertaintyModule(experiment, test.part(slice(uncertainty_images)))
+    diagnoses = dict(DiagnosticsModule(experiment, tests).run(trainer, store))
+    sampling = UncertaintyModule(experiment, tests, uncertainty_images)
     uncertainties = dict(sampling.run(trainer, store))
-    return Results(experiment, test, sweeps, leaderboards, diagnoses, uncertainties)
+    return Results(experiment, tests, sweeps, leaderboards, diagnoses, uncertainties)
 
 
 def _merged(batches: list[Entry]) -> Entry:

@@ -1,6 +1,7 @@
 """Scoring solvers on test images."""
 
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,12 +10,12 @@ from torch import Tensor
 from ganprior import Solution, project
 from ganprior.errors import NotApplicable
 from lightning_modules.data import HeldOut
+from lightning_modules.evaluation.details import pictures_of
 from lightning_modules.evaluation.experiment import PROJECTION, Experiment
+from lightning_modules.evaluation.images import TestSet
 from lightning_modules.evaluation.metrics import all_metrics, in_best_order
 from lightning_modules.evaluation.sharded import ShardedModule
 from lightning_modules.evaluation.tasks import Task
-
-PICTURED_IMAGES = 8
 
 
 class Score(NamedTuple):
@@ -55,35 +56,42 @@ class ScoringModule(ShardedModule[Job, list[Entry]]):
     def __init__(
         self,
         experiment: Experiment,
-        test: HeldOut,
+        tests: Mapping[Task, TestSet],
         lambdas: Mapping[tuple[Task, str], float],
         batch_size: int,
     ) -> None:
         tasks = experiment.tasks
-        views = dict.fromkeys((task.view, task.recipe) for task in tasks)
-        pairs = [([t for t in tasks if (t.view, t.recipe) == view], PROJECTION) for view in views]
+        alike = defaultdict(list)  # By their true images and their prior.
+        for task in filter(experiment.references, tasks):
+            alike[task.view, task.recipe, tests[task]].append(task)
+        pairs = [(group, PROJECTION) for group in alike.values()]
         pairs += [([task], solver) for task in tasks for solver in task.solvers]
-        batches = [
-            slice(start, start + batch_size) for start in range(0, len(test.ids), batch_size)
+        jobs = [
+            Job(group, solver, rows)
+            for group, solver in pairs
+            for rows in tests[group[0]].batches(batch_size)
         ]
-        super().__init__(experiment, test, [Job(*pair, rows) for pair in pairs for rows in batches])
+        super().__init__(experiment, tests, jobs)
         self.lambdas = lambdas
 
     def work(self, job: Job) -> list[tuple] | str:
         """Scores and pictures for each task, or why the solver does not apply."""
-        batch = self.held_out.part(job.rows)
+        batch = self.held_out[job.tasks[0]].part(job.rows)
         if job.solver == PROJECTION:
             return self._project(job, batch)
         (task,) = job.tasks
         truth, y, operator = self.experiment.measure(task, batch)
         lam, started = self.lambdas.get((task, job.solver)), time.perf_counter()
         try:
-            solution = self.experiment.solve(task, job.solver, y, operator, lam=lam)
+            solution = self.experiment.solve(
+                task, job.solver, y, operator, truth.shape[1:], lam=lam
+            )
         except NotApplicable as reason:
             return f"not applicable: {reason}"
         seconds = time.perf_counter() - started
         # `auto` would clean noisy known pixels, but all solvers are scored with the same ones.
-        return [_record(job, batch, operator.keep_known(solution.x, y), truth, solution, seconds)]
+        x = operator.keep_known(solution.x, y)
+        return [self._scores(task, job.rows, x, truth, solution, seconds)]
 
     def _project(self, job: Job, batch: HeldOut) -> list[tuple]:
         experiment, started = self.experiment, time.perf_counter()
@@ -93,8 +101,17 @@ class ScoringModule(ShardedModule[Job, list[Entry]]):
         for task in job.tasks:
             y, operator = task.simulation.measure(truth, batch.ids, experiment.seed)
             x = operator.keep_known(solution.x, y)
-            records.append(_record(job, batch, x, truth, solution, seconds))
+            records.append(self._scores(task, job.rows, x, truth, solution, seconds))
         return records
+
+    def _scores(
+        self, task: Task, rows: slice, x: Tensor, truth: Tensor, solution: Solution, seconds: float
+    ) -> tuple:
+        test, shares = self.held_out[task], [seconds / len(x)] * len(x)
+        metrics = all_metrics(task.scored(x), task.scored(truth))
+        columns = test.ids[rows], *metrics, shares, map(str, solution.status)
+        pictures = pictures_of(in_best_order(x, truth), truth, test, rows)
+        return list(zip(*columns, strict=True)), pictures
 
     def read(self, job: Job, record: list[tuple] | str) -> list[Entry]:
         if isinstance(record, str):
@@ -109,12 +126,3 @@ class ScoringModule(ShardedModule[Job, list[Entry]]):
             )
             for task, (scores, pictures) in zip(job.tasks, record, strict=True)
         ]
-
-
-def _record(
-    job: Job, batch: HeldOut, x: Tensor, truth: Tensor, solution: Solution, seconds: float
-) -> tuple:
-    shares = [seconds / len(x)] * len(x)
-    columns = batch.ids, *all_metrics(x, truth), shares, map(str, solution.status)
-    pictures = in_best_order(x, truth)[: max(0, PICTURED_IMAGES - job.rows.start)]
-    return list(zip(*columns, strict=True)), pictures.to("cpu", copy=True)

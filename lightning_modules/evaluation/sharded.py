@@ -1,7 +1,7 @@
 """Dealing jobs out to the devices, and collecting what they give."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,10 @@ from torch import distributed, nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.images import TestSet
 from lightning_modules.evaluation.stored import stored
+from lightning_modules.evaluation.tasks import Task
 from lightning_modules.progress import progress_bar
 from lightning_modules.ranks import interruptibly
 
@@ -31,7 +32,9 @@ class ShardedModule[Job, Outcome](LightningModule, ABC):
     store: Path
     bar: tqdm
 
-    def __init__(self, experiment: Experiment, held_out: HeldOut, jobs: Sequence[Job]) -> None:
+    def __init__(
+        self, experiment: Experiment, held_out: Mapping[Task, TestSet], jobs: Sequence[Job]
+    ) -> None:
         super().__init__()
         self.experiment = experiment
         self.prior = experiment.prior  # As a submodule, it follows this one to the device.

@@ -1,6 +1,6 @@
 """Choosing λ on validation images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -74,22 +74,23 @@ class SweepModule(ShardedModule[tuple[Task, str], Sweep | None]):
 
     title = "Sweeping λ"
 
-    def __init__(self, experiment: Experiment, validation: HeldOut) -> None:
+    def __init__(self, experiment: Experiment, validations: Mapping[Task, HeldOut]) -> None:
         jobs = [
             (task, solver) for task in experiment.tasks for solver in experiment.tuned_solvers(task)
         ]
-        super().__init__(experiment, validation, jobs)
+        super().__init__(experiment, validations, jobs)
 
     def work(self, job: tuple[Task, str]) -> tuple | None:
         task, solver = job
-        truth, y, operator = self.experiment.measure(task, self.held_out)
+        truth, y, operator = self.experiment.measure(task, self.held_out[task].part(slice(None)))
 
         def try_lambdas(lambdas: list[float]) -> list[Trial]:
             rows = torch.arange(len(y), device=y.device).repeat(len(lambdas))
             lam = torch.tensor(lambdas).repeat_interleave(len(y))
-            estimates = self.experiment.solve(task, solver, y[rows], operator.take(rows), lam=lam).x
+            given = y[rows], operator.take(rows), truth.shape[1:]
+            estimates = task.scored(self.experiment.solve(task, solver, *given, lam=lam).x)
             pairs = zip(lambdas, estimates.split(len(y)), strict=True)
-            return [_trial(lam, estimate, truth) for lam, estimate in pairs]
+            return [_trial(lam, estimate, task.scored(truth)) for lam, estimate in pairs]
 
         centre = self.experiment.default_lambda(solver)
         assert centre is not None

@@ -6,11 +6,16 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
+from torch import Tensor
+
 from ganprior import InputError
 from ganprior.errors import printable
 from ganprior.simulation import Simulation, find_simulation
+from lightning_modules.evaluation.metrics import luma
 
 View = Literal["plain", "rotated", "pairs"]
+# The options that choose and score the test images, and so are not the simulation's.
+PROTOCOL = {"test_set": str, "images": int, "luma": bool, "border": int}
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class Task:
         solvers: Those to run on it.
         view: What its true images are: the held-out ones, those `rotated`, or `pairs` of them.
         recipe: Trains the prior for this task, in place of the experiment's.
+        test_set: The subfolder that holds its test images, in place of the test split.
+        images: The most test images that it takes.
+        luma: Whether it is scored on luma alone.
+        border: The pixels at each edge that its scores leave out.
     """
 
     problem: str
@@ -30,6 +39,10 @@ class Task:
     solvers: tuple[str, ...]
     view: View = "plain"
     recipe: str | None = None
+    test_set: str | None = None
+    images: int | None = None
+    luma: bool = False
+    border: int = 0
 
     def __str__(self) -> str:
         return f"{self.problem} {self.setting}"
@@ -43,6 +56,14 @@ class Task:
     def m(self) -> int | None:
         """The number of measurements, in a problem that takes it as an option."""
         return getattr(self.simulation, "m", None)
+
+    def scored(self, x: Tensor) -> Tensor:
+        """What of the images counts in the scores."""
+        height, width = x.shape[-2:]
+        if min(height, width) <= 2 * self.border:
+            raise InputError(f"border={self.border} leaves nothing of {height}×{width} pixels")
+        x = x[..., self.border : height - self.border, self.border : width - self.border]
+        return luma(x.flatten(0, -4)).unflatten(0, x.shape[:-3]) if self.luma else x
 
 
 def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]) -> list[Task]:
@@ -64,7 +85,7 @@ def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]
         problem = str(options.pop("name"))
         own = tuple(map(str, _as_list(options.pop("solvers", list(solvers)))))
         for values in product(*map(_as_list, options.values())):
-            task = _task(problem, dict(zip(options, map(_number_if_possible, values), strict=True)))
+            task = _task(problem, dict(map(_typed, options, values, strict=True)))
             earlier = tasks.get(str(task), task).solvers
             tasks[str(task)] = replace(task, solvers=tuple(dict.fromkeys(earlier + own)))
     return list(tasks.values())
@@ -72,6 +93,11 @@ def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]
 
 def _task(problem: str, options: dict[str, Any]) -> Task:
     rotated, recipe = options.pop("rotated", False), options.pop("recipe", None)
+    protocol = {name: options.pop(name) for name in PROTOCOL if name in options}
+    for name, value in protocol.items():
+        least = 1 if name == "images" else 0
+        if type(value) is not PROTOCOL[name] or (isinstance(value, int) and value < least):
+            raise InputError(f"{value!r} is not a valid {name} for {problem}")
     simulation = find_simulation(problem, **options)
     shown = simulation.describe([*options]) | ({} if recipe is None else {"recipe": recipe})
     if not isinstance(rotated, bool) or (rotated and simulation.is_mixture):
@@ -79,15 +105,17 @@ def _task(problem: str, options: dict[str, Any]) -> Task:
     view: View = "pairs" if simulation.is_mixture else "rotated" if rotated else "plain"
     if recipe is not None and (view != "plain" or not isinstance(recipe, str)):
         raise InputError(f"{recipe!r} is not a valid recipe for {problem}")
-    return Task(problem, shown, simulation, (), view, recipe)
+    return Task(problem, shown | protocol, simulation, (), view, recipe, **protocol)
 
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _number_if_possible(value: Any) -> Any:
-    """YAML reads 1e-3 as text."""
+def _typed(name: str, value: Any) -> tuple[str, Any]:
+    """YAML reads 1e-3 as text, and a folder named 2024 as a number."""
+    if name == "test_set" and value is not None:
+        return name, str(value)
     with suppress(ValueError):
-        return float(value) if isinstance(value, str) else value
-    return value
+        return name, float(value) if isinstance(value, str) else value
+    return name, value

@@ -1,13 +1,17 @@
 """`auto`'s plausible images and uncertainty, and how often its intervals hold the truth."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from statistics import fmean
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from lightning_modules.data import HeldOut
+from lightning_modules.evaluation.details import pictures_of
 from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.images import TestSet, first_batches
 from lightning_modules.evaluation.metrics import coverage, in_best_order
-from lightning_modules.evaluation.scoring import PICTURED_IMAGES
 from lightning_modules.evaluation.sharded import ShardedModule
 from lightning_modules.evaluation.tasks import Task
 
@@ -27,20 +31,26 @@ class Uncertainty(NamedTuple):
 class UncertaintyModule(ShardedModule[Task, tuple[Task, Uncertainty]]):
     title = "Sampling"
 
-    def __init__(self, experiment: Experiment, test: HeldOut) -> None:
-        tasks = [task for task in experiment.tasks if "auto" in task.solvers and test.ids]
-        super().__init__(experiment, test, tasks)
+    def __init__(self, experiment: Experiment, tests: Mapping[Task, TestSet], count: int) -> None:
+        tasks = [task for task in experiment.tasks if "auto" in task.solvers and count]
+        super().__init__(experiment, tests, tasks)
+        self.count = count
 
     def work(self, job: Task) -> tuple:
-        truth, y, operator = self.experiment.measure(job, self.held_out)
-        solution = self.experiment.solve(job, "auto", y, operator, samples=SAMPLES)
-        assert solution.samples is not None and solution.deviation is not None
-        held = coverage(solution.x, solution.deviation, in_best_order(truth, solution.x))
-        pictures = {f"auto, sample {n + 1}": solution.samples[:, n] for n in range(SAMPLES)}
-        spread = solution.deviation.mean(-3, keepdim=True).expand_as(truth)
-        pictures["auto, uncertainty"] = spread / WHITE_DEVIATION
-        shown = {label: x[:PICTURED_IMAGES].to("cpu", copy=True) for label, x in pictures.items()}
-        return len(truth), held.mean().item(), shown
+        test, held, shown = self.held_out[job], [], defaultdict(list)
+        for rows in first_batches(test, self.count):
+            truth, y, operator = self.experiment.measure(job, test.part(rows))
+            given = y, operator, truth.shape[1:]
+            solution = self.experiment.solve(job, "auto", *given, samples=SAMPLES)
+            assert solution.samples is not None and solution.deviation is not None
+            ordered = in_best_order(truth, solution.x)
+            held += coverage(solution.x, solution.deviation, ordered).tolist()
+            pictures = {f"auto, sample {n + 1}": solution.samples[:, n] for n in range(SAMPLES)}
+            spread = solution.deviation.mean(-3, keepdim=True).expand_as(truth)
+            pictures["auto, uncertainty"] = spread / WHITE_DEVIATION
+            for label, x in pictures.items():
+                shown[label].append(pictures_of(x, truth, test, rows))
+        return len(held), fmean(held), {label: torch.cat(x) for label, x in shown.items()}
 
     def read(self, job: Task, record: tuple) -> tuple[Task, Uncertainty]:
         return job, Uncertainty(*record)

@@ -1,31 +1,48 @@
 """What each solver made of the first test images."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ganprior.operators import Fourier
+from ganprior.operators import Fourier, Operator
+from lightning_modules.data.whole import Photographs
+from lightning_modules.evaluation.details import overview, pictured_count, pictures_of
+from lightning_modules.evaluation.images import first_batches
 from lightning_modules.evaluation.results import Results
-from lightning_modules.evaluation.scoring import PICTURED_IMAGES
 from lightning_modules.evaluation.tasks import Task
 
 
 def comparison(results: Results, task: Task) -> dict[str, Tensor]:
-    """Label → images: the truth, the measurement, and then the solvers, best first."""
-    truth, y, operator = results.experiment.measure(task, results.test.part(slice(PICTURED_IMAGES)))
-    if y.ndim == 4 and y.shape[1] in (1, truth.shape[-3]) and not y.is_complex():
-        enlarged = interpolate(y.float(), truth.shape[-2:])
-        measured = {"measurement": enlarged.expand(-1, *truth.shape[-3:])}
-    elif isinstance(operator, Fourier):
-        measured = {"measurement, Aᵀy": operator.adjoint(y, truth.shape[1:])}
-    else:
-        back = operator.adjoint(y, truth.shape[1:]).nan_to_num()
-        measured = {"measurement, Aᵀy": 0.5 + back / (4 * back.std((1, 2, 3), keepdim=True) + 1e-9)}
+    """Label → images: the truth, the measurement, and then the solvers, best first.
+
+    Of photographs these are enlarged details, and the whole images come before them.
+    """
+    test, given = results.tests[task], defaultdict(list)
+    for batch in first_batches(test, pictured_count(test)):
+        truth, y, operator = results.experiment.measure(task, test.part(batch))
+        if isinstance(test, Photographs):
+            given["photograph"].append(overview(truth))
+        for label, x in ("truth", truth), _measurement(y, operator, truth):
+            given[label].append(pictures_of(x, truth, test, batch))
     entries = results.leaderboards[task]
     solved = {entry.solver: entry.pictures for entry in entries if entry.pictures is not None}
     sampled = results.uncertainties[task].pictures if task in results.uncertainties else {}
-    rows = {"truth": truth, **measured, **solved, **sampled}
-    if truth.ndim == 5:  # Each pair takes two cells, and its measurement is beside a blank.
-        rows["measurement"] = torch.stack([y, torch.ones_like(y)], 1)
-        rows = {label: pairs[: PICTURED_IMAGES // 2].flatten(0, 1) for label, pairs in rows.items()}
-    return {label: images.cpu() for label, images in rows.items()}
+    rows = {label: torch.cat(x) for label, x in given.items()} | solved | sampled
+    if task.view == "pairs":  # Each pair takes two cells.
+        return {label: x[: pictured_count(test) // 2].flatten(0, 1) for label, x in rows.items()}
+    return rows
+
+
+def _measurement(y: Tensor, operator: Operator, truth: Tensor) -> tuple[str, Tensor]:
+    """A label, and y as images of the truth's shape."""
+    if truth.ndim == 5:  # A pair's mixture is beside a blank.
+        return "measurement", torch.stack([y, torch.ones_like(y)], 1)
+    if y.ndim == 4 and y.shape[1] in (1, truth.shape[1]) and not y.is_complex():
+        return "measurement", interpolate(y.float(), truth.shape[2:]).expand_as(truth)
+    back = operator.adjoint(y, truth.shape[1:])
+    if not isinstance(operator, Fourier):
+        back = back.nan_to_num()
+        back = 0.5 + back / (4 * back.std((1, 2, 3), keepdim=True) + 1e-9)
+    return "measurement, Aᵀy", back

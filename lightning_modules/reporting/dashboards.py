@@ -10,8 +10,9 @@ from wandb_workspaces.workspaces import RunsetSettings, Section, Workspace
 from wandb_workspaces.workspaces._api import get_view_dict
 
 from ganprior.errors import InputError, first_line
-from lightning_modules.evaluation.experiment import PROJECTION, Experiment
+from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.run import build_experiment
+from lightning_modules.evaluation.tasks import Task
 from lightning_modules.reporting import keys
 from lightning_modules.reporting.privacy import anonymous_task, pictured_tasks
 from lightning_modules.reporting.tables import curves_over_m
@@ -48,16 +49,20 @@ def evaluation_workspace(
 ) -> Workspace:
     """`datasets` and `own_images` decide, as they do for a run, which tasks have pictures."""
     tasks = [anonymous_task(experiment.applicable(task)) for task in experiment.tasks]
+
+    def shown(task: Task) -> list[str]:
+        return [*task.solvers, *experiment.references(task)]
+
     leaderboards = [
         panels.BarPlot(
             title=f"{task}: {metric.upper()}",
-            metrics=[keys.score(metric, task, solver) for solver in (*task.solvers, PROJECTION)],
+            metrics=[keys.score(metric, task, solver) for solver in shown(task)],
         )
         for task in tasks
         for metric in keys.METRICS
     ]
     over_m = [
-        _plot(f"{curve}: {metric.upper()}", metric, keys.M, curve, [*first.solvers, PROJECTION])
+        _plot(f"{curve}: {metric.upper()}", metric, keys.M, curve, shown(first))
         for curve, (first, *_) in curves_over_m(tasks).items()
         for metric in keys.METRICS
     ]

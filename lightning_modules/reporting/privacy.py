@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ganprior.priors.file import bundled_priors
 from ganprior.runtime.seeds import derive_seed
 from lightning_modules.cli.parsing import bundled_configs
+from lightning_modules.data.whole import STANDARD_SETS
 
 if TYPE_CHECKING:
     from lightning_modules.evaluation.experiment import Experiment
@@ -38,8 +39,21 @@ def anonymous(value: Any) -> Any:
     if isinstance(value, list):
         return [anonymous(each) for each in value]
     if isinstance(value, str) and _may_name_a_file(value):
-        return f"file-{derive_seed(value) % 16**6:06x}"
+        return _alias(value)
     return value
+
+
+def _alias(name: str) -> str:
+    return f"file-{derive_seed(name) % 16**6:06x}"
+
+
+def _anonymous_option(name: str, value: Any) -> Any:
+    """A test set is a folder, even where its name is a plain word."""
+    if name != "test_set":
+        return anonymous(value)
+    if isinstance(value, list):
+        return [_anonymous_option(name, each) for each in value]
+    return value if value in STANDARD_SETS else _alias(str(value))
 
 
 def _may_name_a_file(text: str) -> bool:
@@ -62,12 +76,14 @@ def anonymous_config(config: dict[str, Any]) -> dict[str, Any]:
 def _anonymous_problem(problem: str | dict[str, Any]) -> str | dict[str, Any]:
     if isinstance(problem, str):
         return problem
-    return {k: v if k in ("name", "solvers") else anonymous(v) for k, v in problem.items()}
+    return {
+        k: v if k in ("name", "solvers") else _anonymous_option(k, v) for k, v in problem.items()
+    }
 
 
 def anonymous_task(task: Task) -> Task:
     """The same task, under a name with aliases for its files."""
-    return replace(task, options={name: anonymous(value) for name, value in task.options.items()})
+    return replace(task, options={k: _anonymous_option(k, v) for k, v in task.options.items()})
 
 
 def anonymous_results(results: Results) -> Results:
@@ -76,6 +92,7 @@ def anonymous_results(results: Results) -> Results:
     return replace(
         results,
         experiment=replace(results.experiment, tasks=list(renamed.values())),
+        tests={renamed[task]: test for task, test in results.tests.items()},
         sweeps=[sweep._replace(task=renamed[sweep.task]) for sweep in results.sweeps],
         leaderboards={
             renamed[task]: [

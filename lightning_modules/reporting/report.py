@@ -15,6 +15,8 @@ from torch import Tensor
 from ganprior.errors import printable
 from ganprior.files.atomic import write_atomically
 from ganprior.theory import Diagnosis
+from lightning_modules.data.whole import Photographs
+from lightning_modules.evaluation.details import ZOOM
 from lightning_modules.evaluation.experiment import PROJECTION
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.tasks import Task
@@ -43,9 +45,9 @@ def write_report(results: Results, path: Path, title: str, config: str) -> None:
     }
     page = templates.get_template("report.html").render(
         title=title,
-        images=len(results.test.ids),
+        images=results.image_count,
         search=results.experiment.search,
-        solvers=[*results.experiment.solvers, PROJECTION],
+        solvers=results.experiment.columns,
         sections=[_section(results, task) for task in results.experiment.tasks],
         curves=curves,
         config=config,
@@ -59,6 +61,7 @@ def _section(results: Results, task: Task) -> dict[str, Any]:
     swept = any(sweep.task == task for sweep in results.sweeps)
     diagnosis = results.diagnoses.get(task)
     scores = [row["psnr"] for name, row in rows.items() if row["images"] and name != PROJECTION]
+    is_whole = isinstance(results.tests[task], Photographs)
     return {
         "task": task,
         "rows": rows,
@@ -67,12 +70,17 @@ def _section(results: Results, task: Task) -> dict[str, Any]:
         "uncertainty": results.uncertainties.get(task),
         "diagnosis": diagnosis,
         "descent": _convergence_chart(diagnosis) if diagnosis else None,
-        "strips": {label: _strip(images) for label, images in comparison(results, task).items()},
+        "images": len(results.tests[task].ids),
+        "zoom": ZOOM if is_whole else None,
+        "strips": {
+            label: _strip(images[:, None] if is_whole else images[None])
+            for label, images in comparison(results, task).items()
+        },
     }
 
 
-def _strip(images: Tensor) -> str:
-    grid([images]).save(buffer := io.BytesIO(), "PNG")
+def _strip(rows: Tensor) -> str:
+    grid(list(rows)).save(buffer := io.BytesIO(), "PNG")
     return _address("png", buffer.getvalue())
 
 

@@ -379,7 +379,7 @@ def test_a_name_that_is_not_utf8_is_spelt_out(prior, digits, tmp_path):
     experiment = Experiment(prior, parse_tasks(["denoise"], ["gaussian"]))
     (task,), name = experiment.tasks, "caf\udce9\x1b.png"
     entry = Entry(task, "gaussian", None, [Score(name, 20.0, 0.5, 0.01, 1.0, "converged")])
-    results = Results(experiment, HeldOut(digits[:1], [name]), [], {task: [entry]}, {}, {})
+    results = Results(experiment, {task: HeldOut(digits[:1], [name])}, [], {task: [entry]}, {}, {})
     with tracking.wandb_run(
         WandbSettings(images=True), tmp_path, "evaluate", {}, ["folder"]
     ) as run:
@@ -391,7 +391,7 @@ def test_a_solvers_reason_for_not_applying_stays_at_home(prior, digits, tmp_path
     experiment = Experiment(prior, parse_tasks(["denoise"], ["gaussian"]))
     (task,) = experiment.tasks
     entry = Entry(task, "gaussian", None, note="not applicable: /SECRET/psf.npy is too wide")
-    results = Results(experiment, HeldOut(digits[:1], ["0"]), [], {task: [entry]}, {}, {})
+    results = Results(experiment, {task: HeldOut(digits[:1], ["0"])}, [], {task: [entry]}, {}, {})
     with tracking.wandb_run(WandbSettings(), tmp_path, "evaluate", {}, ["mnist"]) as run:
         wandb_results.log_results(run, results)
     sent = b"".join(files_of(*tmp_path.glob("wandb/offline-*")).values())
