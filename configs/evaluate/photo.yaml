@@ -3,8 +3,7 @@
 prior: photo
 images: 68
 validation_images: 8
-search: thorough  # So that the convex solvers reach their minimum.
-solvers: [auto, tv, lasso-dct, gaussian]
+solvers: [auto, tv, lasso-dct, group-sparse]
 problems:
   # 15, 25 and 50 out of 255.
   - {name: denoise, noise: [0.05882, 0.09804, 0.19608], test_set: CBSD68}
@@ -12,5 +11,5 @@ problems:
   - {name: super-resolve, factor: 2, filter: bicubic, noise: 0, test_set: Set5, luma: true, border: 2}
   - {name: super-resolve, factor: 4, filter: bicubic, noise: 0, test_set: Set5, luma: true, border: 4}
   - {name: deblur, kernel: kernels, noise: [0.01, 0.03], test_set: CBSD68, images: 24}
-  - {name: inpaint, mask: [scratches, text, random], noise: 0, test_set: CBSD68, images: 24,
-     solvers: [auto, tv, lasso-dct, gaussian, harmonic]}
+  - &inpaint {name: inpaint, mask: [scratches, text, random], noise: 0, test_set: CBSD68, images: 24}
+  - {<<: *inpaint, solvers: [harmonic]}

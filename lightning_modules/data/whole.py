@@ -1,5 +1,6 @@
 """Whole photographs of unequal sizes, as the test images of a prior for any size."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError
-from ganprior.files.images import read_pages
+from ganprior.files.images import list_files, passed_over, read_pages
 from lightning_modules.data.batches import on_unit_range
 from lightning_modules.data.image_data import HeldOut, Split
 from lightning_modules.data.photos import PhotoData
@@ -20,6 +21,8 @@ STANDARD_SETS, STANDARD_KERNELS = ("CBSD68", "Set11", "Set5"), "kernels"
 # λ is chosen on tiles of this side, so that a sweep is one batch, however large the photographs.
 # It is a multiple of the usual factors, and seven times the largest of Levin's kernels.
 TILE = 192
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,22 +61,37 @@ class WholePhotoData(PhotoData):
         """No standard test image is ever drawn for validation."""
         if not has_standard_sets(self.root):
             return super().split(paths)
-        train, validation = (self._within(name, paths) for name in ("train", "validation"))
-        others = {*train, *validation, *self._within(STANDARD_KERNELS, paths)}
+        train, validation = (self.files_in(name) for name in ("train", "validation"))
+        others = {*train, *validation}
         test = [path for path in paths if path not in others]
         return {"train": train, "validation": validation, "test": test}
 
     def photographs(self, subfolder: str | None, count: int) -> Photographs:
-        """The first pages of the first `count` files in a subfolder, or else in the test split."""
+        """The first of a subfolder, or else of the test split. None is a validation image."""
         splits = self.split(self._files)
-        paths = splits["test"] if subfolder is None else self._within(subfolder, self._files)
+        paths = splits["test"] if subfolder is None else self.files_in(subfolder)
         validation = set(splits["validation"])
         if not (paths := [path for path in paths if path not in validation][:count]):
             raise InputError(f"there are no test images in {self.root / (subfolder or '')}")
+        return self.whole(paths)
+
+    def files_in(self, subfolder: str) -> list[Path]:
+        return [path for path in self._files if path.is_relative_to(self.root / subfolder)]
+
+    def whole(self, paths: Sequence[Path]) -> Photographs:
+        """The first page of each file."""
         return Photographs(paths, list(map(self._id, paths)), self._read)
 
-    def _within(self, subfolder: str, paths: Sequence[Path]) -> list[Path]:
-        return [path for path in paths if path.is_relative_to(self.root / subfolder)]
+    @cached_property
+    def _files(self) -> list[Path]:
+        """Without the kernels, which may be images too."""
+        files, others = (
+            [path for path in paths if not path.is_relative_to(self.root / STANDARD_KERNELS)]
+            for paths in list_files(self.root)
+        )
+        if others:
+            log.info(passed_over(others, "not images"))
+        return files
 
     def _read(self, path: Path) -> Tensor:
         page = read_pages(path)[0]

@@ -18,6 +18,8 @@ from lightning_modules.settings import Rule
 # Powers of ten times the solver's default. Most curves are flat on the low side.
 DECADES = -2, -1, 0, 1, 2, 3
 EXTENSIONS = 2
+# In decades, on each side of the best λ so far. Photographs have enough pixels to tell finer steps.
+STEPS, FINE_STEPS = (0.5,), (0.5, 0.25, 0.125)
 
 
 class Trial(NamedTuple):
@@ -41,12 +43,12 @@ class Sweep(NamedTuple):
 
 
 def sweep_lambda(
-    try_lambdas: Callable[[list[float]], list[Trial]], centre: float
+    try_lambdas: Callable[[list[float]], list[Trial]], centre: float, steps: Sequence[float] = STEPS
 ) -> tuple[list[Trial], dict[Rule, Trial]]:
     """The grid, and the choice of each rule.
 
-    The grid is in decades. It grows by two while its best λ lies at an end, and then gets half a
-    decade on each side of the best.
+    The grid is in decades. It grows by two while its best λ lies at an end, and then gets each of
+    the `steps` on each side of the best.
     """
     trials: dict[float, Trial] = {}
 
@@ -62,7 +64,8 @@ def sweep_lambda(
     for _ in range(EXTENSIONS):
         if outwards := (best() == max(trials)) - (best() == min(trials)):
             try_decades(best() + outwards, best() + 2 * outwards)
-    try_decades(best() - 0.5, best() + 0.5)
+    for step in steps:
+        try_decades(best() - step, best() + step)
     grid = [trials[decade] for decade in sorted(trials)]
     favourites = torch.tensor([trial.errors for trial in grid]).argmin(0).tolist()
     mean_of_best = float(f"{fmean(grid[index].lam for index in favourites):.3g}")
@@ -94,8 +97,9 @@ class SweepModule(ShardedModule[tuple[Task, str], Sweep | None]):
 
         centre = self.experiment.default_lambda(solver)
         assert centre is not None
+        steps = STEPS if self.prior.image_shape else FINE_STEPS
         try:
-            grid, chosen = sweep_lambda(try_lambdas, centre)
+            grid, chosen = sweep_lambda(try_lambdas, centre, steps)
         except NotApplicable:
             return None
         return list(map(tuple, grid)), {rule: tuple(trial) for rule, trial in chosen.items()}

@@ -16,7 +16,7 @@ from ganprior.errors import printable
 from ganprior.files.atomic import write_atomically
 from ganprior.theory import Diagnosis
 from lightning_modules.data.whole import Photographs
-from lightning_modules.evaluation.details import ZOOM
+from lightning_modules.evaluation.details import DETAIL
 from lightning_modules.evaluation.experiment import PROJECTION
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.tasks import Task
@@ -71,7 +71,7 @@ def _section(results: Results, task: Task) -> dict[str, Any]:
         "diagnosis": diagnosis,
         "descent": _convergence_chart(diagnosis) if diagnosis else None,
         "images": len(results.tests[task].ids),
-        "zoom": ZOOM if is_whole else None,
+        "detail": DETAIL if is_whole else None,
         "strips": {
             label: _strip(images[:, None] if is_whole else images[None])
             for label, images in comparison(results, task).items()

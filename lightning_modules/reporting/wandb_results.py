@@ -99,7 +99,8 @@ def _tables(run: Run, results: Results) -> dict[str, Any]:
 
     # An id may be the name of the user's file. If so, the image's position stands for it.
     shown = may_show(*permission(run))
-    ids = {id_: printable(id_) if shown else str(n) for n, id_ in enumerate(results.test.ids)}
+    names = dict.fromkeys(id_ for test in results.tests.values() for id_ in test.ids)
+    ids = {id_: printable(id_) if shown else str(n) for n, id_ in enumerate(names)}
     bound = {}
     for name, rows in tables(results).items():
         cells = ([ids[r[c]] if c == "image_id" else r[c] for c in COLUMNS[name]] for r in rows)
