@@ -91,12 +91,12 @@ def _cartoon(y: Tensor, kernel: Tensor, cost: float) -> Tensor:
     impulse = pad(torch.ones(1, 1), (0, y.shape[1] - 1, 0, len(y) - 1))
     roughness = rfft2(_gradient(impulse)).abs().square().sum(0)
     x, weight = y, 2 * cost
-    while weight < 1e3:
+    while weight < 100:
         edges = _gradient(x)
         edges *= edges.square().sum(0) > cost / weight
         pull = (edges[0].roll(1, 0) + edges[1].roll(1, 1)) - edges.sum(0)
         x = irfft2((data + weight * rfft2(pull)) / (gain + weight * roughness), y.shape)
-        weight *= 2
+        weight *= 2.5
     return x
 
 
