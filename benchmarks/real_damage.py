@@ -122,11 +122,12 @@ def marked(scene, draws, count, width, reach):
     """White strokes of a `width`, each up to `reach` times the image's side."""
     pixels = inside(scene)
     size = np.array(pixels.shape[1::-1])
-    mask = Image.new("1", tuple(size))
+    mask = Image.new("L", tuple(size))
     for start in draws.uniform(0.15, 0.85, (count, 2)) * size:
         end = start + reach * size * draws.uniform(-1, 1, 2)
         ImageDraw.Draw(mask).line([*start, *end], 1, width)
-    return Damaged(np.where(np.asarray(mask)[..., None], 1, pixels), mask=np.asarray(mask))
+    missing = np.asarray(mask) > 0
+    return Damaged(np.where(missing[..., None], 1, pixels), mask=missing)
 
 
 def posterised(scene, draws, levels):

@@ -7,7 +7,9 @@ edges makes x a cartoon with sharp edges, and k is what blurs those into y's.
 """
 
 import math
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fft import irfft2, rfft2
@@ -15,24 +17,49 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from ganprior.optim.conjugate_gradient import roughly_solve
 
+# The side of the part that is studied, and of the largest kernel: enough for Levin's eight.
 CROP, LARGEST = 384, 31
-TURNS, SCALE_STEP = 5, 2**0.5
-FIRST_EDGE_COST, LAST_EDGE_COST = 4e-3, 5e-4
-RIDGE = 2.0
-SMALLEST_IMAGE, SHARP, EDGE_HEIGHT, STEEPEST_PIXELS = 32, 0.45, 0.8, 100
+# A kernel is at most a quarter of the image's side, so a smaller image would hardly hold one.
+SMALLEST_IMAGE = 32
+# An image is sharp if its steepest edges climb this share of four pixels' rise in one, in every
+# direction. Sharp validation photographs are above 0.5, and blurred ones below 0.4 unless noisy.
+SHARP, STEEPEST_PIXELS = 0.45, 100
 DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
-FAINT_TAP = 0.05
+# As in Pan et al.: turns at each scale, the ratio of scales, and the share of the largest tap below
+# which a tap is noise.
+TURNS, SCALE_STEP, FAINT_TAP = 5, 2**0.5, 0.05
+
+
+class Weights(NamedTuple):
+    """For an image whose strongest edges rise by 1. λ falls from its first value to its last."""
+
+    first_edge_cost: float
+    last_edge_cost: float
+    ridge: float
+
+
+# Each alone loses up to 7 dB on some of 32 blurred validation photographs, but seldom on the same.
+ATTEMPTS = Weights(0.01, 0.0025, 25), Weights(0.0095, 0.0012, 24), Weights(0.02, 0.0006, 25)
+# Their mean is refused if any strays from it by this share of its effect. Then none loses 0.2 dB.
+MOST_DISAGREEMENT = 0.25
 
 
 def estimate_kernel(y: Tensor) -> Tensor:
-    """k for an image, (C, H, W): centred, with odd sides, and 1 × 1 if no blur is found."""
-    grey = _detailed_crop(y.mean(0))
+    """k for an image, (C, H, W), centred and with odd sides. It is 1 × 1 if y is sharp or k unsure."""
+    grey, none = _detailed_crop(y.mean(0)), torch.ones(1, 1)
     if min(grey.shape) < SMALLEST_IMAGE:
-        return torch.ones(1, 1)
-    near, far = _steepest(grey, 1), _steepest(grey, 4)
-    if (near >= SHARP * far).all():
-        return torch.ones(1, 1)
-    return _trimmed(_coarse_to_fine(grey * EDGE_HEIGHT / _steepest(grey, 8).max()))
+        return none
+    if (_steepest(grey, 1) >= SHARP * _steepest(grey, 4)).all():
+        return none
+    grey = grey / _steepest(grey, 8).max()
+    kernels = [_coarse_to_fine(grey, weights) for weights in ATTEMPTS]
+    mean = torch.stack(kernels).mean(0)
+    periodic, _ = _periodic(grey, len(mean))
+    spectrum = rfft2(periodic)
+    blurred, *others = (_spectrum(k, periodic.shape) * spectrum for k in (mean, *kernels))
+    disagreement = max((other - blurred).norm() for other in others)
+    agreed = disagreement < MOST_DISAGREEMENT * (spectrum - blurred).norm()
+    return _trimmed(mean) if agreed else none
 
 
 def _steepest(grey: Tensor, distance: int) -> Tensor:
@@ -63,13 +90,12 @@ def _detailed_crop(grey: Tensor) -> Tensor:
     return grey[top : top + CROP, left : left + CROP]
 
 
-def _coarse_to_fine(grey: Tensor) -> Tensor:
+def _coarse_to_fine(grey: Tensor, weights: Weights) -> Tensor:
     largest = min(LARGEST, min(grey.shape) // 4 | 1)
     coarsest = max(0, round(math.log(largest / 5, SCALE_STEP)))
     kernel = torch.ones(1, 1)
-    costs = iter(
-        torch.logspace(*map(math.log10, (FIRST_EDGE_COST, LAST_EDGE_COST)), TURNS * (coarsest + 1))
-    )
+    first, last, ridge = weights
+    costs = iter(np.geomspace(first, last, TURNS * (coarsest + 1)))
     for level in range(coarsest, -1, -1):
         scale = SCALE_STEP**-level
         size, side = [round(scale * each) for each in grey.shape], math.ceil(scale * largest) | 1
@@ -78,8 +104,8 @@ def _coarse_to_fine(grey: Tensor) -> Tensor:
         periodic, seen = _periodic(y, side)
         for turn in range(TURNS):
             cartoon = _cartoon(periodic, kernel, float(next(costs)))
-            kernel = _fit_kernel(_gradient(cartoon) * seen, _gradient(periodic) * seen, side)
-            if turn == TURNS - 2:
+            kernel = _fit_kernel(_gradient(cartoon) * seen, _gradient(periodic) * seen, side, ridge)
+            if turn == TURNS - 2:  # Centred again, with one turn left to undo the smoothing.
                 kernel = _resampled(kernel, side, 1)
     return kernel
 
@@ -91,7 +117,7 @@ def _cartoon(y: Tensor, kernel: Tensor, cost: float) -> Tensor:
     impulse = pad(torch.ones(1, 1), (0, y.shape[1] - 1, 0, len(y) - 1))
     roughness = rfft2(_gradient(impulse)).abs().square().sum(0)
     x, weight = y, 2 * cost
-    while weight < 100:
+    while weight < 100:  # By then, x's gradients are the kept edges.
         edges = _gradient(x)
         edges *= edges.square().sum(0) > cost / weight
         pull = (edges[0].roll(1, 0) + edges[1].roll(1, 1)) - edges.sum(0)
@@ -100,7 +126,7 @@ def _cartoon(y: Tensor, kernel: Tensor, cost: float) -> Tensor:
     return x
 
 
-def _fit_kernel(sharp: Tensor, blurred: Tensor, side: int) -> Tensor:
+def _fit_kernel(sharp: Tensor, blurred: Tensor, side: int, ridge: float) -> Tensor:
     """argmin ‖k ∗ ∇x − ∇y‖² + γ‖k‖², without its faint and negative taps."""
     size, edges = sharp.shape[1:], rfft2(sharp)
 
@@ -115,7 +141,7 @@ def _fit_kernel(sharp: Tensor, blurred: Tensor, side: int) -> Tensor:
 
     def times(k: Tensor) -> Tensor:
         product = irfft2(gram * rfft2(k.view(side, side), correlation.shape), correlation.shape)
-        return product[:side, :side].reshape(1, -1) + RIDGE * k
+        return product[:side, :side].reshape(1, -1) + ridge * k
 
     kernel = roughly_solve(times, target.reshape(1, -1), 20).view(side, side)
     kernel = kernel * (kernel > FAINT_TAP * kernel.max())

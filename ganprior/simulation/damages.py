@@ -22,10 +22,10 @@ from ganprior.operators import Operator
 from ganprior.operators.jpeg import BLOCK
 from ganprior.priors import Prior, Product, load_prior
 from ganprior.runtime.tiling import MARGIN, SIDE
-from ganprior.simulation import imaging
 from ganprior.simulation.blind_kernel import estimate_kernel
 from ganprior.simulation.frame import Size
 from ganprior.simulation.holes import fill_holes
+from ganprior.simulation.imaging import KERNEL_SIZE
 from ganprior.simulation.sensing import LARGEST_MATRIX
 from ganprior.simulation.simulation import Simulation, find_simulation
 from ganprior.simulation.table import PROBLEMS, load_class
@@ -34,9 +34,11 @@ from ganprior.solution import Solution
 
 # The most levels that are found unaided. With more, almost any 8-bit value lies beside a level.
 MOST_LEVELS = 64
-# Floors on the noise in deblurring.
-LEAST_NOISE, NOISE_FOR_A_STEP = 0.002, 0.0005
-NOISE_OF_A_FOUND_KERNEL = 0.01
+# Deblurring assumes at least the noise of rounding to 8 bits, or for JPEG this times the root of
+# its lowest frequencies' step. That was best on validation photographs at qualities 40 to 95.
+ROUNDING_NOISE, JPEG_NOISE = 0.0012, 0.0065
+# What a found kernel's own error is worth. With less, edges ring.
+KERNEL_NOISE = 0.01
 
 
 class Damage:
@@ -151,13 +153,13 @@ class BlindDeblur(Damage):
     """y = k ∗ x + noise, with one unknown k for the whole image."""
 
     def operator(self, y: Tensor) -> Operator:
-        return imaging.BlindDeblur.blind_operator
+        return operators.blind_blur(KERNEL_SIZE)
 
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
         kernel = estimate_kernel(y[0])
         if kernel.numel() == 1:
             return replace(solver.conclude(y.clone()), alpha=kernel[None])
-        least_noise = max(NOISE_OF_A_FOUND_KERNEL, _noise_of_saving(page))
+        least_noise = max(KERNEL_NOISE, _noise_of_saving(page))
         return replace(_deconvolve(y, kernel, solver, least_noise), alpha=kernel[None])
 
 
@@ -176,8 +178,8 @@ def _deconvolve(y: Tensor, kernel: Tensor, solver: TiledSolver, least_noise: flo
 def _noise_of_saving(page: Page | None) -> float:
     """JPEG's error is not white, so the estimate of white noise misses it."""
     if not (page and page.compression):
-        return LEAST_NOISE
-    return LEAST_NOISE + NOISE_FOR_A_STEP * float(page.compression.steps[0, :3, :3].mean())
+        return ROUNDING_NOISE
+    return JPEG_NOISE * math.sqrt(page.compression.steps[0, :3, :3].mean())
 
 
 class Dejpeg(Damage):
@@ -235,6 +237,9 @@ class Dequantize(Damage):
 
     def operator(self, y: Tensor) -> Operator:
         return operators.Quantise(self.levels)
+
+    def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
+        return solver(y, self.operator(y), side=SIDE // 2)  # `auto` runs four chains on each tile.
 
 
 @dataclass(frozen=True)

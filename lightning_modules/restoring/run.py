@@ -234,7 +234,7 @@ def _parameters(alpha: Tensor) -> str:
     if alpha.ndim < 2:
         return f"weights {next(lines)}"
     if alpha.numel() == 1:
-        return "no blur found, so left as it was"
+        return "no kernel found, so left as it was"
     if max(alpha.shape) > LARGEST_SHOWN_KERNEL:
         return f"kernel of {alpha.shape[1]} × {alpha.shape[0]} pixels"
     return "\n  ".join(["kernel", *lines])

@@ -133,7 +133,9 @@ def test_holes_are_filled_as_well_as_by_biharmonic_inpainting(hole, restore, tmp
     missing = np.zeros(TRUTH.shape[:2], bool)
     missing[hole] = True
     picture(missing).save(tmp_path / "mask.png")
-    y, x = restore("inpaint", np.maximum(TRUTH, missing[..., None]), "--mask", tmp_path / "mask.png")
+    y, x = restore(
+        "inpaint", np.maximum(TRUTH, missing[..., None]), "--mask", tmp_path / "mask.png"
+    )
     assert (x[~missing] == y[~missing]).all()
     assert decibels(x) > decibels(restoration.inpaint_biharmonic(y, missing, channel_axis=2))
 
