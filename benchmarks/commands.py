@@ -58,10 +58,14 @@ def restore(folder):
         ("denoise", 10),
         ("denoise", 100),
     ]:
-        files = [folder / f"{number}.png" for number in range(count)]
+        files = [
+            folder / f"{number}.{'jpg' if problem == 'dejpeg' else 'png'}"
+            for number in range(count)
+        ]
         for file, face in zip(files, damaged.get(problem, faces), strict=False):
             to_picture(face).save(file)
         words = [folder / "y.npy"] if problem == "sensing" else files
+        words += [] if problem == "dejpeg" else ["--prior", "celeba-dcgan"]
         for option in (each.name for each in restorable()[problem].options if each.required):
             words += [f"--{option}", next(folder.glob(f"{option}.*"))]
         seconds, peak = run(

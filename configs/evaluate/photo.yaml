@@ -11,5 +11,6 @@ problems:
   - {name: super-resolve, factor: 2, filter: bicubic, noise: 0, test_set: Set5, luma: true, border: 2}
   - {name: super-resolve, factor: 4, filter: bicubic, noise: 0, test_set: Set5, luma: true, border: 4}
   - {name: deblur, kernel: kernels, noise: [0.01, 0.03], test_set: CBSD68, images: 24}
+  - {name: dejpeg, quality: [10, 40], noise: 0, test_set: CBSD68, images: 24, solvers: [auto, tv]}
   - &inpaint {name: inpaint, mask: [scratches, text, random], noise: 0, test_set: CBSD68, images: 24}
   - {<<: *inpaint, solvers: [harmonic]}

@@ -45,7 +45,7 @@ MOST_DISAGREEMENT = 0.25
 
 
 def estimate_kernel(y: Tensor) -> Tensor:
-    """k for an image, (C, H, W), centred and with odd sides. It is 1 × 1 if y is sharp or k unsure."""
+    """k for y, (C, H, W), centred and with odd sides. It is 1 × 1 if y is sharp or k unsure."""
     grey, none = _detailed_crop(y.mean(0)), torch.ones(1, 1)
     if min(grey.shape) < SMALLEST_IMAGE:
         return none
@@ -161,7 +161,7 @@ def _without_specks(kernel: Tensor) -> Tensor:
 
 
 def _resampled(kernel: Tensor, side: int, scale: float) -> Tensor:
-    """Enlarged by `scale` about its centre of mass, which becomes the middle of side × side taps."""
+    """Enlarged by `scale` about its centre of mass, which goes to the middle of side² taps."""
     offsets, places = (torch.arange(side) - side // 2) / scale, torch.arange(len(kernel)) * 1.0
     down, across = (
         (1 - (offsets[:, None] + kernel.sum(axis) @ places - places).abs()).relu()

@@ -164,7 +164,7 @@ class BlindDeblur(Damage):
 
 
 def _deconvolve(y: Tensor, kernel: Tensor, solver: TiledSolver, least_noise: float) -> Solution:
-    """Each tile is solved with the unseen border that was blurred into it, which is then cut off."""
+    """Each tile is solved with the unseen rim that was blurred into it, which is then cut off."""
     blur, (down, across) = operators.blur(kernel, "valid"), (side // 2 for side in kernel.shape)
 
     def restore(tile: Tensor) -> Tensor:

@@ -99,7 +99,7 @@ class Dequantize(Simulation):
 
 @dataclass(frozen=True)
 class Dejpeg(Simulation):
-    """y = x + σε, saved as JPEG with libjpeg's tables for a `quality` from 1 to 100, and decoded."""
+    """y = x + σε, saved as JPEG at libjpeg's `quality`, from 1 to 100, and decoded."""
 
     quality: int = 20
 

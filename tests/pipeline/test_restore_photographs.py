@@ -1,4 +1,4 @@
-"""`restore` at an image's own pixels, and its choice of a prior. The pictures are scikit-image's."""
+"""`restore` at an image's own pixels, and its choice of a prior. Pictures from scikit-image."""
 
 import re
 from functools import partial
@@ -27,7 +27,7 @@ CROP = slice(90, 213), slice(150, 288)
 TRUTH = ASTRONAUT[CROP]
 # A hook, so that a kernel which is mirrored or transposed would show.
 HOOK = np.zeros((9, 11))
-HOOK[2, 1:8] = HOOK[2:8, 8] = 1 / 13
+HOOK[4, :6] = HOOK[4:, 5] = 1 / 10
 
 
 def picture(pixels):
@@ -158,9 +158,10 @@ def test_only_the_surroundings_of_holes_are_solved(tmp_path):
 
 @pytest.mark.parametrize("levels", [4, 16])
 def test_bands_are_smoothed_within_their_bins(levels, restore):
-    y, x = restore("dequantize", (TRUTH * (levels - 1)).round() / (levels - 1))
+    truth = TRUTH[:48, 40:96]
+    y, x = restore("dequantize", (truth * (levels - 1)).round() / (levels - 1))
     assert np.abs(x - y).max() <= 0.5 / (levels - 1) + 1 / 255
-    assert decibels(x) > decibels(gaussian_filter(y, 0.6, axes=(0, 1))) + 1
+    assert decibels(x, truth) > decibels(gaussian_filter(y, 0.6, axes=(0, 1)), truth) + 1
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
