@@ -167,7 +167,7 @@ class Auto(GeneratorSolver):
         mixed = mixed & is_incoherent(posterior) if mixed.any() else mixed
         return {
             "repair": repairable,
-            "message-passing": mixed,
+            "message-passing": mixed & ~repairable,
             "plug-and-play": ~(repairable | mixed),
         }
 
