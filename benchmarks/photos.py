@@ -32,11 +32,10 @@ from lightning_modules.evaluation.metrics import psnr
 
 NOISES = 0.01, 0.03
 # Under `circular`, DPIR's data step is exact and quickest, as in its paper. `replicate` is the blur
-# of `evaluate-solvers`, under which deepinv's data step iterates.
+# of `evaluate-solvers`, under which deepinv's data step iterates. Its default limits cost it
+# under 0.01 dB on a validation crop with the largest kernel.
 BORDERS = "circular", "replicate"
 MASKS = "scratches", "text", "random"
-# For that iteration. deepinv's own 50 steps would stop it short.
-DATA_STEP = {"solver": "CG", "max_iter": 500, "tol": 1e-5}
 
 
 def blurred(x, kernel, border, noise, id_):
@@ -45,7 +44,7 @@ def blurred(x, kernel, border, noise, id_):
     if border == "circular":
         physics = ours = BlurFFT(x.shape[1:], kernel[None, None], device=x.device)
     else:
-        physics = Blur(kernel[None, None], border, use_fft=True, device=x.device, **DATA_STEP)
+        physics = Blur(kernel[None, None], border, use_fft=True, device=x.device)
         ours = operators.blur(kernel)
         torch.testing.assert_close(ours(x), physics.A(x), atol=1e-4, rtol=0)
     draws = torch.randn(x.shape, generator=stream("noise", id_)).to(x.device)

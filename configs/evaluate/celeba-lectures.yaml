@@ -15,6 +15,7 @@ problems:
   - {name: inpaint, solvers: [auto, map, yeh, harmonic, dip]}
   - {name: super-resolve, solvers: [auto, map, pgd, tv]}
   - {name: dequantize, levels: [2, 3, 5]}
+  - {name: dejpeg, solvers: [auto, map]}
   - {name: deblur, solvers: [auto, map, least-squares, gaussian]}
   - {name: blind-deblur, solvers: [auto, map]}
   - {name: colorize, solvers: [auto, map, least-squares, gaussian]}
