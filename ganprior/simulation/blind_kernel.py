@@ -157,7 +157,7 @@ def _without_specks(kernel: Tensor) -> Tensor:
 
     islands = torch.from_numpy(label(kernel.numpy(), torch.ones(3, 3))[0]).long()
     weights = islands.flatten().bincount(kernel.flatten())
-    return kernel * (weights >= min(0.1, weights.max()))[islands]
+    return kernel * (weights >= weights.max().clamp(max=0.1))[islands]
 
 
 def _resampled(kernel: Tensor, side: int, scale: float) -> Tensor:
