@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fft import irfft2, rfft2
+from torch.fft import fftfreq, irfft2, rfft2, rfftfreq
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from ganprior.optim.conjugate_gradient import roughly_solve
@@ -42,6 +42,9 @@ class Weights(NamedTuple):
 ATTEMPTS = Weights(0.01, 0.0025, 25), Weights(0.0095, 0.0012, 24), Weights(0.02, 0.0006, 25)
 # Their mean is refused if any strays from it by this share of its effect. Then none loses 0.2 dB.
 MOST_DISAGREEMENT = 0.25
+# So is a kernel whose Wiener filter puts this share of its change beyond the image's darkest and
+# brightest. Useful kernels stay below 0.17, and one that mistook stripes for blur reached 0.34.
+MOST_OVERSHOOT, TRIAL_RIDGE = 0.2, 0.01
 
 
 def estimate_kernel(y: Tensor) -> Tensor:
@@ -54,12 +57,24 @@ def estimate_kernel(y: Tensor) -> Tensor:
     grey = grey / _steepest(grey, 8).max()
     kernels = [_coarse_to_fine(grey, weights) for weights in ATTEMPTS]
     mean = torch.stack(kernels).mean(0)
-    periodic, _ = _periodic(grey, len(mean))
-    spectrum = rfft2(periodic)
-    blurred, *others = (_spectrum(k, periodic.shape) * spectrum for k in (mean, *kernels))
-    disagreement = max((other - blurred).norm() for other in others)
-    agreed = disagreement < MOST_DISAGREEMENT * (spectrum - blurred).norm()
-    return _trimmed(mean) if agreed else none
+    return _trimmed(mean) if _is_sound(mean, kernels, grey) else none
+
+
+def _is_sound(kernel: Tensor, attempts: list[Tensor], grey: Tensor) -> bool:
+    """Whether the attempts agree with their mean, and undoing that keeps the image in its range."""
+    y, _ = _periodic(grey, len(kernel))
+    spectrum = rfft2(y)
+    blur, *others = (_spectrum(k, y.shape) for k in (kernel, *attempts))
+    disagreement = max(((other - blur) * spectrum).norm() for other in others)
+    wiener = blur.conj() / (blur.abs().square() + TRIAL_RIDGE * _roughness(y.shape))
+    rim = len(kernel) // 2
+    inner = slice(rim, len(grey) - rim), slice(rim, grey.shape[1] - rim)
+    x = irfft2(wiener * spectrum, y.shape)[inner]
+    overshoot = (x - x.clamp(grey.min(), grey.max())).norm()
+    return bool(
+        disagreement < MOST_DISAGREEMENT * ((1 - blur) * spectrum).norm()
+        and overshoot < MOST_OVERSHOOT * (x - grey[inner]).norm()
+    )
 
 
 def _steepest(grey: Tensor, distance: int) -> Tensor:
@@ -114,9 +129,7 @@ def _cartoon(y: Tensor, kernel: Tensor, cost: float) -> Tensor:
     """argmin ‖k ∗ x − y‖² + cost·‖∇x‖₀, by half-quadratic splitting."""
     blur = _spectrum(kernel, y.shape)
     data, gain = blur.conj() * rfft2(y), blur.abs().square()
-    impulse = pad(torch.ones(1, 1), (0, y.shape[1] - 1, 0, len(y) - 1))
-    roughness = rfft2(_gradient(impulse)).abs().square().sum(0)
-    x, weight = y, 2 * cost
+    x, weight, roughness = y, 2 * cost, _roughness(y.shape)
     while weight < 100:  # By then, x's gradients are the kept edges.
         edges = _gradient(x)
         edges *= edges.square().sum(0) > cost / weight
@@ -184,6 +197,12 @@ def _periodic(y: Tensor, side: int) -> tuple[Tensor, Tensor]:
 
 def _gradient(x: Tensor) -> Tensor:
     return torch.stack([x.roll(-1, 0) - x, x.roll(-1, 1) - x])
+
+
+def _roughness(size: torch.Size) -> Tensor:
+    """The spectrum of ∇ᵀ∇."""
+    down, across = fftfreq(size[0])[:, None], rfftfreq(size[1])
+    return 4 * ((math.pi * down).sin().square() + (math.pi * across).sin().square())
 
 
 def _spectrum(kernel: Tensor, size: torch.Size) -> Tensor:
