@@ -144,12 +144,14 @@ def test_file_names_stay_text(command, colour_prior, image_folder, tmp_path):
     assert "&lt;b&gt;é" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
-def test_a_prior_without_a_generator_is_refused_in_one_line(command, prior, tmp_path, capsys):
+def test_a_prior_without_a_generator_scores_the_solvers_that_need_none(command, prior, tmp_path):
     path = tmp_path / "denoiser.safetensors"
     save_prior(prior.with_parts(generator=None, discriminator=None, encoder=None), path)
-    assert command("evaluate-solvers", *SMALL, "--prior", path, "--out", tmp_path / "out") == 1
-    assert capsys.readouterr().err == "error: this needs a prior with a generator\n"
-    assert not (tmp_path / "out").exists()
+    own = "--prior", path, "--problems", "[denoise]", "--out", tmp_path / "out"
+    assert command("evaluate-solvers", *SMALL, *own) == 0
+    notes = {row["solver"]: row["note"] for row in read(tmp_path / "out/summary.csv")}
+    lacking = "not applicable: this solver needs a prior with a generator"
+    assert notes == {"gaussian": "", "map": lacking, "csgm": lacking}
 
 
 def test_other_results_are_never_overwritten(out, command, tmp_path, monkeypatch, capsys):
