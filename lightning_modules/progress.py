@@ -22,11 +22,10 @@ class TrainingProgress(Callback):
             self.bar.set_postfix(losses, refresh=False)
         self.bar.update()
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_train_end(self, *_: Any, **__: Any) -> None:
         self.bar.close()
 
-    def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
-        self.bar.close()  # So that the error is the last line.
+    on_exception = on_train_end  # So that the error is the last line.
 
 
 def progress_bar(trainer: Trainer, title: str, total: int, done: int = 0) -> tqdm:

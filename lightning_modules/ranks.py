@@ -1,9 +1,10 @@
 """The processes of one run: starting them, deciding for all of them, and ending them together."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from multiprocessing.pool import ThreadPool
 from subprocess import Popen, TimeoutExpired
+from threading import Thread
 from typing import Any
 
 import torch
@@ -46,12 +47,17 @@ def decided_by_first_rank[T](trainer: Trainer, decide: Callable[[], T]) -> T:
 def interruptibly[T](trainer: Trainer, wait: Callable[[], T]) -> T:
     """Call `wait` in a thread, since Python sees no signal while PyTorch waits for other ranks."""
 
-    def on_own_device() -> T:
-        with torch.accelerator.device_index(trainer.strategy.root_device.index):
-            return wait()
+    def on_own_device() -> None:
+        try:
+            with torch.accelerator.device_index(trainer.strategy.root_device.index):
+                outcome.set_result(wait())
+        except Exception as error:
+            outcome.set_exception(error)
 
-    with ThreadPool(1) as pool:
-        return pool.apply(on_own_device)
+    # An executor's thread would hold up the exit, and a ThreadPool starts a helper process.
+    outcome: Future[T] = Future()
+    Thread(target=on_own_device, daemon=True).start()
+    return outcome.result()
 
 
 @contextmanager

@@ -6,6 +6,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
+from threading import RLock
+
+from tqdm import tqdm
 
 from ganprior.errors import printable
 
@@ -21,6 +24,7 @@ def console() -> Iterator[None]:
     # It warns at length about a home folder that cannot be written, and then does without.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     logging.raiseExceptions = False  # On a full disk, each line of W&B's log would be a traceback.
+    tqdm.set_lock(RLock())  # Its own lock starts a helper process, which outlives a killed rank.
     try:
         yield
     finally:
@@ -51,7 +55,5 @@ def _flush_output() -> None:
 
 class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
         as_text = _one_line if record.levelno >= logging.ERROR else printable
         tqdm.write(as_text(record.getMessage()), file=sys.stderr)

@@ -53,8 +53,10 @@ class MnistData(ImageData):
         if channels != 1:
             raise InputError(f"MNIST is grey, but the generator's images have {channels} channels")
         if digits.shape[1:] != (height, width):
-            bilinear = Image.Resampling.BILINEAR
             digits = np.array(
-                [Image.fromarray(d).resize((width, height), bilinear) for d in digits]
+                [
+                    Image.fromarray(digit).resize((width, height), Image.Resampling.BILINEAR)
+                    for digit in digits
+                ]
             )
         return digits[:, None]

@@ -43,9 +43,8 @@ def anonymous(value: Any) -> Any:
 
 
 def _may_name_a_file(text: str) -> bool:
-    if text in bundled_priors() or text in bundled_configs("train"):
-        return False
-    return not WORD_OR_NUMBER.fullmatch(text) or os.path.lexists(text)
+    bundled = text in bundled_priors() or text in bundled_configs("train")
+    return not bundled and (not WORD_OR_NUMBER.fullmatch(text) or os.path.lexists(text))
 
 
 def anonymous_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -99,8 +98,10 @@ def pictured_tasks(experiment: Experiment, datasets: Iterable[str], own_images: 
 
     A reconstruction also shows what the prior was trained on, and any file such as a mask.
     """
-    priors = filter(None, (experiment.prior, experiment.second_prior))
-    trained_on = [prior.info.get("dataset", "folder") for prior in priors]
+    trained_on = [
+        prior.info.get("dataset", "folder")
+        for prior in filter(None, (experiment.prior, experiment.second_prior))
+    ]
     if not may_show([*datasets, *trained_on], own_images):
         return []
     return [anonymous_task(t) for t in experiment.tasks if own_images or anonymous_task(t) == t]

@@ -135,7 +135,6 @@ def _colour(results: Results, solver: str) -> str | tuple[float, ...]:
 
 def _svg(figure: Figure) -> str:
     figure.legend(loc="center right", frameon=False, fontsize="small")
-    buffer = io.BytesIO()
     with rc_context({"svg.hashsalt": "ganprior"}):
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
+        figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
     return _address("svg+xml", buffer.getvalue())

@@ -96,9 +96,8 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 def recorded_settings(out: Path) -> dict[str, Any]:
     """The settings in config.yaml, by dotted name."""
     _, config = read_config(out)
-    groups = (name for name in config if isinstance(config[name], dict))
     flat = {name: value for name, value in config.items() if not isinstance(value, dict)}
-    return flat | {f"{name}.{key}": value for name in groups for key, value in config[name].items()}
+    return flat | {f"{g}.{k}": v for g in config if g not in flat for k, v in config[g].items()}
 
 
 def amended(signed_config: str, true_values: dict[str, Any]) -> str:
