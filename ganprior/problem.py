@@ -138,7 +138,8 @@ def _image_shape(y: Tensor, operator: Operator, prior: Prior, given: Any) -> Sha
     for shape in set(operator.image_shapes(measured if is_image else ())):
         with suppress(InputError):
             example = _probed(operator, (*pair, *shape), y.device)[1]
-            fitting |= {shape} if example.shape[1:] in (y.shape, y.shape[1:]) else set()
+            if example.shape[1:] in (y.shape, y.shape[1:]):
+                fitting.add(shape)
     if len(fitting) != 1:
         raise InputError(
             "neither the prior, the operator nor y settles the images' shape; "

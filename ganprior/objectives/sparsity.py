@@ -60,7 +60,7 @@ class L1:
 
 @dataclass(frozen=True)
 class TotalVariation:
-    """The sum of the gradient's length over pixels and channels (Rudin 1992)."""
+    """The sum of the gradient's length over pixels and channels (Rudin et al. 1992)."""
 
     threshold: ClassVar = 0.04
     tolerance: ClassVar = 0.005

@@ -40,10 +40,8 @@ class Adam:
     name: ClassVar = "adam"
 
     def start(self, objective: Differentiable, point: Tensor) -> State:
-        value, gradient = objective.value_and_gradient(point)
         zeros = torch.zeros_like(point)
-        moments = {"mean": zeros, "square": zeros, "count": zeros[:, :1]}
-        return {"point": point, "value": value, "gradient": gradient, **moments}
+        return _at(objective, point) | {"mean": zeros, "square": zeros, "count": zeros[:, :1]}
 
     def step(self, objective: Differentiable, state: State) -> State:
         count = state["count"] + 1
@@ -52,9 +50,7 @@ class Adam:
         deviation = (square / (1 - self.betas[1] ** count)).sqrt_().add_(1e-8)
         deviation *= 1 - self.betas[0] ** count
         point = state["point"].addcdiv(mean, deviation, value=-self.rate)
-        value, gradient = objective.value_and_gradient(point)
-        moments = {"mean": mean, "square": square, "count": count}
-        return {"point": point, "value": value, "gradient": gradient, **moments}
+        return _at(objective, point) | {"mean": mean, "square": square, "count": count}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +73,8 @@ class BFGS:
     name: ClassVar = "bfgs"
 
     def start(self, objective: Differentiable, point: Tensor) -> State:
-        value, gradient = objective.value_and_gradient(point)
-        state = {"point": point, "value": value, "gradient": gradient}
-        return state | {"length": torch.ones_like(value)} | self._first_model(gradient)
+        state = _at(objective, point) | {"length": point.new_ones(len(point))}
+        return state | self._first_model(state["gradient"])
 
     def step(self, objective: Differentiable, state: State) -> State:
         gradient = state["gradient"]
@@ -164,6 +159,11 @@ class LBFGS(BFGS):
         pairs = torch.cat([newest[:, None], state["pairs"][:, :-1]], 1)
         model = {"pairs": pairs, "scale": curvature / vecdot(change, change)}
         return {name: where_rows(rows, model[name], state[name]) for name in model}
+
+
+def _at(objective: Differentiable, point: Tensor) -> State:
+    value, gradient = objective.value_and_gradient(point)
+    return {"point": point, "value": value, "gradient": gradient}
 
 
 def _rms(vectors: Tensor) -> Tensor:

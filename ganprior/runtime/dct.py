@@ -12,8 +12,7 @@ def dct(x: Tensor) -> Tensor:
     return rows @ x @ columns.T
 
 
-def inverse_dct(coefficients: Tensor) -> Tensor:
-    c = coefficients
+def inverse_dct(c: Tensor) -> Tensor:
     rows, columns = (_basis(size, c.dtype, c.device) for size in c.shape[-2:])
     return rows.T @ c @ columns
 

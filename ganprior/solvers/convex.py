@@ -71,6 +71,13 @@ class Convex(Solver):
 
         return minimum, optimiser.name
 
+    def sparsest(self, problem: Problem, sparsity: Sparsity) -> Solution:
+        """The image at the minimum."""
+        levelled = level_brightness(problem)
+        minimum, method = self.minimiser(levelled, sparsity)
+        found = minimum(levelled.y, _uniform_start(problem))
+        return conclude(problem, found.point, method, found)
+
     def values_per_image(self, problem: Problem, prior: Prior) -> float:
         return 16 * math.prod(problem.shape)
 
@@ -87,10 +94,7 @@ class Sparse(Convex):
     sparsity: Sparsity = TotalVariation()  # noqa: RUF009
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
-        levelled = level_brightness(problem)
-        minimum, method = self.minimiser(levelled, self.sparsity)
-        found = minimum(levelled.y, _uniform_start(problem))
-        return conclude(problem, found.point, method, found)
+        return self.sparsest(problem, self.sparsity)
 
     def values_per_image(self, problem: Problem, prior: Prior) -> float:
         factorised = isinstance(self.sparsity, L1) and _is_small_matrix(problem)
@@ -108,11 +112,7 @@ class GroupSparse(Convex):
     wavelet: str = "haar"
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
-        sparsity = WaveletGroups(self.wavelet)
-        solver = Sparse(
-            sparsity=sparsity, steps=self.steps, accuracy=self.accuracy, history=self.history
-        )
-        return solver.run(problem, prior)
+        return self.sparsest(problem, WaveletGroups(self.wavelet))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,9 +140,8 @@ class SparseGen(GeneratorSolver):
             rest = replace(_without(problem, sparse), start=start)
             searches.append(self.minimise(LatentObjective(rest, prior), self.plan(rest, prior))[0])
             generated = prior.generate(z := searches[-1].point)
-            found = lasso(
-                _without(levelled, generated).y, _uniform_start(_without(problem, generated))
-            )
+            uniform = _uniform_start(_without(problem, generated))
+            found = lasso(_without(levelled, generated).y, uniform)
             sparse, start = found.point, z[:, None]
         found = found._replace(history=searches[0].history)
         return replace(conclude(problem, generated + sparse, method, found), z=z)

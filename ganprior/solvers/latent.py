@@ -217,11 +217,12 @@ class Map(GeneratorSolver):
     def improve(self, objective: LatentObjective, minimum: Minimum) -> Minimum:
         """Basin hopping (Wales and Doye 1997): search again around each near miss."""
         problem, k = objective.problem, objective.prior.latent_dim
+        hops = 0 if self.restarts or self.steps or self.start is not None else self.hops
         plain = self.optimiser(Search(steps=1, **PLAIN_BFGS), objective.prior, problem.device)
         # With few more measurements than unknowns, a close fit means nothing.
         count = problem.measurement_count()
         rows, far = numbers_of(count >= 2 * k), torch.where(count >= 10 * k, FAR, NEAR)
-        for hop in range(0 if self.restarts or self.steps or self.start is not None else self.hops):
+        for hop in range(hops):
             if len(rows):
                 (fit,) = objective.take(rows).in_passes(_relative_residual, minimum.point[rows])
                 rows = rows[(fit > EXACT) & (fit < (far[rows] if hop < FAR_HOPS else NEAR))]

@@ -76,7 +76,7 @@ def level_brightness(problem: Problem, scattered: bool = False) -> Problem:
     if not (dominant.any() and problem.is_linear()):
         return problem
     first = torch.eye(1, y.shape[1], device=y.device, dtype=torch.float64)
-    normal = normalize(response / length + first.copysign(response[:, :1]) * first)
+    normal = normalize(response / length + first.copysign(response[:, :1]))
     substitute = first * dominance.rsqrt()
     if scattered:
         draws = torch.randn(y.shape[1], generator=stream("scatter")).to(y.device)

@@ -170,9 +170,8 @@ class Custom(Solver):
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
         x, arguments = problem.lam.new_empty(len(problem), *problem.shape), dict(self.arguments)
-        arguments |= (
-            {"shape": problem.shape} if "shape" in signature(self.function).parameters else {}
-        )
+        if "shape" in signature(self.function).parameters:
+            arguments["shape"] = problem.shape
         for lam in problem.lam.unique():
             rows = numbers_of(problem.lam == lam)
             part, tuned = problem.take(rows), {} if self.lam is None else {"lam": lam.item()}
