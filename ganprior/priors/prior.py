@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
+from inspect import isfunction, ismethod, signature
 from itertools import chain
 from typing import Any, Self
 
@@ -69,7 +70,7 @@ class Prior(nn.Module):
         self.discriminator = frozen("discriminator", discriminator)
         self.encoder = frozen("encoder", encoder)
         self.gaussian = gaussian
-        self.denoiser = frozen("denoiser", denoiser)
+        self.denoiser = frozen("denoiser", _taking_sigma(denoiser))
         self.register_buffer("inverse_curvature", inverse_curvature)
         self.tuning, self.info = tuning or Tuning(), dict(info or {})
         self.architecture = getattr(generator, "architecture", None)
@@ -181,6 +182,16 @@ def frozen(name: str, part: Any) -> Any:
     computed = {id(t): t.detach().clone() for t in held if torch.is_tensor(t) and not t.is_leaf}
     shared = {id(each): each for each in held if isinstance(each, Gaussian)}  # A denoiser's.
     return deepcopy(part, computed | shared).float().requires_grad_(False).eval()
+
+
+def _taking_sigma(denoiser: Any) -> Any:
+    function = getattr(denoiser, "forward", denoiser)
+    try:
+        if isfunction(function) or ismethod(function):
+            signature(function).bind("x", "sigma")
+    except TypeError as error:
+        raise InputError(f"the denoiser must be a function of (x, sigma): {error}") from error
+    return denoiser
 
 
 def try_generator(generator: Network, z: Tensor) -> Tensor:

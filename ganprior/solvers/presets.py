@@ -136,6 +136,8 @@ def find_solver(
         solver = imported("solver", solver)
         # An evaluation names one search for all its solvers. A user's own has made its choice.
         search = search if isinstance(solver, GeneratorSolver) and search != "fast" else None
+    if isinstance(solver, type):
+        raise InputError(f"the solver {name} is a class; give an instance, such as {name}()")
     if isinstance(solver, str):
         named = search if isinstance(search, str) else "fast"
         solver, search = preset(solver, prior, named), None if search == named else search

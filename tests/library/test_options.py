@@ -93,3 +93,8 @@ def test_a_function_is_a_solver_and_gets_the_options(sensed, prior):
 def test_a_bad_option_is_refused(options, message, sensed, prior):
     with pytest.raises(InputError, match=message):
         solve(*sensed, prior, "csgm", **options)
+
+
+def test_a_solvers_class_is_refused(sensed, prior):
+    with pytest.raises(InputError, match=r"give an instance, such as LatentSearch\(\)"):
+        solve(*sensed, prior, LatentSearch)

@@ -96,3 +96,9 @@ def test_a_latent_may_be_as_large_as_stylegans(random):
     weights = torch.linalg.solve(design @ design.T + lam * torch.eye(48), (x.flatten(1) - offset).T)
     assert solution.method == ("l-bfgs",) * 2
     torch.testing.assert_close(solution.z, weights.T @ design, atol=0.002, rtol=0)
+
+
+@pytest.mark.parametrize("denoiser", [lambda x: x, nn.Identity()])
+def test_a_denoiser_that_takes_no_sigma_is_refused(denoiser):
+    with pytest.raises(InputError, match=r"function of \(x, sigma\)"):
+        Prior(denoiser=denoiser)
