@@ -38,9 +38,9 @@ class Weights(NamedTuple):
     ridge: float
 
 
-# Each alone loses up to 7 dB on some of 32 blurred validation photographs, but seldom on the same.
+# On 32 blurred validation photographs, one alone lost up to 7 dB, but they seldom failed together.
 ATTEMPTS = Weights(0.01, 0.0025, 25), Weights(0.0095, 0.0012, 24), Weights(0.02, 0.0006, 25)
-# Their mean is refused if any strays from it by this share of its effect. Then none loses 0.2 dB.
+# Their mean is refused if any strays from it by this share of its effect. That caught the losses.
 MOST_DISAGREEMENT = 0.25
 # So is a kernel whose Wiener filter puts this share of its change beyond the image's darkest and
 # brightest. Useful kernels stay below 0.17, and one that mistook stripes for blur reached 0.34.

@@ -37,7 +37,7 @@ MOST_LEVELS = 64
 # Deblurring assumes at least the noise of rounding to 8 bits, or for JPEG this times the root of
 # its lowest frequencies' step. That was best on validation photographs at qualities 40 to 95.
 ROUNDING_NOISE, JPEG_NOISE = 0.0012, 0.0065
-# What a found kernel's own error is worth. With less, edges ring.
+# What a found kernel's own error is worth. Twice this lost 0.5 dB on validation photographs.
 KERNEL_NOISE = 0.01
 
 
