@@ -19,8 +19,8 @@ from ganprior.optim.conjugate_gradient import roughly_solve
 
 # The side of the part that is studied, and of the largest kernel: enough for Levin's eight.
 CROP, LARGEST = 384, 31
-# A kernel is at most a quarter of the image's side, so a smaller image would hardly hold one.
-SMALLEST_IMAGE = 32
+# A smaller image has too few edges: at a side of 96, results were often worse than their inputs.
+SMALLEST_IMAGE = 192
 # An image is sharp if its steepest edges climb this share of four pixels' rise in one, in every
 # direction. Sharp validation photographs are above 0.5, and blurred ones below 0.4 unless noisy.
 SHARP, STEEPEST_PIXELS = 0.45, 100
@@ -106,14 +106,13 @@ def _detailed_crop(grey: Tensor) -> Tensor:
 
 
 def _coarse_to_fine(grey: Tensor, weights: Weights) -> Tensor:
-    largest = min(LARGEST, min(grey.shape) // 4 | 1)
-    coarsest = max(0, round(math.log(largest / 5, SCALE_STEP)))
+    coarsest = round(math.log(LARGEST / 5, SCALE_STEP))  # There, the kernel is about 5 × 5.
     kernel = torch.ones(1, 1)
     first, last, ridge = weights
     costs = iter(np.geomspace(first, last, TURNS * (coarsest + 1)))
     for level in range(coarsest, -1, -1):
         scale = SCALE_STEP**-level
-        size, side = [round(scale * each) for each in grey.shape], math.ceil(scale * largest) | 1
+        size, side = [round(scale * each) for each in grey.shape], math.ceil(scale * LARGEST) | 1
         y = interpolate(grey[None, None], size, mode="bilinear", antialias=True)[0, 0]
         kernel = _resampled(kernel, side, SCALE_STEP)
         periodic, seen = _periodic(y, side)

@@ -94,7 +94,8 @@ def test_salt_and_pepper_is_removed_better_than_by_a_median(restore):
 
 @pytest.mark.parametrize("problem", ["denoise", "blind-deblur"])
 def test_a_clean_image_is_left_alone(problem, restore):
-    assert decibels(restore(problem, TRUTH)[1]) > 40
+    truth = ASTRONAUT[60:260, 130:330]
+    assert decibels(restore(problem, truth)[1], truth) > 40
 
 
 @pytest.mark.parametrize("method", [Image.BOX, Image.LANCZOS, Image.NEAREST])
@@ -123,7 +124,7 @@ def test_an_unknown_kernel_is_found_and_undone(restore, capsys):
     assert "kernel of " in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("size", [(1, 1), (5, 200), (40, 40)])
+@pytest.mark.parametrize("size", [(1, 1), (5, 200), (200, 200)])
 def test_an_image_without_edges_shows_no_blur(size):
     assert estimate_kernel(torch.full((3, *size), 0.3)).tolist() == [[1]]
 
