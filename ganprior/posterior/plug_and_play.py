@@ -4,39 +4,49 @@ Annealed chains add strong noise, which only a denoiser that knows the whole ima
 adds none, so it suits any denoiser. Its constants were chosen on validation photographs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from ganprior.operators import Identity
 from ganprior.posterior.model import Linearisation, Posterior
-from ganprior.posterior.saved_noise import BLOCK, FLAT_SHARE, noise_in_flat_blocks
-from ganprior.runtime.rows import mean_square, numbers_of
+from ganprior.posterior.noise_level import (
+    noise_in_flat_blocks,
+    noise_in_residual,
+    noise_in_shrunk_image,
+)
+from ganprior.runtime.rows import in_groups, mean_square, numbers_of, where_rows
 
 # Our denoisers are trained down to this.
 LOWEST_SIGMA = 0.002
-# With so many measurements for each unknown, and none masked, there is little to fill in.
+# A blur leaves at least this many measurements for each unknown, and shrinking far fewer.
 NEARLY_COMPLETE = 0.6
+# A deblurred image's error is about the noise plus this.
+BLUR_ERROR = 0.01
 # Of conjugate gradients in each step. More earn about 0.1 dB when deblurring.
 SOLVE_STEPS = 8
-# In the first estimate, the noise is at least this, so that few steps of them will do.
-FAINTEST_NOISE = 0.03
+# In the Gaussian estimate, no frequency deviates by more than the first, and the noise is at least
+# the second. That bounds the condition number, so that few steps will do.
+BROADEST, FAINTEST_NOISE = 0.5, 0.03
 # Against the operator's gain. Below it, float32's rounding would pass for a measurement.
 LOWEST_RIDGE = 1e-4
+# A pixel that was measured with less weight than this takes its start from its surroundings.
+FAINT_WEIGHT = 0.01
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """σ falls geometrically from `first` to `last` times the first estimate's expected error.
+    """σ falls geometrically from `first` to `last` times the expected error.
 
     Args:
         averaged: The estimates of so many last steps are averaged.
-        memory: The dual variable forgets slowly, which steadies a denoiser that is no proximal map.
+        memory: The dual variable forgets, which steadies a denoiser that is no proximal map.
         data_weight: A denoiser smooths more than the prior that it stands for, so y counts more.
         last_pull: A last data step, with this share of the error as σ, puts back what y shows.
-        broadest: In the first estimate's Gaussian model, no frequency deviates by more than this.
     """
 
     steps: int
@@ -45,38 +55,56 @@ class Schedule:
     averaged: int
     memory: float
     data_weight: float
-    last_pull: float
-    broadest: float
+    last_pull: float = 0
 
 
-CLEANING = Schedule(8, 2, 1, averaged=2, memory=0.9, data_weight=2, last_pull=0.1, broadest=0.15)
-FILLING = Schedule(50, 4, 1, averaged=12, memory=0.95, data_weight=2, last_pull=0.1, broadest=0.5)
-SMOOTHING = Schedule(8, 4, 2, averaged=2, memory=0.5, data_weight=1, last_pull=0, broadest=0.5)
+DEBLURRING = Schedule(8, first=5, last=1, averaged=2, memory=0.3, data_weight=4)
+FILLING = Schedule(50, first=3, last=1, averaged=12, memory=0.95, data_weight=2, last_pull=0.1)
+SMOOTHING = Schedule(8, first=4, last=2, averaged=2, memory=0.5, data_weight=1)
 
 
-def plug_and_play(posterior: Posterior, least_noise: float = 0) -> tuple[Tensor, Tensor]:
-    """The estimate, and the noise's deviation s, (B, 1)."""
-    jacobian, x = Linearisation(posterior, posterior.start), torch.empty_like(posterior.start)
-    noise = _noise_level(jacobian).clamp(min=least_noise)
+class Estimate(NamedTuple):
+    """On flat rows: the images, (B, n), and the noise's deviation s, (B, 1)."""
+
+    x: Tensor
+    noise: Tensor
+
+
+def plug_and_play(posterior: Posterior, least_noise: float = 0) -> Estimate:
+    y = posterior.problem.y
     if isinstance(posterior.problem.operator, Identity):
-        y = posterior.problem.y.flatten(1)
-        return posterior.denoise(y, noise.clamp(min=LOWEST_SIGMA)), noise
-    complete = jacobian.is_whole & (jacobian.observed.shape[1] >= NEARLY_COMPLETE * x.shape[1])
-    for schedule, rows in (CLEANING, numbers_of(complete)), (FILLING, numbers_of(~complete)):
-        if len(rows):
-            x[rows] = _admm(posterior.take(rows), noise[rows], schedule)
-    return x, noise
+        noise = noise_in_flat_blocks(y).clamp(min=least_noise)
+        return Estimate(posterior.denoise(y.flatten(1), noise.clamp(min=LOWEST_SIGMA)), noise)
+    posterior, takes_means = _from_local_means(posterior)
+    is_image = takes_means & Linearisation(posterior, posterior.start).is_whole & (y.ndim == 4)
+    is_blur = is_image & (y[0].numel() >= NEARLY_COMPLETE * posterior.start.shape[1])
+
+    def deblur(rows: Tensor) -> Estimate:
+        noise = noise_in_flat_blocks(y[rows]).clamp(min=least_noise)
+        return Estimate(_admm(posterior.take(rows), noise, noise + BLUR_ERROR, DEBLURRING), noise)
+
+    def fill(rows: Tensor, shrunk: bool = False) -> Estimate:
+        part = posterior.take(rows)
+        if shrunk:
+            noise = noise_in_shrunk_image(y[rows])
+        else:
+            smooth = _from_gaussian_estimate(part, torch.zeros_like(part.start[:, :1]), SMOOTHING)
+            noise = noise_in_residual(Linearisation(part, smooth))
+        noise = noise.clamp(min=least_noise)
+        return Estimate(_from_gaussian_estimate(part, noise, FILLING), noise)
+
+    routes = (deblur, is_blur), (partial(fill, shrunk=True), is_image & ~is_blur), (fill, ~is_image)
+    return in_groups((route, numbers_of(rows)) for route, rows in routes)
 
 
-def _admm(posterior: Posterior, noise: Tensor, schedule: Schedule) -> Tensor:
-    """From the Gaussian estimate x, and u = 0, it repeats
+def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule) -> Tensor:
+    """From the posterior's start x, and u = 0, it repeats
 
     v ← argmin ‖y − Tv‖²/s² + ‖v − (x − u)‖²/σ²,  u ← u + v − x,  x ← D(v + u, σ).
 
     u is kept as Tᵀw, so that conjugate gradients need find only the change in w.
     """
-    jacobian = Linearisation(posterior, posterior.start)
-    x, error = _gaussian_estimate(jacobian, noise, schedule.broadest)
+    x, jacobian = posterior.start, Linearisation(posterior, posterior.start)
     dual, total = torch.zeros_like(jacobian.measured), torch.zeros_like(x)
     falling, lowest_ridge = schedule.steps - schedule.averaged, LOWEST_RIDGE * jacobian.gain
 
@@ -90,7 +118,7 @@ def _admm(posterior: Posterior, noise: Tensor, schedule: Schedule) -> Tensor:
         height = (schedule.first / schedule.last) ** max(0, 1 - step / falling)
         sigma = (error * schedule.last * height).clamp(min=LOWEST_SIGMA)
         change = data_step(x, (noise / sigma).square() / schedule.data_weight, dual)
-        dual = schedule.memory * (dual + change) * (step > 0)
+        dual = schedule.memory * (dual + change) * (step > 0)  # The first only mends the start.
         x = posterior.denoise(x + jacobian.transposed(change + dual), sigma, turn=step)
         total += x * (step >= falling)
     x = total / schedule.averaged
@@ -100,11 +128,9 @@ def _admm(posterior: Posterior, noise: Tensor, schedule: Schedule) -> Tensor:
     return x.clamp(0, 1)
 
 
-def _gaussian_estimate(
-    jacobian: Linearisation, noise: Tensor, broadest: float
-) -> tuple[Tensor, Tensor]:
-    """μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r, and its root mean square error on a draw from N(μ, Σ)."""
-    posterior, limit = jacobian.posterior, torch.full_like(noise, broadest)
+def _from_gaussian_estimate(posterior: Posterior, noise: Tensor, schedule: Schedule) -> Tensor:
+    """ADMM from μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r. The expected error is that on a draw from N(μ, Σ)."""
+    jacobian, limit = Linearisation(posterior, posterior.start), torch.full_like(noise, BROADEST)
     variance = noise.square() + FAINTEST_NOISE**2 * jacobian.gain
 
     def covariance(v: Tensor) -> Tensor:
@@ -116,27 +142,30 @@ def _gaussian_estimate(
 
     draw = posterior.draw(posterior.noise(posterior.start, "draw"), limit)
     error = explain(jacobian.times(draw) + noise * jacobian.probe("draw")) - draw
-    return posterior.start + explain(jacobian.residual()), mean_square(error).sqrt()
+    posterior = replace(posterior, start=posterior.start + explain(jacobian.residual()))
+    return _admm(posterior, noise, mean_square(error).sqrt(), schedule)
 
 
-def _noise_level(jacobian: Linearisation) -> Tensor:
-    """From the flattest blocks of y, if it is a whole image, and otherwise from a residual."""
-    y = jacobian.posterior.problem.y
-    whole = jacobian.is_whole[:, None] & (y.ndim == 4 and not y.is_complex())
-    if not whole.any():
-        return _noise_in_residual(jacobian.posterior)
-    direct = noise_in_flat_blocks(y).view(-1, 1)
-    return direct if whole.all() else direct.where(whole, _noise_in_residual(jacobian.posterior))
+def _from_local_means(posterior: Posterior) -> tuple[Posterior, Tensor]:
+    """Where T takes means of pixels, it starts from Tᵀy / TᵀT1 (Knutsson and Westin 1993).
+
+    From flat grey, holes and the unseen rim of a blur would stay too grey. It gives those rows too.
+    """
+    start, shape = posterior.start, posterior.problem.shape
+    if not posterior.linear or len(shape) != 3:
+        return posterior, torch.zeros_like(start[:, 0], dtype=torch.bool)
+    jacobian = Linearisation(posterior, start)
+    gains = jacobian.times(torch.ones_like(start))
+    takes_means = jacobian.mean(((gains - 1).abs() < 1e-3).float())[:, 0] > 0.5
+    total, weight = (jacobian.transposed(v).view(-1, *shape) for v in (jacobian.residual(), gains))
+    means = start + _weighted_mean(total, weight.relu()).flatten(1)
+    return replace(posterior, start=where_rows(takes_means, means, start)), takes_means
 
 
-def _noise_in_residual(posterior: Posterior) -> Tensor:
-    """Where the image is flat, a smooth estimate leaves only the noise unexplained."""
-    x = _admm(posterior, torch.zeros_like(posterior.start[:, :1]), SMOOTHING)
-    jacobian = Linearisation(posterior, x)
-
-    def local_energy(measured: Tensor) -> Tensor:
-        images = posterior.images(jacobian.transposed(measured)).flatten(1, -3)
-        return avg_pool2d(images.square(), BLOCK, ceil_mode=True).sum(1).flatten(1)
-
-    ratios = local_energy(jacobian.residual()) / local_energy(jacobian.probe("unit"))
-    return ratios.nanquantile(FLAT_SHARE, 1, keepdim=True).nan_to_num(posinf=0).sqrt()
+def _weighted_mean(total: Tensor, weight: Tensor) -> Tensor:
+    """total / weight, with gaps filled from the same at half the size (Gortler et al. 1996)."""
+    coarse, half = torch.zeros_like(total), [-(-side // 2) for side in total.shape[2:]]
+    if total[0, 0].numel() > 1:
+        coarse = _weighted_mean(adaptive_avg_pool2d(total, half), adaptive_avg_pool2d(weight, half))
+        coarse = interpolate(coarse, total.shape[2:], mode="bilinear")
+    return (total + FAINT_WEIGHT * coarse) / (weight + FAINT_WEIGHT)

@@ -6,7 +6,6 @@ from torch.nn.functional import avg_pool2d
 
 from ganprior.priors.stationary import COLOUR_AXES, opponent_colours
 from ganprior.runtime.dct import dct, inverse_dct
-from ganprior.runtime.rows import by_row
 from ganprior.runtime.seeds import stream
 
 # Of |x| for a standard normal x.
@@ -15,8 +14,6 @@ MEDIAN_OF_NORMAL = 0.6745
 CLIPPED_VARIANCE = 0.66
 # Of frequency, as JPEG has them.
 BANDS = 8
-# The flattest share of the blocks shows the noise, if they are enough to give it within a tenth.
-BLOCK, FLAT_SHARE, FEWEST_BLOCKS = 8, 0.1, 3
 # A clean image's own fine detail stays below this.
 NOTICEABLE = 0.06
 
@@ -29,26 +26,6 @@ def noise_in(y: Tensor) -> Tensor:
     detail = y.diff(dim=2).diff(dim=3).abs().flatten(1) / 2
     median = detail.nanmedian(1).values.nan_to_num() if detail.numel() else y.new_zeros(len(y))
     return median[:, None, None, None] / MEDIAN_OF_NORMAL
-
-
-def noise_in_flat_blocks(y: Tensor) -> Tensor:
-    """The same, from the finest detail of the blocks that have least other detail.
-
-    So texture hardly counts (Ponomarenko et al. 2007). With too few such blocks, it is `noise_in`.
-    """
-    y = y.flatten(1, -3)
-    side = min(BLOCK, *y.shape[2:])
-    blocks = y.unfold(2, side, side).unfold(3, side, side).flatten(1, 3)
-    power, index = dct(blocks).square(), torch.arange(side, device=y.device)
-    frequency = index[:, None] + index
-    coarse, fine = power[..., (frequency > 0) & (frequency <= side)], power[..., frequency > side]
-    # Clipped or painted blocks have lost their noise.
-    lost = ((blocks == 0) | (blocks == 1)).flatten(2).any(2) | (coarse.sum(2) < 1e-10)
-    coarse = coarse.sum(2).masked_fill(lost, torch.nan)
-    flat = coarse <= coarse.nanquantile(FLAT_SHARE, 1, keepdim=True)
-    variance = fine.mean(2).where(flat, torch.nan).nanmean(1)
-    enough = by_row((flat.sum(1) >= FEWEST_BLOCKS) & variance.isfinite(), y)
-    return by_row(variance.sqrt(), y).where(enough, noise_in(y))
 
 
 def unclipped(y: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from skimage import data
 
 import ganprior
 from ganprior.operators import Identity, Jpeg, blur
-from ganprior.posterior.saved_noise import noise_in_flat_blocks
+from ganprior.posterior.noise_level import noise_in_flat_blocks
 from ganprior.priors import LocalDenoiser, Prior, Stationary, save_prior
 from ganprior.priors.stationary import fit_stationary
 from lightning_modules.evaluation.metrics import psnr
@@ -79,4 +79,4 @@ def test_a_prior_of_any_size_is_saved_whole(photo, tmp_path):
     loaded = ganprior.load_prior(tmp_path / "p.safetensors")
     assert isinstance(loaded.gaussian, Stationary) and loaded.image_shape is None
     before, after = (ganprior.solve(y, Identity(), each) for each in (prior, loaded))
-    assert before.method == ("repair",) and 55 < psnr(before.x, after.x)
+    assert before.method == ("repair",) and psnr(before.x, after.x) > 55
