@@ -171,7 +171,9 @@ class TrainingRun:
             prior = self.files.load_best().to(trainer.strategy.root_device)
             if not prior.info.get("tuned", True):
                 log.info("Tuning the searches and the uncertainty on validation images")
-                images = self.data.held_out("validation", self.settings.validation_images).images
+                # A short trial is tuned as briefly.
+                count = min(self.settings.validation_images, self.settings.trainer.max_steps)
+                images = self.data.held_out("validation", count).images
                 prior.tuning, prior.info["tuned"] = measure_tuning(prior, images), True
             prior.tuning = replace(prior.tuning, papers=self.settings.papers)
             self.files.save_best(prior)
