@@ -3,7 +3,7 @@
 prior: photo
 images: 68
 validation_images: 8
-solvers: [auto, tv, lasso-dct, group-sparse]
+solvers: [auto, gaussian, tv, lasso-dct, group-sparse]
 problems:
   # 15, 25 and 50 out of 255.
   - {name: denoise, noise: [0.05882, 0.09804, 0.19608], test_set: CBSD68}

@@ -15,6 +15,8 @@ from torch.linalg import vecdot
 from ganprior.optim.minimise import State
 from ganprior.runtime.rows import TINY
 
+type LinearMap = Callable[[Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class ConjugateGradient:
@@ -23,21 +25,24 @@ class ConjugateGradient:
     Args:
         times: (problem, w) → Kw, with w of shape (R, N).
         target: problem → b.
+        precondition: (problem, r) → Mr, for a positive definite M that is roughly K⁻¹.
     """
 
     times: Callable[[Any, Tensor], Tensor]
     target: Callable[[Any], Tensor]
+    precondition: Callable[[Any, Tensor], Tensor] = lambda problem, residual: residual
 
     name: ClassVar = "conjugate-gradient"
 
     def start(self, objective: Any, point: Tensor) -> State:
-        return _start(self.target(objective.problem))
+        return _start(self.target(objective.problem), partial(self.precondition, objective.problem))
 
     def step(self, objective: Any, state: State) -> State:
-        return _step(partial(self.times, objective.problem), state)
+        problem = objective.problem
+        return _step(partial(self.times, problem), state, partial(self.precondition, problem))
 
 
-def roughly_solve(times: Callable[[Tensor], Tensor], target: Tensor, steps: int) -> Tensor:
+def roughly_solve(times: LinearMap, target: Tensor, steps: int) -> Tensor:
     """K⁻¹b after a fixed number of steps."""
     state = _start(target)
     for _ in range(steps):
@@ -45,24 +50,26 @@ def roughly_solve(times: Callable[[Tensor], Tensor], target: Tensor, steps: int)
     return state["point"]
 
 
-def _start(target: Tensor) -> State:
-    size = vecdot(target, target)
+def _start(target: Tensor, precondition: LinearMap = lambda r: r) -> State:
+    direction = precondition(target)
+    size = vecdot(target, direction)
     # An overflow must show in the value, which at w = 0 would be 0 whatever b is.
     value = torch.where(size.isfinite(), 0, torch.inf)
-    moving = {"residual": target, "size": size, "direction": target}
+    moving = {"residual": target, "size": size, "direction": direction}
     return {"point": torch.zeros_like(target), "value": value, **moving}
 
 
-def _step(times: Callable[[Tensor], Tensor], state: State) -> State:
+def _step(times: LinearMap, state: State, precondition: LinearMap = lambda r: r) -> State:
     direction, product = state["direction"], times(state["direction"])
     curvature = vecdot(direction, product)
     length = torch.where(curvature > 0, state["size"] / curvature, 0)
     residual = state["residual"].addcmul(length[:, None], product, value=-1)
-    size = vecdot(residual, residual)
+    descent = precondition(residual)
+    size = vecdot(residual, descent)
     return {
         "point": state["point"].addcmul(length[:, None], direction),
         "value": state["value"] - length * state["size"] / 2,
         "residual": residual,
         "size": size,
-        "direction": residual.addcmul((size / state["size"].clamp(min=TINY))[:, None], direction),
+        "direction": descent.addcmul((size / state["size"].clamp(min=TINY))[:, None], direction),
     }

@@ -84,8 +84,12 @@ class Gaussian(nn.Module):
         weights = factors(x.flatten(1).to(dtype)) / (self.principal_variances + noise)
         principal = factors.transposed(weights.to(dtype)).to(x.dtype).view_as(x)
         kept = self.colour_variances / (self.colour_variances + noise[..., None, None])
-        rest = kept * (self.colours * dct(x - principal)[:, :, None]).sum(1)
-        return principal + inverse_dct((self.colours * rest[:, None]).sum(2))
+        return principal + self.filtered(x - principal, kept)
+
+    def filtered(self, x: Tensor, gains: Tensor) -> Tensor:
+        """x, scaled along S's eigenvectors. `gains` is laid out as `colour_variances` is."""
+        scaled = gains * (self.colours * dct(x)[:, :, None]).sum(1)
+        return inverse_dct((self.colours * scaled[:, None]).sum(2))
 
     def denoising_error(self, sigma: Tensor) -> Tensor:
         """The root mean square error that `denoise` expects, (B, 1, 1, 1)."""

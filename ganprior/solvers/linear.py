@@ -13,11 +13,11 @@ from ganprior.objectives.sparsity import differences, differences_adjoint
 from ganprior.operators import Mask
 from ganprior.optim.conjugate_gradient import ConjugateGradient
 from ganprior.optim.minimise import Minimum, minimise
-from ganprior.priors import Gaussian, Prior
+from ganprior.priors import Gaussian, Prior, Stationary
 from ganprior.priors.unet import UNet
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
-from ganprior.runtime.rows import flat, numbers_of
+from ganprior.runtime.rows import by_row, flat, numbers_of
 from ganprior.solution import Solution
 from ganprior.solvers.latent import LatentSearch
 from ganprior.solvers.levelling import level_brightness
@@ -62,6 +62,8 @@ class GaussianPosterior(Solver):
         optimiser = ConjugateGradient(
             partial(_covariance_times, gaussian), partial(_innovation, gaussian)
         )
+        if isinstance(prior.gaussian, Stationary):
+            optimiser = replace(optimiser, precondition=partial(_rough_inverse, prior))
         minimum = _iterate(levelled, optimiser, tolerance=1e-5)
         x = gaussian.mean + gaussian.covariance_times(levelled.adjoint(minimum.point))
         return conclude(problem, x, optimiser.name, minimum)
@@ -83,6 +85,22 @@ def _covariance_times(gaussian: Gaussian, problem: Problem, w: Tensor) -> Tensor
     """Kw."""
     signal = problem.forward(gaussian.covariance_times(problem.adjoint(w)))
     return signal + problem.lam[:, None] / problem.weights * w
+
+
+def _rough_inverse(prior: Prior, problem: Problem, r: Tensor) -> Tensor:
+    """K⁻¹r, roughly, for a stationary Σ. Unaided, its range of variances takes thousands of steps.
+
+    If y is an image, it has about the spectrum of x, so this is (Σ + λI)⁻¹r at y's size. Otherwise
+    it is T(Σ + λI)⁻¹Tᵀr. The last term keeps the map definite where nothing is measured.
+    """
+    y = problem.y
+    is_image = y.ndim == 4 and not y.is_complex()
+    images = r.view_as(y) * problem.operator.observed(y) if is_image else problem.adjoint(r)
+    gaussian = prior.gaussian_for(images.shape[1:], problem.device)
+    variances = gaussian.colour_variances + by_row(problem.lam, images)
+    images = gaussian.filtered(images, 1 / variances)
+    rough = flat(images * problem.operator.observed(y)) if is_image else problem.forward(images)
+    return rough + r / variances.flatten(1).amax(1, keepdim=True)
 
 
 def _units(problem: Problem) -> tuple[Tensor, ...]:
