@@ -77,6 +77,9 @@ class Annealing:
 AVERAGING = Annealing(16, root=3, keeps_noise=False, temperature=0.8)
 # Within its bin every value is uncertain, so a mean needs many draws, and no fine steps: 0.2 dB.
 AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged=10)
+# A local denoiser has no outline to settle. On validation photographs, two such chains lose nothing
+# against four of the above.
+AVERAGING_LOCALLY = Annealing(6, root=3, keeps_noise=False, last=0.03, averaged=4)
 SAMPLING = Annealing(24, root=5, keeps_noise=True, last=0.004, momentum=0.5)
 ESTIMATING = Annealing(12, root=7, keeps_noise=True)
 # A wrong α must not be fitted exactly, or the images would only confirm it: 1.4 dB.

@@ -32,6 +32,8 @@ CHAINS = 4
 # The σ at which chains leave from G(z). G splits a mixture well if one image is mostly blank, and
 # noise would undo that: 1 dB. Otherwise its split is one of many, which chains must forget: 0.7 dB.
 FIRST_SIGMA, FIRST_SIGMA_OF_SPARSE_PAIRS, FIRST_SIGMA_OF_PAIRS = 1.0, 0.35, 10.0
+# A prior for any size gets one pair, and less noise, which it could not undo: 0.9 dB at 3 levels.
+LOCAL_CHAINS, LOCAL_FIRST_SIGMA = 2, 0.5
 # Chains mix badly against a bin's edge that is any sharper: 0.2 dB at five levels.
 SOFTEST_EDGE = 0.015
 # Up to this much noise, known pixels count as clean and are kept exactly.
@@ -190,11 +192,13 @@ class Auto(GeneratorSolver):
 def _anneal(posterior: Posterior) -> tuple[Tensor, Tensor]:
     """The mean of a few chains, and the noise's deviation, which one earlier chain finds."""
     noise, _ = annealing.estimate_unknowns(posterior)
-    first = torch.full_like(noise, _first_sigma(posterior))
-    plan, assumed = annealing.AVERAGING, noise
+    plan, chains, first, assumed = annealing.AVERAGING, CHAINS, _first_sigma(posterior), noise
     if isinstance(posterior.problem.operator, Quantiser):
         plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(min=SOFTEST_EDGE)
-    return annealing.run_chains(posterior, plan, CHAINS, assumed, first).mean(1), noise
+    if posterior.sources[0].prior.image_shape is None:
+        plan, chains, first = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS, LOCAL_FIRST_SIGMA
+    ends = annealing.run_chains(posterior, plan, chains, assumed, torch.full_like(noise, first))
+    return ends.mean(1), noise
 
 
 def _refine_parameters(
