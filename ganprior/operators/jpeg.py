@@ -55,7 +55,9 @@ class Jpeg(Operator):
     @classmethod
     def of_quality(cls, quality: float | Tensor, subsampling: tuple[int, int] = (2, 2)) -> Self:
         """With libjpeg's tables for a quality from 1 to 100, or for one each, (B,)."""
-        quality = as_tensor(quality).float().view(-1, 1, 1, 1)
+        given, quality = quality, as_tensor(quality).float().view(-1, 1, 1, 1)
+        if not quality.equal(quality.clamp(1, 100)):
+            raise InputError(f"quality must be 1 to 100, not {given}")
         chroma = pad(torch.tensor(FIRST_CHROMA_STEPS), (0, 4, 0, 4), value=OTHER_CHROMA_STEPS)
         tables = torch.stack([torch.tensor(LUMA_STEPS), chroma, chroma]).to(quality.device)
         percent = (5000 // quality).where(quality < 50, 200 - 2 * quality)
@@ -76,6 +78,10 @@ class Jpeg(Operator):
 
     def coefficients(self, x: Tensor) -> list[Tensor]:
         """Of each plane, in units of its steps: (B, blocks down, blocks across, 8, 8)."""
+        if x.shape[1] not in (1, 3):
+            raise InputError(f"JPEG takes grey or RGB images, not {x.shape[1]} channels")
+        if x.shape[1] > self.steps.shape[1]:
+            raise InputError("JPEG needs three tables of steps for RGB images")
         planes = 255 * x - 128
         if x.shape[1] == 3:
             planes = torch.einsum("ac,bchw->bahw", _beside(x, TO_YCBCR), planes)

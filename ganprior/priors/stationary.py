@@ -1,5 +1,6 @@
 """A Gaussian model for images of any size: the same at every place and in every direction."""
 
+import math
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -63,7 +64,8 @@ def fit_stationary(batches: Iterable[Tensor]) -> Stationary:
     model.mean.fill_(mean / count)
     for band in range(BANDS):
         fitted = (power[:, bands == band].mean(1) / count + 1e-8).log().cpu()
-        model.log_power[:, band] = fitted.where(~fitted.isnan(), model.log_power[:, band - 1] + 0.7)
+        extrapolated = model.log_power[:, band - 1] + math.log(2)
+        model.log_power[:, band] = fitted.where(~fitted.isnan(), extrapolated)
     return model
 
 

@@ -21,7 +21,7 @@ from ganprior.files.page import Page
 from ganprior.operators import Operator
 from ganprior.operators.jpeg import BLOCK
 from ganprior.priors import Prior, Product, load_prior
-from ganprior.runtime.tiling import MARGIN, SIDE
+from ganprior.runtime.tiling import MARGIN, MULTIPLE, SIDE
 from ganprior.simulation.blind_kernel import estimate_kernel
 from ganprior.simulation.frame import Size
 from ganprior.simulation.holes import fill_holes
@@ -134,9 +134,9 @@ class SuperResolve(Damage):
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
         factor = self.factor or 2
         operator = operators.Downsample(factor, "unknown")
-        # Tiles are cut from y, and have their usual size once they are enlarged.
+        # Tiles are cut from y. Enlarged, they have their usual size, and by 2 or 4 their alignment.
         margin = max(4, MARGIN // factor)
-        return solver(y, operator, side=SIDE // factor, margin=margin, multiple=4)
+        return solver(y, operator, side=SIDE // factor, margin=margin, multiple=MULTIPLE // 2)
 
 
 class Deblur(Damage):
@@ -239,7 +239,7 @@ class Dequantize(Damage):
         return operators.Quantise(self.levels)
 
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
-        return solver(y, self.operator(y), side=SIDE // 2)  # `auto` runs four chains on each tile.
+        return solver(y, self.operator(y), side=SIDE // 2)  # `auto` runs several chains.
 
 
 @dataclass(frozen=True)

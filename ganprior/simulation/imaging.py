@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ganprior import operators
-from ganprior.errors import InputError, require_positive, unknown_name
+from ganprior.errors import require_positive, unknown_name
 from ganprior.files.kernels import read_kernels
 from ganprior.files.masks import read_mask
 from ganprior.operators import Operator
@@ -102,10 +102,6 @@ class Dejpeg(Simulation):
     """y = x + σε, saved as JPEG at libjpeg's `quality`, from 1 to 100, and decoded."""
 
     quality: int = 20
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.quality <= 100:
-            raise InputError(f"quality must be 1 to 100, not {self.quality}")
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         return operators.Jpeg.of_quality(self.quality)

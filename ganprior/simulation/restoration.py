@@ -34,11 +34,12 @@ def restore(
     """
     if damage.matrix:
         columns = damage.matrix.matrix.shape[1]
-        if not (prior.image_shape or (shape := square_shape(columns))):
+        shape = None if prior.image_shape else square_shape(columns)
+        if not (prior.image_shape or shape):
             raise InputError(
-                f"this prior takes a matrix for square images, not of {columns} values"
+                f"the matrix has {columns} columns, but under a prior for any size "
+                "it must be for square images, grey or RGB"
             )
-        shape = None if prior.image_shape else shape
         return solve(y, damage.matrix, prior, solver, shape=shape, seed=seed)
     if prior.image_shape:
         solution = framed.restore(y, damage, prior, solver, seed)

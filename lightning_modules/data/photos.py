@@ -31,10 +31,17 @@ class PhotoData(FolderData):
         return folder / "photos" if (folder / "photos" / "train").is_dir() else folder
 
     def split(self, paths: Sequence[Path]) -> dict[Split, list[Path]]:
-        splits: dict[Split, list[Path]] = {"train": [], "validation": [], "test": []}
-        for path in paths:
-            splits.get(path.relative_to(self.root).parts[0], splits["test"]).append(path)  # type: ignore[call-overload]
+        splits = self.split_by_subfolder(paths)
         return splits if splits["train"] and splits["validation"] else super().split(paths)
+
+    def split_by_subfolder(self, paths: Sequence[Path]) -> dict[Split, list[Path]]:
+        train, validation = self.within("train", paths), self.within("validation", paths)
+        others = {*train, *validation}
+        test = [path for path in paths if path not in others]
+        return {"train": train, "validation": validation, "test": test}
+
+    def within(self, subfolder: str, paths: Sequence[Path]) -> list[Path]:
+        return [path for path in paths if path.is_relative_to(self.root / subfolder)]
 
     def cut(self, page: Page, split: Split) -> Iterator[np.ndarray]:
         planes, side = self.planes(page), self.image_shape[-1]

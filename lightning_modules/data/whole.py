@@ -59,12 +59,9 @@ class WholePhotoData(PhotoData):
 
     def split(self, paths: Sequence[Path]) -> dict[Split, list[Path]]:
         """No standard test image is ever drawn for validation."""
-        if not has_standard_sets(self.root):
-            return super().split(paths)
-        train, validation = (self.files_in(name) for name in ("train", "validation"))
-        others = {*train, *validation}
-        test = [path for path in paths if path not in others]
-        return {"train": train, "validation": validation, "test": test}
+        if has_standard_sets(self.root):
+            return self.split_by_subfolder(paths)
+        return super().split(paths)
 
     def photographs(self, subfolder: str | None, count: int) -> Photographs:
         """The first of a subfolder, or else of the test split. None is a validation image."""
@@ -76,7 +73,7 @@ class WholePhotoData(PhotoData):
         return self.whole(paths)
 
     def files_in(self, subfolder: str) -> list[Path]:
-        return [path for path in self._files if path.is_relative_to(self.root / subfolder)]
+        return self.within(subfolder, self._files)
 
     def whole(self, paths: Sequence[Path]) -> Photographs:
         """The first page of each file."""

@@ -33,6 +33,7 @@ from ganprior.simulation.sensing import LARGEST_MATRIX
 # Without --prior, an image gets the prior that is for its size if it fits that, and else the other.
 DIGITS, FACES, PHOTOGRAPHS = "mnist-fc", "celeba-dcgan", "photo"
 PRIOR_FOR_SIZE = {(28, 28): DIGITS, (64, 64): FACES}
+PRIOR_FOR_COLUMNS = {28 * 28: DIGITS, 3 * 64 * 64: FACES}
 # A result is converted to its file's type in bands of so many rows, to spare copies of the whole.
 BAND_ROWS = 256
 # Noise may pass [0, 1], so a whole range is allowed on each side. More would only throw the solver.
@@ -180,7 +181,7 @@ class Reader:
         return name if suits else PHOTOGRAPHS
 
     def _rows(self, path: Path, m: int, columns: int) -> Iterator[Item]:
-        name = self._prior_for_matrix(columns)
+        name = self._prior_for_matrix(m, columns)
         row_item = partial(Item, path, prior_name=name, prior=self.prior(name), damage=self.damage)
         y = arrays.read_array(path, (1, 2), LARGEST_MATRIX)
         # MATLAB and text files have no arrays of one axis, so there a single row is no batch.
@@ -196,21 +197,22 @@ class Reader:
             yield from (row_item(row, tag=f"-{n}") for n, row in enumerate(y))
 
     def _refuse_transposed(self, rows: int, columns: int) -> None:
-        if not self._is_image_size(columns) and self._is_image_size(rows):
+        own = self.prior(self._prior_for_matrix(rows, columns)).image_shape
+
+        def is_image_size(values: int) -> bool:
+            return values == math.prod(own) if own else square_shape(values) is not None
+
+        if not is_image_size(columns) and is_image_size(rows):
             raise InputError(
                 f"the matrix {self.settings.matrix} is {(rows, columns)}, which looks transposed: "
                 f"it needs a row for each measurement, and a column for each of an image's {rows} "
                 "values"
             )
 
-    def _is_image_size(self, columns: int) -> bool:
-        """Whether a matrix of so many columns fits the prior that it would get."""
-        shape = self.prior(self._prior_for_matrix(columns)).image_shape or square_shape(columns)
-        return shape is not None and columns == math.prod(shape)
-
-    def _prior_for_matrix(self, columns: int) -> str:
-        """A matrix does not tell its images' shape, so by default the prior must."""
-        return self.settings.prior or (DIGITS if columns == 28 * 28 else FACES)
+    def _prior_for_matrix(self, rows: int, columns: int) -> str:
+        """By default, that for its columns, or for its rows if it may be transposed."""
+        if_transposed = PRIOR_FOR_COLUMNS.get(max(rows, columns), PHOTOGRAPHS)
+        return self.settings.prior or PRIOR_FOR_COLUMNS.get(columns, if_transposed)
 
     def _full_prior(self, name: str) -> Prior:
         if objection := self.damage.objection_to(self.load(name)):

@@ -46,6 +46,28 @@ def test_jpegs_bins_keep_the_truth_and_pull_in_a_stranger(photo):
     assert gap.abs().max() < 0.501
 
 
+@pytest.mark.parametrize(
+    ("compress", "message"),
+    [
+        (lambda: Jpeg.of_quality(0), "quality must be 1 to 100, not 0"),
+        (lambda: Jpeg.of_quality(50)(torch.ones(1, 4, 8, 8)), "not 4 channels"),
+        (lambda: Jpeg(torch.ones(1, 8, 8))(torch.ones(1, 3, 8, 8)), "three tables"),
+    ],
+)
+def test_what_jpeg_cannot_do_is_refused(compress, message):
+    with pytest.raises(ganprior.InputError, match=message):
+        compress()
+
+
+@pytest.mark.parametrize("problem", ["denoise", "deblur", "inpaint", "block-sensing"])
+def test_the_stationary_posterior_is_reached_in_few_steps(problem, photo):
+    x, prior = as_images(photo[40:64, 60:84]), Prior(gaussian=Stationary())
+    given = *ganprior.simulate(problem, x), prior, "gaussian"
+    exact, iterated = (ganprior.solve(*given, largest_dense=most) for most in (6000, 0))
+    assert (exact.method, iterated.method) == (("cholesky",), ("conjugate-gradient",))
+    assert psnr(iterated.x, exact.x) > 50 and iterated.steps <= 100
+
+
 @pytest.mark.parametrize("size", [(3, 5), (9, 15)])
 def test_a_valid_blur_is_scipys(size, random):
     x, kernel = torch.rand(2, 3, 23, 31, generator=random), torch.rand(size, generator=random)

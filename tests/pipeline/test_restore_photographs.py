@@ -258,13 +258,13 @@ def test_a_prior_file_for_any_size_serves_as_photo_does(restore, tmp_path):
     assert x.shape == (18, 14, 3) and (x == restore("super-resolve", TRUTH[:9, :7])[1]).all()
 
 
-def test_a_matrix_under_photo_is_for_square_images(command, tmp_path, capsys):
+def test_a_matrix_of_no_priors_size_is_for_square_photographs(command, tmp_path, capsys):
     truth = TRUTH[40:56, 40:56, 1]
     for columns, status in (256, 0), (255, 1):
         matrix = np.random.default_rng(0).normal(size=(150, columns))
         np.save(tmp_path / "A.npy", matrix)
         np.save(tmp_path / "y.npy", matrix @ truth.flatten()[:columns])
-        line = "--matrix", tmp_path / "A.npy", "--prior", "photo", "--out", tmp_path / "out"
+        line = "--matrix", tmp_path / "A.npy", "--out", tmp_path / "out"
         assert command("restore", tmp_path / "y.npy", *line) == status
     assert decibels(load(tmp_path / "out/y.png"), truth) > 30
     assert "square images" in capsys.readouterr().err
