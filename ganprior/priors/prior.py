@@ -126,8 +126,8 @@ class Prior(nn.Module):
         return super().train(False)
 
     def _shared_shape(self) -> tuple[int, ...] | None:
-        sized = self.architecture, self.gaussian, self.denoiser
-        shapes = {tuple(part.image_shape) for part in sized if hasattr(part, "image_shape")}  # type: ignore[union-attr]
+        sized: tuple[Any, ...] = self.architecture, self.gaussian, self.denoiser
+        shapes = {tuple(part.image_shape) for part in sized if hasattr(part, "image_shape")}
         if self.generator is not None and self.architecture is None:
             if not self.latent_dim:
                 raise InputError("give the generator's latent_dim, or use Wrapped")

@@ -97,7 +97,7 @@ class BestPrior(Callback):
             earlier = earlier.with_parts(encoder=None, inverse_curvature=None, tuning=self.tuning)
             self.best_psnr = psnr(project(images, earlier, thorough=False).x, images).mean().item()
             if earlier.denoiser:  # It owes nothing to the generator, so it outlives this one.
-                self.gaussian, self.denoiser = earlier.gaussian, earlier.denoiser
+                self.gaussian, self.denoiser = earlier.part("gaussian"), earlier.denoiser
                 self.info = self.info | {k: v for k, v in earlier.info.items() if "denoiser" in k}
         self._validate(trainer, self._prior(module), images)
 

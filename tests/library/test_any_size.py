@@ -65,7 +65,7 @@ def test_the_stationary_posterior_is_reached_in_few_steps(problem, photo):
     given = *ganprior.simulate(problem, x), prior, "gaussian"
     exact, iterated = (ganprior.solve(*given, largest_dense=most) for most in (6000, 0))
     assert (exact.method, iterated.method) == (("cholesky",), ("conjugate-gradient",))
-    assert psnr(iterated.x, exact.x) > 50 and iterated.steps <= 100
+    assert psnr(iterated.x, exact.x) > 50 and iterated.steps <= 70
 
 
 @pytest.mark.parametrize("size", [(3, 5), (9, 15)])
