@@ -68,6 +68,7 @@ def main():
     parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
     torch.set_num_threads(1)
+    kernels.AVX512 = True  # So that every piece is tried on any processor.
     precisions = {"yes": nullcontext()} if kernels.has_bfloat16("cpu") else {}
     precisions["no"] = WITHOUT_BFLOAT16
     print_header("Prior", "Solver", "Images", "bfloat16", "s", *WITHOUT, "Caches")

@@ -30,6 +30,8 @@ USUAL_ROWS = 64
 NARROW = 4
 ZEROS, ONES, TWOS = (0, 0), (1, 1), (2, 2)
 UNFUSED = "none", (), ""
+# Without it, only laid-out matrices beat PyTorch's own layers.
+AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 _onednn = torch.ops.mkldnn
 
@@ -57,7 +59,7 @@ def padded(function: Callable[[Tensor], Tensor], rows: Tensor, group: int) -> Te
 
 def rows_times(rows: Tensor, matrix: Tensor) -> Tensor:
     """rows @ matrix, for a constant matrix. It has derivatives of every order in the rows."""
-    large = len(rows) and matrix.numel() >= LARGE_MATRIX
+    large = AVX512 and len(rows) and matrix.numel() >= LARGE_MATRIX
     if large and _has_kernels(rows) and not torch.is_autocast_enabled("cpu"):
         return padded(lambda whole: _Product.apply(whole, matrix), rows, PAIR)
     return padded(lambda whole: whole @ matrix, rows, ROW_GROUP)
@@ -93,7 +95,7 @@ class AffineMap:
 
 def doubling(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
     """The generators' transposed convolution: 4 × 4, with a stride of 2 and a padding of 1."""
-    if not _has_kernels(weight):
+    if not (AVX512 and _has_kernels(weight)):
         return partial(conv_transpose2d, weight=weight, bias=bias, stride=2, padding=1)
     backward = _convolution(weight, None, TWOS)
     if weight.shape[1] < NARROW:  # Each of the output's four phases is a 2 × 2 convolution.

@@ -87,7 +87,8 @@ def test_numpy_float64_and_unbatched_measurements_give_the_same(prior, digits):
         assert solve(image, Identity(), prior, "tv").x.shape == (1, 1, 28, 28)
 
 
-def test_a_large_matrix_works_under_torch_func(digits):
+def test_a_large_matrix_works_under_torch_func(digits, monkeypatch):
+    monkeypatch.setattr("ganprior.runtime.kernels.AVX512", True)
     operator = Matrix.gaussian(1400, 784)
     for jacobian in torch.func.jacrev, torch.func.jacfwd:
         torch.testing.assert_close(

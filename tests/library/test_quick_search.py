@@ -29,7 +29,8 @@ def value_and_slope(network, point):
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.2)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_folded_networks_are_pytorchs(kind, dtype, error, random):
+def test_folded_networks_are_pytorchs(kind, dtype, error, random, monkeypatch):
+    monkeypatch.setattr("ganprior.runtime.kernels.AVX512", True)
     torch.manual_seed(0)
     shape = Architecture(kind, 6, 2, 20, 8 if kind in ("dcgan", "resnet") else 200, True)
     generator, z = new_generator(shape), torch.randn(5, 6, generator=random)
