@@ -24,7 +24,7 @@ from ganprior.runtime.rows import in_groups, mean_square, numbers_of, where_rows
 # Our denoisers are trained down to this.
 LOWEST_SIGMA = 0.002
 # A blur leaves at least this many measurements for each unknown, and shrinking far fewer.
-NEARLY_COMPLETE = 0.6
+NEARLY_COMPLETE = 0.4
 # A deblurred image's error is about the noise plus this.
 BLUR_ERROR = 0.01
 # Of conjugate gradients in each step. More earn about 0.1 dB when deblurring.
@@ -164,7 +164,7 @@ def _from_local_means(posterior: Posterior) -> tuple[Posterior, Tensor]:
 
 def _weighted_mean(total: Tensor, weight: Tensor) -> Tensor:
     """total / weight, with gaps filled from the same at half the size (Gortler et al. 1996)."""
-    coarse, half = torch.zeros_like(total), [-(-side // 2) for side in total.shape[2:]]
+    coarse, half = torch.zeros_like(total), ((total.shape[2] + 1) // 2, (total.shape[3] + 1) // 2)
     if total[0, 0].numel() > 1:
         coarse = _weighted_mean(adaptive_avg_pool2d(total, half), adaptive_avg_pool2d(weight, half))
         coarse = interpolate(coarse, total.shape[2:], mode="bilinear")

@@ -30,7 +30,9 @@ def repair(posterior: Posterior) -> tuple[Tensor, Tensor]:
     """E[x | y] for rows that are repairable, and the deviation of what it took for noise."""
     problem = posterior.problem
     x = _repaired(problem, posterior.sources[0].prior.part("denoiser")).clamp(0, 1)
-    return x.flatten(1), mean_square(problem.residual(x)).sqrt()
+    # JPEG's error is about twice what the network can remove of it.
+    factor = 2 if isinstance(problem.operator, Jpeg) else 1
+    return x.flatten(1), factor * mean_square(problem.residual(x)).sqrt()
 
 
 def _repaired(problem: Problem, denoiser: LocalDenoiser) -> Tensor:
@@ -42,7 +44,7 @@ def _repaired(problem: Problem, denoiser: LocalDenoiser) -> Tensor:
     match problem.operator:
         case Jpeg():
             return undo("jpeg", problem.y)
-        case Downsample(factor):
+        case Downsample(factor) if factor > 1:
             y = interpolate(problem.y, scale_factor=min(factor, LARGEST_FACTOR), mode="bicubic")
             return interpolate(undo("shrinking", y), problem.shape[1:], mode="bicubic")
     return undo("noise", problem.y)
