@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch.nn.functional import conv2d, interpolate, pad
 from ganprior.operators.jpeg import Jpeg
 from ganprior.operators.mixing import LUMA
 from ganprior.runtime.seeds import stream
+
+FACTORS = 2, 3, 2, 4
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def with_camera_noise(x: Tensor, draws: Draws) -> Tensor:
     """
     sigma = draws.log_uniform(0.008, 0.3) * draws.chance(0.8)
     y = x + sigma * _strength(x, draws) * _correlated(draws.normal(), draws)
-    y = _demosaiced(y.clamp(0, 1)).where(draws.chance(0.06) & (sigma > 0.02), y)
+    y = _demosaiced(y.clamp(0, 1), draws).where(draws.chance(0.12) & (sigma > 0.02), y)
     y = as_grey_as(x, _saved(y).where(draws.chance(0.6), y))
     y = _with_impulses(y, draws).where(draws.chance(0.1) | (draws.chance(0.25) & (sigma == 0)), y)
     compressed = _compressed(y.clamp(0, 1), 45, draws)
@@ -74,7 +77,9 @@ def with_compression(x: Tensor, draws: Draws) -> Tensor:
 def with_shrinking(x: Tensor, draws: Draws) -> Tensor:
     """Shrunk by 2, 3 or 4 with any common filter, perhaps noisy or compressed, and enlarged."""
     side, enlarged = x.shape[-1], []
-    for factor, part in zip((2, 3, 2, 4), x.tensor_split(4), strict=True):
+    # A small batch has fewer than four such images, so the factors take turns.
+    turn = draws.generator.initial_seed() % 4
+    for factor, part in zip(FACTORS[turn:] + FACTORS[:turn], x.tensor_split(4), strict=True):
         if not len(part):
             continue
         part = pad(part, (0, -side % factor) * 2, mode="replicate")
@@ -90,8 +95,8 @@ def with_shrinking(x: Tensor, draws: Draws) -> Tensor:
 
 # For each of `LocalDenoiser.DAMAGES`: how it is made, and its share of a batch.
 DAMAGES = {
-    "noise": (with_camera_noise, 3 / 16),
-    "jpeg": (with_compression, 1 / 16),
+    "noise": (with_camera_noise, 4 / 16),
+    "jpeg": (with_compression, 2 / 16),
     "shrinking": (with_shrinking, 1 / 16),
 }
 
@@ -124,18 +129,26 @@ def _correlated(noise: Tensor, draws: Draws) -> Tensor:
     offsets = torch.arange(noise.shape[-1], device=noise.device)
     blur = (-(((offsets[:, None] - offsets) / draws.uniform(0.35, 1.3)) ** 2) / 2).exp()
     noise = (blur @ noise @ blur).where(draws.chance(0.2), noise)
-    noise = _demosaiced(noise).where(draws.chance(0.1), noise)
+    noise = _demosaiced(noise, draws).where(draws.chance(0.1), noise)
     return noise / noise.std((1, 2, 3), keepdim=True)
 
 
-def _demosaiced(x: Tensor) -> Tensor:
-    """As a sensor with Bayer's pattern of colours sees it, with the gaps filled bilinearly."""
+def _demosaiced(x: Tensor, draws: Draws) -> Tensor:
+    """As a sensor with Bayer's pattern sees it, with the gaps filled bilinearly.
+
+    Most cameras fill red and blue in as differences from green.
+    """
     odd = torch.arange(x.shape[-1], device=x.device) % 2
     colour = odd[:, None] + odd
     seen = torch.stack([colour == 0, colour == 1, colour == 2]).to(x)[None]
     tent = (1 + odd[:3]).outer(1 + odd[:3]).to(x).expand(3, 1, 3, 3)
-    filled = conv2d(x * seen, tent, padding=1, groups=3) / conv2d(seen, tent, padding=1, groups=3)
-    return x.lerp(filled, 1 - seen)
+    spread = partial(conv2d, weight=tent, padding=1, groups=3)
+
+    def filled(x: Tensor) -> Tensor:
+        return x.lerp(spread(x * seen) / spread(seen), 1 - seen)
+
+    green = filled(x)[:, 1:2] * draws.chance(0.7)
+    return green + filled(x - green)
 
 
 def _with_impulses(y: Tensor, draws: Draws) -> Tensor:

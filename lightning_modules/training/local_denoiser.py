@@ -20,6 +20,9 @@ FAINTEST_DAMAGE = 0.008
 class LocalDenoiserModule(UNetModule):
     """Most of a batch has white noise of a known level, and the rest has real damage."""
 
+    # At the full rates, its validation PSNR jumps by a decibel from one check to the next.
+    pace = 0.6
+
     def __init__(self, settings: DenoiserSettings, seed: int = 0) -> None:
         super().__init__(keys.DENOISER_LOSS)
         self.settings, self.seed = settings, seed
@@ -46,7 +49,7 @@ class LocalDenoiserModule(UNetModule):
 def damaged(x: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
     """The images with their damage, and what the denoiser is told: σ, and the kind of damage."""
     kinds = [DAMAGES[name] for name in LocalDenoiser.DAMAGES]
-    counts = [max(1, round(share * len(x))) for _, share in kinds]
+    counts = [max(1, int(share * len(x))) for _, share in kinds]
     *real, white = x.split([*counts, len(x) - sum(counts)])
     y = [make(part, Draws(part, generator)) for (make, _), part in zip(kinds, real, strict=True)]
     sigma = noise_levels(len(white), generator, MEDIAN_SIGMA, SIGMA_SPREAD).clamp(max=HIGHEST_SIGMA)

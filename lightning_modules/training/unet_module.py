@@ -18,6 +18,9 @@ COOLING_SHARE = 0.8
 class UNetModule(LightningModule, ABC):
     """Muon trains the hidden convolutions, in a fraction of Adam's steps. Adam trains the rest."""
 
+    # Of both learning rates.
+    pace = 1.0
+
     def __init__(self, loss_key: str) -> None:
         super().__init__()
         self.automatic_optimization = False
@@ -41,7 +44,7 @@ class UNetModule(LightningModule, ABC):
     def training_step(self, batch: Tensor) -> None:
         muon, adam = self.trainer.optimizers
         left = 1 - self.global_step / self.trainer.max_steps
-        share = min(1, (self.global_step + 1) / WARM_UP, left / COOLING_SHARE)
+        share = self.pace * min(1, (self.global_step + 1) / WARM_UP, left / COOLING_SHARE)
         muon.param_groups[0]["lr"], adam.param_groups[0]["lr"] = (
             share * MUON_RATE,
             share * ADAM_RATE,
