@@ -50,7 +50,7 @@ class DenoiserSettings:
     width: int = 32
     batch_size: int = 32
     mirror: bool = False
-    patch: int = 128
+    patch: int = 64
 
     def __post_init__(self) -> None:
         require_positive(width=self.width, batch_size=self.batch_size)
