@@ -20,6 +20,8 @@ class Status(StrEnum):
     """It was never finite, so x means nothing. Check the scale of y, and the operator for NaN."""
     MISFIT = "misfit"
     """The image is not of the kind that the prior knows, so do not trust what `auto` filled in."""
+    UNKNOWN = "unknown"
+    """A user's function gave finite images, and did not say how its search ended."""
 
 
 @dataclass(frozen=True, eq=False)

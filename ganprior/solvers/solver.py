@@ -172,6 +172,7 @@ class Custom(Solver):
         x, arguments = problem.lam.new_empty(len(problem), *problem.shape), dict(self.arguments)
         if "shape" in signature(self.function).parameters:
             arguments["shape"] = problem.shape
+        told: dict[int, Status] = {}
         for lam in problem.lam.unique():
             rows = numbers_of(problem.lam == lam)
             part, tuned = problem.take(rows), {} if self.lam is None else {"lam": lam.item()}
@@ -179,4 +180,11 @@ class Custom(Solver):
                 answer = self.function(part.y, part.operator, prior, **arguments, **tuned)
             images = answer.x if isinstance(answer, Solution) else answer
             x[rows] = checked_images(f"the solver {self.name}", images, x[rows])
-        return conclude(problem, x, self.name)
+            if isinstance(answer, Solution):
+                told.update(zip(rows.tolist(), answer.status, strict=False))
+        solution = conclude(problem, x, self.name)
+        status = (
+            found if found == Status.DIVERGED else told.get(row, Status.UNKNOWN)
+            for row, found in enumerate(solution.status)
+        )
+        return replace(solution, status=tuple(status))

@@ -28,6 +28,7 @@ def add_settings(parser: ArgumentParser) -> None:
         help="Such as '[denoise, {name: sensing, m: [50, 100]}]'.",
     )
     add("--solvers", type=list[str] | None, help="Such as '[map, csgm]'. null is all untrained.")
+    add("--metrics", type=list[str], default=["psnr", "ssim"], help="Names, or import paths.")
     add("--end_to_end", type=str | dict[str, Any], default="sensing", help="Its training problem.")
     add("--training_steps", type=PositiveInt | None, help="Bounds whatever must be trained.")
     add("--search", type=Literal["fast", "thorough", "paper"], default="fast")

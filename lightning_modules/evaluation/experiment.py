@@ -55,12 +55,6 @@ class Experiment:
         """A table's rows beside the solvers: the projection, if there is a generator."""
         return [] if self.prior_for(task).generator is None else [PROJECTION]
 
-    @property
-    def columns(self) -> list[str]:
-        """The solvers, and then the references of any task."""
-        references = (name for task in self.tasks for name in self.references(task))
-        return [*self.solvers, *dict.fromkeys(references)]
-
     def solver(self, name: str) -> Solver:
         return find_solver(name, self.prior, search=self.search)
 

@@ -1,5 +1,8 @@
 """Image quality on [0, 1]: (estimate, truth), each (B, C, H, W) → a value for each image."""
 
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torchmetrics.functional.image import (
@@ -7,6 +10,8 @@ from torchmetrics.functional.image import (
     structural_similarity_index_measure,
 )
 
+from ganprior.errors import InputError, look_up
+from ganprior.importing import imported, is_import_path
 from ganprior.operators import grey
 from ganprior.runtime.rows import energy, where_rows
 
@@ -54,7 +59,55 @@ def in_best_order(estimate: Tensor, truth: Tensor) -> Tensor:
     return where_rows(swapped < kept, estimate.flip(1), estimate)
 
 
+class Metric(NamedTuple):
+    """A function of (estimate, truth) with a value for each image, and its heading in a table."""
+
+    function: Callable[[Tensor, Tensor], Tensor]
+    higher_is_better: bool
+    title: str
+
+    def __call__(self, estimate: Tensor, truth: Tensor) -> list[float]:
+        """For a pair, the mean of its two images in their better order."""
+        flat = [x.flatten(0, -4) for x in (in_best_order(estimate, truth), truth)]
+        answer = self.function(*(x.clone() for x in flat))  # A user's may write to them.
+        try:
+            values = torch.as_tensor(answer).double().reshape(len(flat[0]))
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"the metric {self.title} must give a number for each image"
+            ) from error
+        if not values.isfinite().all():
+            raise InputError(f"the metric {self.title} gave a value that is not finite")
+        return values.view(len(truth), -1).mean(1).tolist()
+
+
+METRICS = {
+    "psnr": Metric(psnr, True, "PSNR (dB)"),
+    "ssim": Metric(ssim, True, "SSIM"),
+    "mse": Metric(mse, False, "MSE"),
+}
+# Every row has these, whichever metrics a config names.
+STANDARD = {name: METRICS[name] for name in ("psnr", "ssim", "mse")}
+DEFAULT_METRICS: Mapping[str, Metric] = {name: METRICS[name] for name in ("psnr", "ssim")}
+
+
+def find_metrics(names: Iterable[str]) -> dict[str, Metric]:
+    """Each is a name in `METRICS`, or the import path of a function."""
+    if not (metrics := {name: _find_metric(name) for name in names}):
+        raise InputError("an experiment needs at least one metric")
+    return metrics
+
+
+def _find_metric(name: str) -> Metric:
+    if not is_import_path(name):
+        return look_up("metric", name, METRICS)
+    if not callable(function := imported("metric", name)) or isinstance(function, type):
+        raise InputError(f"the metric {name} must be a function of (estimate, truth)")
+    # The attribute is that of torchmetrics, where None means that it is not known.
+    higher_is_better = getattr(function, "higher_is_better", None) is not False
+    return Metric(function, higher_is_better, name.replace(":", ".").rpartition(".")[2])
+
+
 def all_metrics(estimate: Tensor, truth: Tensor) -> list[list[float]]:
-    """PSNR, SSIM and squared error for each image. For a pair, each is the mean of its two."""
-    flat = [x.flatten(0, -4) for x in (in_best_order(estimate, truth), truth)]
-    return [metric(*flat).view(len(truth), -1).mean(1).tolist() for metric in (psnr, ssim, mse)]
+    """PSNR, SSIM and squared error for each image."""
+    return [metric(estimate, truth) for metric in STANDARD.values()]

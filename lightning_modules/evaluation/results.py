@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
@@ -13,9 +13,11 @@ from lightning import Trainer
 from ganprior.theory import Diagnosis
 from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.diagnostics import DiagnosticsModule
-from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.entries import Entry
+from lightning_modules.evaluation.experiment import PROJECTION, Experiment
 from lightning_modules.evaluation.images import TestSet
-from lightning_modules.evaluation.scoring import Entry, ScoringModule
+from lightning_modules.evaluation.metrics import DEFAULT_METRICS, Metric
+from lightning_modules.evaluation.scoring import ScoringModule
 from lightning_modules.evaluation.sweep import Sweep, SweepModule
 from lightning_modules.evaluation.tasks import Task
 from lightning_modules.evaluation.uncertainty import Uncertainty, UncertaintyModule
@@ -27,15 +29,38 @@ class Results:
     """What the reports are made from.
 
     Attributes:
+        experiments: One for each prior, under the first seed. Each has its own tasks.
         leaderboards: For each task, an entry for each solver and any projection, best first.
+        metrics: Those that the config names. Every score has them, and the `STANDARD` ones.
     """
 
-    experiment: Experiment
+    experiments: Sequence[Experiment]
     tests: Mapping[Task, TestSet]
     sweeps: Sequence[Sweep]
     leaderboards: dict[Task, list[Entry]]
     diagnoses: dict[Task, Diagnosis]
     uncertainties: dict[Task, Uncertainty]
+    metrics: Mapping[str, Metric] = field(default_factory=lambda: DEFAULT_METRICS)
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [task for experiment in self.experiments for task in experiment.tasks]
+
+    @property
+    def solvers(self) -> list[str]:
+        return list(dict.fromkeys(solver for task in self.tasks for solver in task.solvers))
+
+    @property
+    def columns(self) -> list[str]:
+        """The solvers, and then the projection if any task has one."""
+        return self.solvers + [PROJECTION] * any(e.solver == PROJECTION for e in self.entries)
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(dict.fromkeys(score.seed for entry in self.entries for score in entry.scores))
+
+    def experiment_for(self, task: Task) -> Experiment:
+        return next(each for each in self.experiments if task in each.tasks)
 
     @property
     def image_count(self) -> str:
@@ -58,12 +83,15 @@ def evaluate(
     batch_size: int,
     store: Path,
     uncertainty_images: int,
+    metrics: Mapping[str, Metric],
 ) -> Results:
     """`store` is a folder for finished jobs, from which a stopped evaluation goes on."""
     sweeps = [sweep for sweep in SweepModule(experiment, validations).run(trainer, store) if sweep]
-    lambdas = {(sweep.task, sweep.solver): sweep.chosen[rule].lam for sweep in sweeps}
+    lambdas = {(sweep.task, sweep.solver): sweep.chosen[rule].value for sweep in sweeps}
     batches: dict[Task, dict[str, list[Entry]]] = {t: defaultdict(list) for t in experiment.tasks}
-    for entries in ScoringModule(experiment, tests, lambdas, batch_size).run(trainer, store):
+    for entries in ScoringModule(experiment, tests, lambdas, batch_size, metrics).run(
+        trainer, store
+    ):
         for entry in entries:
             batches[entry.task][entry.solver].append(entry)
     leaderboards = {
@@ -73,7 +101,7 @@ def evaluate(
     diagnoses = dict(DiagnosticsModule(experiment, tests).run(trainer, store))
     sampling = UncertaintyModule(experiment, tests, uncertainty_images)
     uncertainties = dict(sampling.run(trainer, store))
-    return Results(experiment, tests, sweeps, leaderboards, diagnoses, uncertainties)
+    return Results([experiment], tests, sweeps, leaderboards, diagnoses, uncertainties, metrics)
 
 
 def _merged(batches: list[Entry]) -> Entry:
@@ -85,4 +113,4 @@ def _merged(batches: list[Entry]) -> Entry:
 
 
 def _mean_psnr(entry: Entry) -> float:
-    return fmean(score.psnr for score in entry.scores) if entry.scores else -torch.inf
+    return fmean(entry.by_image("psnr").values()) if entry.scores else -torch.inf

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from lightning_modules.evaluation.images import (
     tasks_for,
 )
 from lightning_modules.evaluation.learned import UNTRAINED, with_learned
+from lightning_modules.evaluation.metrics import find_metrics
 from lightning_modules.evaluation.results import Results, evaluate
 from lightning_modules.evaluation.tasks import Task
 from lightning_modules.reporting.leaderboard import leaderboard
@@ -50,6 +52,7 @@ log = logging.getLogger(__name__)
 def build_experiment(settings: Namespace) -> Experiment:
     prior = load_prior(settings.prior)
     tasks = tasks_for(settings, prior, UNTRAINED if settings.solvers is None else settings.solvers)
+    tasks = [replace(task, prior=settings.prior) for task in tasks]
     second = load_prior(settings.second_prior) if settings.second_prior else None
     return Experiment(prior, tasks, settings.search, settings.seed, second)
 
@@ -57,10 +60,10 @@ def build_experiment(settings: Namespace) -> Experiment:
 @requeue_on_signal()
 def evaluate_solvers(settings: Namespace, config: str, name: str) -> None:
     """`config` is the settings as YAML, and `name` that of the config that they start from."""
-    experiment = build_experiment(settings)
+    experiment, metrics = build_experiment(settings), find_metrics(settings.metrics)
     validations, tests = held_out_images(settings, experiment)
     config = signed(config, settings.prior, settings.second_prior)
-    inputs = _fingerprint(experiment, config, validations, tests)
+    inputs = _fingerprint(experiment, config, validations, tests), defining_files("metric", metrics)
     chosen = optional_path(settings.out)
     folders = [chosen] if chosen else numbered(Path("runs", name))
     # A rank that has finished waits for the slowest one.
@@ -84,6 +87,7 @@ def evaluate_solvers(settings: Namespace, config: str, name: str) -> None:
             settings.batch_size,
             store,
             settings.uncertainty_images,
+            metrics,
         )
         if trainer.is_global_zero:
             _report(results, settings, config, name, out)
@@ -107,7 +111,7 @@ def _content(images: TestSet) -> object:
 
 
 def _report(results: Results, settings: Namespace, config: str, name: str, out: Path) -> None:
-    experiment = results.experiment
+    (experiment,) = results.experiments
     write_tables(results, out)
     write_report(results, out / "report.html", name, config)
     print(leaderboard(results), end="\n\n", flush=True)

@@ -11,33 +11,12 @@ from ganprior import Solution, project
 from ganprior.errors import NotApplicable
 from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.details import pictures_of
+from lightning_modules.evaluation.entries import Entry, Score
 from lightning_modules.evaluation.experiment import PROJECTION, Experiment
 from lightning_modules.evaluation.images import TestSet
-from lightning_modules.evaluation.metrics import all_metrics, in_best_order
+from lightning_modules.evaluation.metrics import STANDARD, Metric, in_best_order
 from lightning_modules.evaluation.sharded import ShardedModule
 from lightning_modules.evaluation.tasks import Task
-
-
-class Score(NamedTuple):
-    """One test image under one solver."""
-
-    image_id: str
-    psnr: float
-    ssim: float
-    mse: float
-    seconds: float
-    status: str
-
-
-class Entry(NamedTuple):
-    """One solver on one task. If it does not apply, `note` says why and there are no scores."""
-
-    task: Task
-    solver: str
-    lam: float | None
-    scores: Sequence[Score] = ()
-    pictures: Tensor | None = None
-    note: str = ""
 
 
 class Job(NamedTuple):
@@ -59,6 +38,7 @@ class ScoringModule(ShardedModule[Job, list[Entry]]):
         tests: Mapping[Task, TestSet],
         lambdas: Mapping[tuple[Task, str], float],
         batch_size: int,
+        metrics: Mapping[str, Metric],
     ) -> None:
         tasks = experiment.tasks
         alike = defaultdict(list)  # By their true images and their prior.
@@ -73,6 +53,7 @@ class ScoringModule(ShardedModule[Job, list[Entry]]):
         ]
         super().__init__(experiment, tests, jobs)
         self.lambdas = lambdas
+        self.metrics = STANDARD | dict(metrics)
 
     def work(self, job: Job) -> list[tuple] | str:
         """Scores and pictures for each task, or why the solver does not apply."""
@@ -108,21 +89,24 @@ class ScoringModule(ShardedModule[Job, list[Entry]]):
         self, task: Task, rows: slice, x: Tensor, truth: Tensor, solution: Solution, seconds: float
     ) -> tuple:
         test, shares = self.held_out[task], [seconds / len(x)] * len(x)
-        metrics = all_metrics(task.scored(x), task.scored(truth))
-        columns = test.ids[rows], *metrics, shares, map(str, solution.status)
+        values = [metric(task.scored(x), task.scored(truth)) for metric in self.metrics.values()]
+        metrics = [dict(zip(self.metrics, row, strict=True)) for row in zip(*values, strict=True)]
+        columns = test.ids[rows], metrics, shares, map(str, solution.status)
         pictures = pictures_of(in_best_order(x, truth), truth, test, rows)
         return list(zip(*columns, strict=True)), pictures
 
     def read(self, job: Job, record: list[tuple] | str) -> list[Entry]:
+        search = "thorough" if job.solver == PROJECTION else self.experiment.search
         if isinstance(record, str):
-            return [Entry(job.tasks[0], job.solver, None, note=record)]
+            return [Entry(job.tasks[0], job.solver, None, note=record, search=search)]
         return [
             Entry(
                 task,
                 job.solver,
                 self.lambdas.get((task, job.solver)),
-                [Score(*s) for s in scores],
+                [Score(*s)._replace(seed=self.experiment.seed) for s in scores],
                 pictures,
+                search=search,
             )
             for task, (scores, pictures) in zip(job.tasks, record, strict=True)
         ]

@@ -1,5 +1,6 @@
 """Choosing λ on validation images."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from torch import Tensor
 from ganprior.errors import NotApplicable
 from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.experiment import Experiment
-from lightning_modules.evaluation.metrics import all_metrics
+from lightning_modules.evaluation.metrics import PSNR_CAP, all_metrics
 from lightning_modules.evaluation.sharded import ShardedModule
 from lightning_modules.evaluation.tasks import Task
 from lightning_modules.settings import Rule
@@ -23,9 +24,9 @@ STEPS, FINE_STEPS = (0.5,), (0.5, 0.25, 0.125)
 
 
 class Trial(NamedTuple):
-    """One λ on the validation images: mean PSNR and SSIM, and each image's squared error."""
+    """One value on the validation images: mean PSNR and SSIM, and each image's squared error."""
 
-    lam: float
+    value: float
     psnr: float
     ssim: float
     errors: Sequence[float]
@@ -34,12 +35,20 @@ class Trial(NamedTuple):
     def mse(self) -> float:
         return fmean(self.errors)
 
+    @property
+    def pooled_psnr(self) -> float:
+        """That of the mean squared error. Unlike the mean PSNR, it peaks where `best-mean` is."""
+        return min(PSNR_CAP, -10 * math.log10(self.mse)) if self.mse else PSNR_CAP
+
 
 class Sweep(NamedTuple):
+    """The values that were tried for one `option` of a solver."""
+
     task: Task
     solver: str
     grid: Sequence[Trial]
     chosen: dict[Rule, Trial]
+    option: str = "lam"
 
 
 def sweep_lambda(
@@ -68,7 +77,7 @@ def sweep_lambda(
         try_decades(best() - step, best() + step)
     grid = [trials[decade] for decade in sorted(trials)]
     favourites = torch.tensor([trial.errors for trial in grid]).argmin(0).tolist()
-    mean_of_best = float(f"{fmean(grid[index].lam for index in favourites):.3g}")
+    mean_of_best = float(f"{fmean(grid[index].value for index in favourites):.3g}")
     return grid, {"best-mean": trials[best()], "mean-of-best": try_lambdas([mean_of_best])[0]}
 
 

@@ -31,6 +31,8 @@ class Task:
         images: The most test images that it takes.
         luma: Whether it is scored on luma alone.
         border: The pixels at each edge that its scores leave out.
+        prior: The name or path of its prior, as the config gives it.
+        names_prior: Whether its own name has the prior's, as in a run that compares several.
     """
 
     problem: str
@@ -43,9 +45,16 @@ class Task:
     images: int | None = None
     luma: bool = False
     border: int = 0
+    prior: str = ""
+    names_prior: bool = False
 
     def __str__(self) -> str:
-        return f"{self.problem} {self.setting}"
+        return f"{self.heading} {self.setting}"
+
+    @property
+    def heading(self) -> str:
+        """What the tasks share that differ in their setting alone."""
+        return f"{printable(self.prior)}: " * self.names_prior + self.problem
 
     @property
     def setting(self) -> str:

@@ -21,7 +21,7 @@ def comparison(results: Results, task: Task) -> dict[str, Tensor]:
     """
     test, given = results.tests[task], defaultdict(list)
     for batch in first_batches(test, pictured_count(test)):
-        truth, y, operator = results.experiment.measure(task, test.part(batch))
+        truth, y, operator = results.experiment_for(task).measure(task, test.part(batch))
         if isinstance(test, Photographs):
             given["photograph"].append(overview(truth))
         for label, x in ("truth", truth), _measurement(y, operator, truth):

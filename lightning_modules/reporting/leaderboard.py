@@ -17,10 +17,10 @@ def leaderboard(results: Results) -> str:
     """For each problem, solvers down and settings across, ranked by mean PSNR."""
     problems: dict[str, dict[str, dict[str, Row]]] = defaultdict(lambda: defaultdict(dict))
     for entry in results.entries:
-        problems[entry.task.problem][entry.solver][entry.task.setting] = summary_row(entry)
+        problems[entry.task.heading][entry.solver][entry.task.setting] = summary_row(entry)
     blocks = [f"Mean PSNR (dB) / SSIM on {results.image_count}"]
     for problem, solvers in problems.items():
-        tasks = [task for task in results.experiment.tasks if task.problem == problem]
+        tasks = [task for task in results.tasks if task.heading == problem]
         settings, shared = _headings(tasks)
         ranked = sorted(
             solvers, key=lambda name: -fmean(r["psnr"] or 0 for r in solvers[name].values())

@@ -22,6 +22,7 @@ CHOICES = (
     "architecture",
     "dataset",
     "gan",
+    "metrics",
     "papers",
     "rule",
     "search",
@@ -82,20 +83,25 @@ def _anonymous_problem(problem: str | dict[str, Any]) -> str | dict[str, Any]:
 
 def anonymous_task(task: Task) -> Task:
     """The same task, under a name with aliases for its files."""
-    return replace(task, options={k: _anonymous_option(k, v) for k, v in task.options.items()})
+    options = {k: _anonymous_option(k, v) for k, v in task.options.items()}
+    return replace(task, options=options, prior=anonymous(task.prior))
 
 
 def anonymous_results(results: Results) -> Results:
     """The same results, under the tasks' anonymous names. A note loses its free text."""
-    renamed = {task: anonymous_task(task) for task in results.experiment.tasks}
+    renamed = {task: anonymous_task(task) for task in results.tasks}
     return replace(
         results,
-        experiment=replace(results.experiment, tasks=list(renamed.values())),
+        experiments=[replace(e, tasks=[renamed[t] for t in e.tasks]) for e in results.experiments],
         tests={renamed[task]: test for task, test in results.tests.items()},
         sweeps=[sweep._replace(task=renamed[sweep.task]) for sweep in results.sweeps],
         leaderboards={
             renamed[task]: [
-                entry._replace(task=renamed[task], note=entry.note and "not applicable")
+                entry._replace(
+                    task=renamed[task],
+                    note=entry.note and "not applicable",
+                    options=anonymous(dict(entry.options)),
+                )
                 for entry in entries
             ]
             for task, entries in results.leaderboards.items()
@@ -121,4 +127,5 @@ def pictured_tasks(experiment: Experiment, datasets: Iterable[str], own_images: 
     ]
     if not may_show([*datasets, *trained_on], own_images):
         return []
-    return [anonymous_task(t) for t in experiment.tasks if own_images or anonymous_task(t) == t]
+    renamed = ((task, anonymous_task(task)) for task in experiment.tasks)
+    return [alias for task, alias in renamed if own_images or alias.options == task.options]

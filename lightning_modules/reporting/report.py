@@ -40,15 +40,17 @@ def write_report(results: Results, path: Path, title: str, config: str) -> None:
     )
     curves = {
         name: {LABELS[m]: _chart_over_m(results, tasks, m) for m in LABELS}
-        for name, tasks in curves_over_m(results.experiment.tasks).items()
+        for name, tasks in curves_over_m(results.tasks).items()
         if len(tasks) > 1
     }
     page = templates.get_template("report.html").render(
         title=title,
         images=results.image_count,
-        search=results.experiment.search,
-        solvers=results.experiment.columns,
-        sections=[_section(results, task) for task in results.experiment.tasks],
+        search=" or ".join(
+            sorted({e.search for e in results.entries if e.solver != PROJECTION} - {""})
+        ),
+        solvers=results.columns,
+        sections=[_section(results, task) for task in results.tasks],
         curves=curves,
         config=config,
         white_deviation=WHITE_DEVIATION,
@@ -92,7 +94,7 @@ def _chart_over_m(results: Results, tasks: Sequence[Task], metric: str) -> str:
     figure, axes = _blank("measurements, m", LABELS[metric])
     counts = [task.m or 0 for task in tasks]
     entries = [entry for task in tasks for entry in results.leaderboards[task] if entry.scores]
-    for solver in [*results.experiment.solvers, PROJECTION]:
+    for solver in [*results.solvers, PROJECTION]:
         if points := [(e.task.m, summary_row(e)[metric]) for e in entries if e.solver == solver]:
             style = "--" if solver == PROJECTION else ".-"
             axes.plot(
@@ -103,13 +105,15 @@ def _chart_over_m(results: Results, tasks: Sequence[Task], metric: str) -> str:
 
 
 def _sweep_chart(results: Results, task: Task) -> str:
-    figure, axes = _blank("λ", "validation PSNR (dB)")
+    figure, axes = _blank("λ", "PSNR of the mean validation error (dB)")
     for sweep in (sweep for sweep in results.sweeps if sweep.task == task):
         colour = _colour(results, sweep.solver)
-        lambdas, scores = zip(*((trial.lam, trial.psnr) for trial in sweep.grid), strict=True)
+        lambdas, scores = zip(
+            *((trial.value, trial.pooled_psnr) for trial in sweep.grid), strict=True
+        )
         axes.plot(lambdas, scores, color=colour, label=sweep.solver)
         for rule, trial in sweep.chosen.items():
-            axes.plot(trial.lam, trial.psnr, color=colour, **MARKERS[rule])
+            axes.plot(trial.value, trial.pooled_psnr, color=colour, **MARKERS[rule])
     for name, style in MARKERS.items():
         axes.plot([], [], color="black", linestyle="", label=name, **style)
     axes.locator_params(axis="x", numticks=6)
@@ -137,7 +141,7 @@ def _blank(x_label: str, y_label: str) -> tuple[Figure, Axes]:
 def _colour(results: Results, solver: str) -> str | tuple[float, ...]:
     if solver == PROJECTION:
         return "black"
-    index = list(results.experiment.solvers).index(solver)
+    index = list(results.solvers).index(solver)
     return colormaps["tab20"](2 * index % 20 + index // 10 % 2)
 
 

@@ -13,40 +13,79 @@ from scipy.special import stdtrit
 from ganprior import Status
 from ganprior.errors import printable
 from ganprior.files.atomic import write_atomically
+from lightning_modules.evaluation.entries import Entry
+from lightning_modules.evaluation.metrics import STANDARD
 from lightning_modules.evaluation.results import Results
-from lightning_modules.evaluation.scoring import Entry
 from lightning_modules.evaluation.tasks import Task
 
 Row = dict[str, Any]
 
 KEY = "problem", "setting", "solver"
 # Each table's columns. Its name is that of its CSV file, and of its table in W&B.
-COLUMNS = {
-    "results": (*KEY, "image_id", "lambda", "psnr", "ssim", "mse", "seconds", "status"),
+COLUMNS: dict[str, tuple[str, ...]] = {
+    "results": (
+        *KEY,
+        "image_id",
+        "lambda",
+        "psnr",
+        "ssim",
+        "mse",
+        "seconds",
+        "status",
+        "prior",
+        "seed",
+        "search",
+    ),
     "summary": (
         *(*KEY, "images", "lambda"),
         *("psnr", "psnr_ci95", "ssim", "ssim_ci95", "mse", "mse_ci95"),
         *("seconds", "converged", "diverged", "note", "misfit"),
+        *("prior", "seeds", "search", "options"),
     ),
-    "sweeps": (*KEY, "lambda", "psnr", "ssim", "mse", "rule"),
-    "theory": ("problem", "setting", "srec", "convexity", "smoothness", "step_size", "rate"),
-    "uncertainty": ("problem", "setting", "images", "coverage"),
+    "sweeps": (*KEY, "lambda", "psnr", "ssim", "mse", "rule", "prior", "option", "value"),
+    "theory": (
+        "problem",
+        "setting",
+        "srec",
+        "convexity",
+        "smoothness",
+        "step_size",
+        "rate",
+        "prior",
+    ),
+    "uncertainty": ("problem", "setting", "images", "coverage", "prior"),
 }
+
+
+def columns(results: Results) -> dict[str, tuple[str, ...]]:
+    """`COLUMNS`, and at their end those of any further metric."""
+    further = [name for name in results.metrics if name not in STANDARD]
+    return COLUMNS | {
+        "results": (*COLUMNS["results"], *further),
+        "summary": (
+            *COLUMNS["summary"],
+            *(name + end for name in further for end in ("", "_ci95")),
+        ),
+    }
 
 
 def tables(results: Results) -> dict[str, list[Row]]:
     """The rows of each table in `COLUMNS`. A row may hold more than its table shows."""
     return {
         "results": [
-            _row(entry.task, solver=entry.solver, **score._asdict()) | {"lambda": entry.lam}
+            _row(entry.task, solver=entry.solver, search=entry.search, **score._asdict())
+            | {"lambda": entry.lam, **score.metrics}
             for entry in results.entries
             for score in entry.scores
         ],
-        "summary": [summary_row(entry) for entry in results.entries],
+        "summary": [
+            dict.fromkeys(columns(results)["summary"]) | summary_row(e) for e in results.entries
+        ],
         # The grid, with an empty rule, and then the λ that each rule chooses.
         "sweeps": [
-            _row(sweep.task, solver=sweep.solver, rule=rule)
-            | {"lambda": trial.lam, "psnr": trial.psnr, "ssim": trial.ssim, "mse": trial.mse}
+            _row(sweep.task, solver=sweep.solver, rule=rule, option=sweep.option, value=trial.value)
+            | {"lambda": trial.value if sweep.option == "lam" else None}
+            | {"psnr": trial.psnr, "ssim": trial.ssim, "mse": trial.mse}
             for sweep in results.sweeps
             for rule, trial in [*(("", trial) for trial in sweep.grid), *sweep.chosen.items()]
         ],
@@ -62,14 +101,18 @@ def tables(results: Results) -> dict[str, list[Row]]:
 
 def summary_row(entry: Entry) -> Row:
     row = dict.fromkeys(COLUMNS["summary"]) | _row(entry.task, solver=entry.solver)
-    row |= {"images": len(entry.scores), "lambda": entry.lam, "note": entry.note}
+    row |= {"images": len(entry.by_image("psnr")), "seeds": len({s.seed for s in entry.scores})}
+    row |= {"lambda": entry.lam, "note": entry.note, "search": entry.search}
+    row["options"] = " ".join(f"{name}={value}" for name, value in entry.options.items())
     if not entry.scores:
         return row
-    for metric in "psnr", "ssim", "mse":
-        values = [getattr(score, metric) for score in entry.scores]
+    for metric in entry.scores[0].metrics:
+        values = list(entry.by_image(metric).values())
         row |= {metric: fmean(values), f"{metric}_ci95": half_interval(values)}
     for status in Status.CONVERGED, Status.DIVERGED, Status.MISFIT:
         row[status.value] = sum(score.status == status for score in entry.scores)
+    if any(score.status == Status.UNKNOWN for score in entry.scores):
+        row["converged"] = None
     return row | {"seconds": fmean(score.seconds for score in entry.scores)}
 
 
@@ -82,7 +125,7 @@ def half_interval(values: Sequence[float]) -> float | None:
 
 def write_tables(results: Results, out: Path) -> None:
     for name, rows in tables(results).items():
-        write_csv(out / f"{name}.csv", COLUMNS[name], rows)
+        write_csv(out / f"{name}.csv", columns(results)[name], rows)
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:
@@ -92,7 +135,7 @@ def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:
 
 
 def _row(task: Task, **cells: Any) -> Row:
-    return {"problem": task.problem, "setting": task.setting, **cells}
+    return {"prior": task.prior, "problem": task.problem, "setting": task.setting, **cells}
 
 
 def _cell(value: Any) -> Any:

@@ -12,7 +12,7 @@ from lightning_modules.reporting import keys
 from lightning_modules.reporting.comparison import comparison
 from lightning_modules.reporting.pictures import grid
 from lightning_modules.reporting.privacy import anonymous_results, may_show, pictured_tasks
-from lightning_modules.reporting.tables import COLUMNS, curves_over_m, summary_row, tables
+from lightning_modules.reporting.tables import columns, curves_over_m, summary_row, tables
 from lightning_modules.reporting.tracking import permission
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ Point = tuple[float, str, float]
 
 
 def log_results(run: Run, results: Results) -> None:
-    pictured = pictured_tasks(results.experiment, *permission(run))
+    pictured = [t for each in results.experiments for t in pictured_tasks(each, *permission(run))]
     results = anonymous_results(results)
     _log_curves(run, keys.LAMBDA, _points_over_lambda(results))
     _log_curves(run, keys.M, _points_over_m(results))
@@ -43,11 +43,12 @@ def log_results(run: Run, results: Results) -> None:
 def _points_over_lambda(results: Results) -> list[Point]:
     return [
         (
-            trial.lam,
+            trial.value,
             keys.curve(metric, keys.LAMBDA, sweep.task, sweep.solver),
             getattr(trial, metric),
         )
         for sweep in results.sweeps
+        if sweep.option == "lam"
         for trial in sweep.grid
         for metric in keys.METRICS
     ]
@@ -56,7 +57,7 @@ def _points_over_lambda(results: Results) -> list[Point]:
 def _points_over_m(results: Results) -> list[Point]:
     return [
         (task.m or 0, keys.curve(metric, keys.M, curve, entry.solver), summary_row(entry)[metric])
-        for curve, tasks in curves_over_m(results.experiment.tasks).items()
+        for curve, tasks in curves_over_m(results.tasks).items()
         for task in tasks
         for entry in results.leaderboards[task]
         for metric in keys.METRICS
@@ -103,10 +104,11 @@ def _tables(run: Run, results: Results) -> dict[str, Any]:
     ids = {id_: printable(id_) if shown else str(n) for n, id_ in enumerate(names)}
     bound = {}
     for name, rows in tables(results).items():
-        cells = ([ids[r[c]] if c == "image_id" else r[c] for c in COLUMNS[name]] for r in rows)
+        header = columns(results)[name]
+        cells = ([ids[r[c]] if c == "image_id" else r[c] for c in header] for r in rows)
         for number, part in enumerate(batched(cells, TABLE_ROWS, strict=False), start=1):
             key = keys.table(name if number == 1 else f"{name}_{number}")
-            bound[key] = wandb.Table(list(COLUMNS[name]), list(part))
+            bound[key] = wandb.Table(list(header), list(part))
             # Bound, a table is a file in the run's folder. Unbound, it also becomes an artifact,
             # which is staged in the home folder and recorded by its absolute path.
             bound[key].bind_to_run(run, key, run.step)

@@ -44,7 +44,9 @@ def out(command, tmp_path_factory):
 
 def test_each_image_counts_once_for_every_solver_and_the_projection(out):
     rows = read(out / "results.csv")
-    columns = "problem setting solver image_id lambda psnr ssim mse seconds status"
+    columns = (
+        "problem setting solver image_id lambda psnr ssim mse seconds status prior seed search"
+    )
     assert list(rows[0]) == columns.split()
     assert sorted((r["problem"], r["setting"], r["solver"], r["image_id"]) for r in rows) == sorted(
         (*task, solver, str(image))
@@ -232,11 +234,13 @@ def test_a_users_operator_and_solver_appear_everywhere(command, read_wandb, tmp_
     (tmp_path / "workshop.py").write_text(
         "def dim(x, gain): return gain * x\n"
         "def brighten(y, operator, prior, lam=0.04): return lam * y\n"
+        "def peak(estimate, truth): return truth.amax((1, 2, 3)) + 2\n"
     )
     (tmp_path / "mine.yaml").write_text(
         "problems:\n- {name: 'workshop:dim', gain: 0.25, noise: 0}\n"
         "- {name: deepinv.physics.Inpainting, img_size: [[1, 28, 28]], mask: 0.5, solvers: [tv]}\n"
         "solvers: [map, 'workshop:brighten']\nimages: 2\n"
+        "metrics: [psnr, 'workshop:peak']\n"
     )
     assert (
         command("evaluate-solvers", "--config", tmp_path / "mine.yaml", "--out", tmp_path / "o")
@@ -246,6 +250,8 @@ def test_a_users_operator_and_solver_appear_everywhere(command, read_wandb, tmp_
     own = summary["workshop:brighten"]
     assert (own["setting"], own["lambda"], own["psnr"]) == ("gain=0.25 noise=0", "4", "100")
     assert float(summary["tv"]["psnr"]) > 15
+    assert float(own["workshop:peak"]) == pytest.approx(3, abs=0.01)
+    assert (own["converged"], summary["map"]["converged"]) == ("", "2")
     assert "workshop:brighten" in (tmp_path / "o/report.html").read_text(encoding="utf-8")
     key = "psnr_by_lambda/workshop_dim_gain_0_25_noise_0/workshop_brighten"
     assert key in str(read_wandb(tmp_path / "o")["history"])

@@ -19,9 +19,9 @@ from PIL import Image
 from ganprior.priors import load_prior, save_prior
 from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.data import HeldOut
+from lightning_modules.evaluation.entries import Entry, Score
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.results import Results
-from lightning_modules.evaluation.scoring import Entry, Score
 from lightning_modules.evaluation.tasks import parse_tasks
 from lightning_modules.reporting import tracking, wandb_results
 from lightning_modules.reporting.dashboards import evaluation_workspace, training_workspace
@@ -378,8 +378,15 @@ def test_own_pictures_and_names_go_when_asked_for(run_own):
 def test_a_name_that_is_not_utf8_is_spelt_out(prior, digits, tmp_path):
     experiment = Experiment(prior, parse_tasks(["denoise"], ["gaussian"]))
     (task,), name = experiment.tasks, "caf\udce9\x1b.png"
-    entry = Entry(task, "gaussian", None, [Score(name, 20.0, 0.5, 0.01, 1.0, "converged")])
-    results = Results(experiment, {task: HeldOut(digits[:1], [name])}, [], {task: [entry]}, {}, {})
+    entry = Entry(
+        task,
+        "gaussian",
+        None,
+        [Score(name, {"psnr": 20.0, "ssim": 0.5, "mse": 0.01}, 1.0, "converged")],
+    )
+    results = Results(
+        [experiment], {task: HeldOut(digits[:1], [name])}, [], {task: [entry]}, {}, {}
+    )
     with tracking.wandb_run(
         WandbSettings(images=True), tmp_path, "evaluate", {}, ["folder"]
     ) as run:
@@ -391,7 +398,7 @@ def test_a_solvers_reason_for_not_applying_stays_at_home(prior, digits, tmp_path
     experiment = Experiment(prior, parse_tasks(["denoise"], ["gaussian"]))
     (task,) = experiment.tasks
     entry = Entry(task, "gaussian", None, note="not applicable: /SECRET/psf.npy is too wide")
-    results = Results(experiment, {task: HeldOut(digits[:1], ["0"])}, [], {task: [entry]}, {}, {})
+    results = Results([experiment], {task: HeldOut(digits[:1], ["0"])}, [], {task: [entry]}, {}, {})
     with tracking.wandb_run(WandbSettings(), tmp_path, "evaluate", {}, ["mnist"]) as run:
         wandb_results.log_results(run, results)
     sent = b"".join(files_of(*tmp_path.glob("wandb/offline-*")).values())
