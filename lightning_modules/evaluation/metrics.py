@@ -14,6 +14,7 @@ from ganprior.errors import InputError, look_up
 from ganprior.importing import imported, is_import_path
 from ganprior.operators import grey
 from ganprior.runtime.rows import energy, where_rows
+from lightning_modules.evaluation.perceptual import lpips
 
 PSNR_CAP = 100
 SSIM_RADIUS = 5
@@ -85,6 +86,7 @@ METRICS = {
     "psnr": Metric(psnr, True, "PSNR (dB)"),
     "ssim": Metric(ssim, True, "SSIM"),
     "mse": Metric(mse, False, "MSE"),
+    "lpips": Metric(lpips, False, "LPIPS"),
 }
 # Every row has these, whichever metrics a config names.
 STANDARD = {name: METRICS[name] for name in ("psnr", "ssim", "mse")}
@@ -100,7 +102,10 @@ def find_metrics(names: Iterable[str]) -> dict[str, Metric]:
 
 def _find_metric(name: str) -> Metric:
     if not is_import_path(name):
-        return look_up("metric", name, METRICS)
+        metric = look_up("metric", name, METRICS)
+        if metric.function is lpips:  # Its download must not fail after the solving.
+            metric(*torch.zeros(2, 1, 3, 1, 1))
+        return metric
     if not callable(function := imported("metric", name)) or isinstance(function, type):
         raise InputError(f"the metric {name} must be a function of (estimate, truth)")
     # The attribute is that of torchmetrics, where None means that it is not known.

@@ -1,4 +1,4 @@
-"""What each solver made of the first test images."""
+"""What each solver made of the first test images, and of its typical and worst ones."""
 
 from collections import defaultdict
 
@@ -12,9 +12,14 @@ from lightning_modules.evaluation.details import overview, pictured_count, pictu
 from lightning_modules.evaluation.images import first_batches
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.tasks import Task
+from lightning_modules.reporting import labels
+
+# Label → a row of images.
+Strips = dict[str, Tensor]
+CASES = "typical", "worst"
 
 
-def comparison(results: Results, task: Task) -> dict[str, Tensor]:
+def comparison(results: Results, task: Task) -> Strips:
     """Label → images: the truth, the measurement, and then the solvers, best first.
 
     Of photographs these are enlarged details, and the whole images come before them.
@@ -27,11 +32,23 @@ def comparison(results: Results, task: Task) -> dict[str, Tensor]:
         for label, x in ("truth", truth), _measurement(y, operator, truth):
             given[label].append(pictures_of(x, truth, test, batch))
     entries = results.leaderboards[task]
-    solved = {entry.solver: entry.pictures for entry in entries if entry.pictures is not None}
+    solved = {labels.label(results, e): e.pictures for e in entries if e.pictures is not None}
     sampled = results.uncertainties[task].pictures if task in results.uncertainties else {}
     rows = {label: torch.cat(x) for label, x in given.items()} | solved | sampled
     if task.view == "pairs":  # Each pair takes two cells.
         return {label: x[: pictured_count(test) // 2].flatten(0, 1) for label, x in rows.items()}
+    return rows
+
+
+def cases(results: Results, task: Task) -> dict[str, tuple[Tensor, list[float]]]:
+    """Label → a row with the truth and the estimate of each of `CASES`, and their PSNR."""
+    rows = {}
+    for entry in results.leaderboards[task]:
+        # Of fewer than three images, the typical one is also the best or the worst.
+        if entry.cases and len(results.tests[task].ids) > 2:
+            chosen = [entry.cases[name] for name in CASES]
+            images = [x.reshape(-1, *x.shape[-3:]) for c in chosen for x in (c.truth, c.estimate)]
+            rows[labels.label(results, entry)] = torch.cat(images), [c.psnr for c in chosen]
     return rows
 
 

@@ -1,6 +1,6 @@
 """`dashboard`: a W&B workspace for each kind of run, which is saved or only listed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import wandb
@@ -46,9 +46,12 @@ def evaluation_workspace(
     experiment: Experiment,
     datasets: Sequence[str] = (),
     own_images: bool = False,
+    metrics: Iterable[str] = (),
 ) -> Workspace:
     """`datasets` and `own_images` decide, as they do for a run, which tasks have pictures."""
     tasks = [anonymous_task(experiment.applicable(task)) for task in experiment.tasks]
+
+    metrics = keys.metrics(metrics)
 
     def shown(task: Task) -> list[str]:
         return [*task.solvers, *experiment.references(task)]
@@ -59,12 +62,17 @@ def evaluation_workspace(
             metrics=[keys.score(metric, task, solver) for solver in shown(task)],
         )
         for task in tasks
-        for metric in keys.METRICS
+        for metric in metrics
+    ]
+    times = [
+        _plot(f"{task}: {metric.upper()} against time", metric, keys.SECONDS, task, shown(task))
+        for task in tasks
+        for metric in metrics
     ]
     over_m = [
         _plot(f"{curve}: {metric.upper()}", metric, keys.M, curve, shown(first))
         for curve, (first, *_) in curves_over_m(tasks).items()
-        for metric in keys.METRICS
+        for metric in metrics
     ]
     sweeps = [
         _plot(f"{task}: validation {metric.upper()}", metric, keys.LAMBDA, task, tuned)
@@ -81,9 +89,11 @@ def evaluation_workspace(
         for task in map(anonymous_task, experiment.diagnosed_tasks())
     ]
     tables = ["summary", "results"] + ["sweeps"] * bool(sweeps) + ["theory"] * bool(descents)
+    tables += ["differences"] * any(len(task.solvers) > 1 for task in tasks)
     sections = {
         "Leaderboards": leaderboards,
         "Quality against m": over_m,
+        "Quality against time": times,
         "λ sweeps": sweeps,
         "Convergence": descents,
         "Reconstructions": pictures,
@@ -125,7 +135,9 @@ def publish(settings: Namespace) -> None:
     def workspaces(entity: str) -> list[Workspace]:
         return [
             training_workspace(entity, project),
-            evaluation_workspace(entity, project, experiment, datasets, settings.wandb.images),
+            evaluation_workspace(
+                entity, project, experiment, datasets, settings.wandb.images, settings.metrics
+            ),
         ]
 
     if settings.dry_run:

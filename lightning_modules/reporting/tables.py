@@ -5,10 +5,7 @@ import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
-
-from scipy.special import stdtrit
 
 from ganprior import Status
 from ganprior.errors import printable
@@ -17,6 +14,7 @@ from lightning_modules.evaluation.entries import Entry
 from lightning_modules.evaluation.metrics import STANDARD
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.tasks import Task
+from lightning_modules.reporting.statistics import estimate, ranking, seconds
 
 Row = dict[str, Any]
 
@@ -54,6 +52,7 @@ COLUMNS: dict[str, tuple[str, ...]] = {
         "prior",
     ),
     "uncertainty": ("problem", "setting", "images", "coverage", "prior"),
+    "differences": (*KEY, "other", "metric", "images", "difference", "ci95", "p", "prior"),
 }
 
 
@@ -96,6 +95,14 @@ def tables(results: Results) -> dict[str, list[Row]]:
         "uncertainty": [
             _row(task, **each._asdict()) for task, each in results.uncertainties.items()
         ],
+        "differences": [
+            _row(task, solver=solver, other=other, metric=name, **gap._asdict())
+            for task, entries in results.leaderboards.items()
+            for name, metric in results.metrics.items()
+            for (solver, other), gap in ranking(
+                entries, name, metric.higher_is_better
+            ).differences.items()
+        ],
     }
 
 
@@ -107,20 +114,12 @@ def summary_row(entry: Entry) -> Row:
     if not entry.scores:
         return row
     for metric in entry.scores[0].metrics:
-        values = list(entry.by_image(metric).values())
-        row |= {metric: fmean(values), f"{metric}_ci95": half_interval(values)}
+        row[metric], row[f"{metric}_ci95"] = estimate(entry, metric)
     for status in Status.CONVERGED, Status.DIVERGED, Status.MISFIT:
         row[status.value] = sum(score.status == status for score in entry.scores)
     if any(score.status == Status.UNKNOWN for score in entry.scores):
         row["converged"] = None
-    return row | {"seconds": fmean(score.seconds for score in entry.scores)}
-
-
-def half_interval(values: Sequence[float]) -> float | None:
-    """Half the width of Student's 95% interval for the mean. One value has none."""
-    if len(values) < 2:
-        return None
-    return float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / len(values) ** 0.5
+    return row | {"seconds": seconds(entry)}
 
 
 def write_tables(results: Results, out: Path) -> None:

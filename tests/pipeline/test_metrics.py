@@ -5,7 +5,7 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from lightning_modules.evaluation.metrics import all_metrics, psnr, ssim
-from lightning_modules.reporting.tables import half_interval
+from lightning_modules.reporting.statistics import half_interval
 
 
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 40, 24)])
