@@ -1,34 +1,48 @@
 """One progress bar for a whole stage, on the first rank."""
 
+import sys
 from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
 from tqdm import tqdm
 
 
-class TrainingProgress(Callback):
-    """Steps out of `max_steps`, with the latest losses."""
+class StageProgress(TQDMProgressBar):
+    """Lightning's bar, but over a stage and not an epoch, and on standard error."""
 
     def __init__(self, title: str) -> None:
+        super().__init__()
         self.title = title
-        self.bar = tqdm(disable=True)
+        self.train_progress_bar = tqdm(disable=True)
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.bar = progress_bar(trainer, self.title, trainer.max_steps, trainer.global_step)
+    def init_train_tqdm(self) -> Any:
+        trainer = self.trainer
+        done = trainer.fit_loop.total_batch_idx + 1
+        left = (trainer.max_steps - trainer.global_step) * trainer.accumulate_grad_batches
+        return progress_bar(trainer, self.title, done + left, done)
+
+    def init_validation_tqdm(self) -> Any:
+        return tqdm(disable=True)
+
+    # Validation is one batch, and an evaluation counts its jobs over all ranks.
+    init_sanity_tqdm = init_test_tqdm = init_validation_tqdm
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        """The bar goes on."""
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if trainer.global_step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
-            losses = {name: f"{loss:.2f}" for name, loss in trainer.callback_metrics.items()}
-            self.bar.set_postfix(losses, refresh=False)
-        self.bar.update()
+        """Lightning's draws at every batch, which floods a log file and makes a GPU wait."""
+        if self.train_progress_bar.update():  # Once a second.
+            self.train_progress_bar.set_postfix(trainer.progress_bar_metrics)
 
-    def on_train_end(self, *_: Any, **__: Any) -> None:
-        self.bar.close()
-
-    on_exception = on_train_end  # So that the error is the last line.
+    def on_exception(self, *_: Any, **__: Any) -> None:
+        self.train_progress_bar.close()  # So that the error is the last line.
 
 
 def progress_bar(trainer: Trainer, title: str, total: int, done: int = 0) -> tqdm:
+    """It is hidden if the Trainer has another bar, or none."""
+    shown = trainer.is_global_zero and isinstance(trainer.progress_bar_callback, StageProgress)
     return tqdm(
-        desc=title, total=total, initial=done, mininterval=1, disable=not trainer.is_global_zero
+        desc=title, total=total, initial=done, mininterval=1, disable=not shown, file=sys.stderr
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ganprior.errors import InputError, require_positive
 
@@ -73,6 +73,11 @@ class WandbSettings:
     entity: str | None = None
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
     images: bool = False
+
+
+def as_settings[T](kind: type[T], given: T | dict[str, Any] | None) -> T:
+    """From the fields that a checkpoint holds, or the defaults for None."""
+    return given if isinstance(given, kind) else kind(**given or {})  # type: ignore[arg-type]
 
 
 def optional_path(setting: str | None) -> Path | None:

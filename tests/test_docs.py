@@ -17,7 +17,8 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_python_examples_run(page):
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {}
     exec("\n".join(blocks(page, "python")), names)
     assert names["solution"].x.shape == names["x"].shape

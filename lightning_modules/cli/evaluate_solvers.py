@@ -7,7 +7,8 @@ from jsonargparse import ArgumentParser
 from jsonargparse.typing import NonNegativeInt, PositiveInt
 
 from lightning_modules.cli.loading import uncollected
-from lightning_modules.cli.parsing import add_device_arguments, new_parser, parse, to_yaml
+from lightning_modules.cli.parsing import new_parser, parse, to_yaml
+from lightning_modules.cli.trainer_options import add_trainer_arguments
 from lightning_modules.settings import Rule, WandbSettings
 
 
@@ -36,7 +37,7 @@ def add_settings(parser: ArgumentParser) -> None:
     add("--seed", type=int, default=0)
     add("--batch_size", type=PositiveInt, default=100, help="Test images in one device's job.")
     add("--wandb", type=WandbSettings, default=WandbSettings())
-    add_device_arguments(parser)
+    add_trainer_arguments(parser)
 
 
 def run(arguments: Sequence[str]) -> None:

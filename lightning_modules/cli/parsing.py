@@ -5,12 +5,26 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import yaml
-from jsonargparse import ArgumentError, ArgumentParser, Namespace
+from jsonargparse import ArgumentError, ArgumentParser, Namespace, set_dumper
 
-from ganprior.errors import InputError, unknown_name
+from ganprior.errors import InputError, first_line, unknown_name
+from lightning_modules.cli.trainer_options import add_object_arguments, reconcile
+
+# With YAML's own escapes, a config is the same in whatever encoding it is saved.
+set_dumper("yaml", lambda config: yaml.safe_dump(config, sort_keys=False))
+
+
+class _Parser(ArgumentParser):
+    def instantiate(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().instantiate(*arguments, **options)
+        except InputError:
+            raise
+        except Exception as error:  # A callback or a logger may raise anything.
+            raise InputError(f"bad --trainer settings: {first_line(error)}") from error
 
 
 def bundled_configs(kind: str) -> dict[str, Path]:
@@ -19,7 +33,7 @@ def bundled_configs(kind: str) -> dict[str, Path]:
 
 
 def new_parser(command: str, description: str | None) -> ArgumentParser:
-    return ArgumentParser(
+    return _Parser(
         prog=f"ganprior {command}", description=description, exit_on_error=False, allow_abbrev=False
     )
 
@@ -27,40 +41,55 @@ def new_parser(command: str, description: str | None) -> ArgumentParser:
 def parse(
     parser: ArgumentParser, arguments: Sequence[str], kind: str, default: str
 ) -> tuple[Namespace, str]:
-    """The settings, and the name of the config that they start from.
+    """The settings, and the name of the last config that they start from.
 
     Args:
         kind: The folder of bundled configs, `train` or `evaluate`.
         default: The config to use if none is named.
     """
-    bundled = bundled_configs(kind)
+    # Configs are taken out first, so that options override them wherever they stand.
     front = argparse.ArgumentParser(parser.prog, add_help=False, allow_abbrev=False)
-    front.add_argument("--config", default=default)
-    front.add_argument("--print_config", action="store_true")
+    front.add_argument("--config", action="append")
     chosen, overrides = front.parse_known_args(arguments)
     parser.description = (
-        f"{parser.description} --config takes a YAML file or one of {', '.join(bundled)} "
-        f"(default: {default}). The options below override it, and --print_config shows the result."
+        f"{parser.description} --config takes a YAML file or one of "
+        f"{', '.join(bundled_configs(kind))} (default: {default}). The options below override it."
     )
-    path = bundled.get(chosen.config, Path(chosen.config))
+    paths = [find_config(name, kind) for name in chosen.config or [default]]
+    return read_settings(parser, kind, paths, overrides), paths[-1].stem
+
+
+def find_config(name: str, kind: str) -> Path:
+    bundled = bundled_configs(kind)
+    path = bundled.get(name, Path(name))
     if not path.is_file() and not path.suffix:
-        raise unknown_name("config", chosen.config, bundled)
-    config = _read(path)
+        raise unknown_name("config", name, bundled)
     # Import paths in the settings may name files beside the config, or in the working folder.
-    folders = [Path.cwd()] if chosen.config in bundled else [path.resolve().parent, Path.cwd()]
+    folders = [Path.cwd()] if name in bundled else [path.resolve().parent, Path.cwd()]
     sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
-    options = [word[2:].partition("=")[0] for word in overrides if word.startswith("--")]
-    _check_names([*_dotted_names(config), *options], parser)
+    return path
+
+
+def read_settings(
+    parser: ArgumentParser, kind: str, sources: Sequence[Path | dict], options: Sequence[str] = ()
+) -> Namespace:
+    """Each of the `sources` overrides those before it, and the `options` override them all."""
+    configs = [_read(each) if isinstance(each, Path) else each for each in sources]
+    names = [name for config in configs for name in _dotted_names(config)]
+    names += [word[2:].partition("=")[0] for word in options if word.startswith("--")]
+    names = [name.removesuffix("+") for name in names]
+    parser.add_argument("--config", action="config", help="A later one overrides an earlier one.")
+    add_object_arguments(parser, names)
+    _check_names(names, parser)
+    texts = [f"--config={yaml.safe_dump(config, sort_keys=False)}" for config in configs]
     try:
-        settings = parser.parse_args(overrides, namespace=parser.parse_object(config))
+        settings = parser.parse_args([*texts, *options])
     except ArgumentError as error:
         raise InputError(" ".join(str(error).replace("Parser key", "bad").split())) from error
+    del settings["config"]
     _require_values(settings, parser)
-    if chosen.print_config:
-        # With YAML's own escapes, it is the same config in whatever encoding it is saved.
-        print(yaml.safe_dump(yaml.safe_load(to_yaml(parser, settings)), sort_keys=False), end="")
-        raise SystemExit
-    return settings, path.stem
+    reconcile(settings, kind)
+    return settings
 
 
 def to_yaml(parser: ArgumentParser, settings: Namespace) -> str:
@@ -82,9 +111,10 @@ def _read(path: Path) -> dict:
 def _check_names(names: Iterable[str], parser: ArgumentParser) -> None:
     """jsonargparse rejects unknown names too, but it suggests no match."""
     defaults = parser.get_defaults()
-    known, free_form = list(defaults.keys(branches=True)), list(defaults.keys())
+    known = list(defaults.keys(branches=True))
+    free_form = tuple(f"{name}." for name in defaults.keys())  # noqa: SIM118
     for name in names:
-        if name not in [*known, "help"] and name.rpartition(".")[0] not in free_form:
+        if name not in [*known, "help", "print_config"] and not name.startswith(free_form):
             raise unknown_name("setting", name, known)
 
 
@@ -100,22 +130,3 @@ def _dotted_names(config: dict) -> Iterator[str]:
         yield str(name)
         if isinstance(value, dict):
             yield from (f"{name}.{inner}" for inner in value)
-
-
-def add_device_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--trainer.accelerator", type=str, default="auto", help="cpu or cuda; auto prefers cuda."
-    )
-    parser.add_argument(
-        "--trainer.devices",
-        type=int | list[int] | str,
-        default=1,
-        help="GPUs, or CPU processes, on each node.",
-    )
-    parser.add_argument("--trainer.num_nodes", type=int, default=1)
-    parser.add_argument(
-        "--trainer.strategy",
-        type=Literal["auto", "ddp"],
-        default="auto",
-        help="auto is ddp on more than one device.",
-    )

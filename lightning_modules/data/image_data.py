@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ganprior.errors import InputError
+from ganprior.runtime.seeds import stream
 from lightning_modules.data.batches import TrainingBatches, on_unit_range
 
 Split = Literal["train", "validation", "test"]
@@ -70,6 +72,9 @@ class ImageData(LightningDataModule, ABC):
         self.batch_size = batch_size
         self.validation_images = validation_images
         self.seed = seed
+        # See `TrainingBatches`.
+        self.epoch_length: int | None = None
+        self.repeats = False
 
     @abstractmethod
     def training_images(self) -> np.ndarray:
@@ -84,10 +89,35 @@ class ImageData(LightningDataModule, ABC):
         images, ids = self.first_images(split, count)
         return HeldOut(on_unit_range(torch.tensor(images)), ids)
 
-    def train_dataloader(self) -> TrainingBatches:
-        assert self.trainer is not None
-        return TrainingBatches(self.training_images(), self.batch_size, self.seed, self.trainer)
+    @cached_property
+    def training_set(self) -> np.ndarray:
+        """`training_images`, read once."""
+        return self.training_images()
+
+    def prepare_data(self) -> None:
+        """Download or decode the training images."""
+        _ = self.training_set
+
+    def train_dataloader(self) -> TrainingBatches | DataLoader:
+        """The endless stream, which resumes exactly, if the Trainer counts steps and not epochs."""
+        images: Any = self.training_set
+        if self.trainer and self.trainer.check_val_every_n_epoch is None:
+            return TrainingBatches(
+                images, self.batch_size, self.seed, self.trainer, self.epoch_length, self.repeats
+            )
+        return DataLoader(
+            images,
+            self.batch_size,
+            shuffle=True,
+            collate_fn=_stacked,
+            drop_last=len(images) > self.batch_size,
+            generator=stream("order", self.seed),
+        )
 
     def val_dataloader(self) -> DataLoader:
         images = self.held_out("validation", self.validation_images).images
         return DataLoader([images], batch_size=None, generator=torch.Generator())  # type: ignore[arg-type]
+
+
+def _stacked(images: Sequence[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.stack(images))

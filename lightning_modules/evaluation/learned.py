@@ -11,11 +11,9 @@ from jsonargparse import Namespace
 from safetensors.torch import load, save
 from torch import Tensor
 
-from ganprior import SOLVERS, InputError, Prior, learn_dictionary, load_prior
+from ganprior import SOLVERS, InputError, Prior, learn_dictionary
 from ganprior.solvers.dictionary import DICTIONARY_STEPS
 from lightning_modules.cache_folder import cache_folder
-from lightning_modules.cli import train_generator
-from lightning_modules.cli.parsing import bundled_configs, parse
 from lightning_modules.data import ImageData
 from lightning_modules.data.batches import evenly_spaced, on_unit_range
 from lightning_modules.evaluation.experiment import Experiment
@@ -23,7 +21,8 @@ from lightning_modules.evaluation.fingerprints import defining_files, fingerprin
 from lightning_modules.evaluation.stored import stored
 from lightning_modules.evaluation.tasks import parse_tasks
 from lightning_modules.training.end_to_end import END_TO_END_STEPS, new_network, train_end_to_end
-from lightning_modules.training.run import load_data
+from lightning_modules.training.recipe import read_recipe, recipe_file
+from lightning_modules.training.run import load_data, train_prior
 
 DICTIONARY_IMAGES = 5000
 
@@ -73,28 +72,17 @@ UNTRAINED = [name for name in SOLVERS if name not in LEARNERS]
 
 
 def _prior(recipe: str, settings: Namespace, data: ImageData) -> Prior:
-    arguments = ["--config", recipe, "--wandb.mode", "disabled", "--trainer.devices", "1"]
-    arguments += ["--trainer.accelerator", settings.trainer.accelerator]
-    if data.folder:
-        arguments += ["--data_dir", str(data.folder)]
-    if settings.training_steps:
-        arguments += ["--trainer.max_steps", str(settings.training_steps)]
-    folder = _recipe_folder(recipe, arguments, settings.training_steps)
-    with FileLock(folder / "lock"):  # Every rank asks; the first one trains.
-        if not (folder / "finished").exists():
-            train_generator.run([*arguments, "--out", str(folder)])
-            (folder / "finished").touch()
-    return load_prior(folder / "prior.safetensors")
-
-
-def _recipe_folder(recipe: str, arguments: list[str], steps: int | None) -> Path:
     """A recipe names its own dataset and loss, which need not be the experiment's."""
-    parser = train_generator.build_parser()
-    settings = parser.instantiate(parse(parser, arguments, "train", recipe)[0])
-    data, config = load_data(settings), bundled_configs("train").get(recipe, Path(recipe))
-    validation = data.held_out("validation", settings.validation_images).images
-    loss = defining_files("loss", [settings.gan.loss])
-    return _folder(data, "prior", config, steps, loss, validation)
+    steps = settings.training_steps
+    trainer = {"accelerator": settings.trainer.accelerator, "devices": 1, "num_nodes": 1}
+    changes: dict[str, Any] = {"trainer": trainer | ({"max_steps": int(steps)} if steps else {})}
+    own = read_recipe(recipe, **changes | ({"data_dir": str(data.folder)} if data.folder else {}))
+    images = load_data(own)
+    validation = images.held_out("validation", own.validation_images).images
+    loss = defining_files("loss", [own.gan.loss])
+    folder = _folder(images, "prior", recipe_file(recipe), steps, loss, validation)
+    with FileLock(folder / "lock"):  # Every rank asks; the first one trains.
+        return train_prior(own, images, folder)
 
 
 def _cached(learn: Callable[[], dict[str, Tensor]], folder: Path) -> dict[str, Tensor]:

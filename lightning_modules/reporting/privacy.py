@@ -27,7 +27,6 @@ CHOICES = (
     "rule",
     "search",
     "solvers",
-    "trainer",
     "wandb",
 )
 WORD_OR_NUMBER = re.compile(r"[\w-]*|[+-]?\d*\.?\d*(e[+-]?\d+)?", re.IGNORECASE)
@@ -66,6 +65,8 @@ def anonymous_config(config: dict[str, Any]) -> dict[str, Any]:
     def setting(name: str, value: Any) -> Any:
         if name == "problems":
             return [_anonymous_problem(problem) for problem in value]
+        if name == "trainer":  # A callback or a logger may hold a path, or a key.
+            return anonymous({k: v for k, v in value.items() if not isinstance(v, dict | list)})
         if name == "end_to_end":
             return _anonymous_problem(value)
         return value if name in CHOICES else anonymous(value)

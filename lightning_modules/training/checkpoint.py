@@ -3,18 +3,17 @@
 import logging
 import pickle
 import zlib
-from io import BytesIO
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch import Tensor
 
 from ganprior.errors import InputError, first_line
-from ganprior.files.atomic import write_atomically
 from lightning_modules.run_folder import CONFIG, read_config, split_config
 
 FORMAT_VERSION = 1
@@ -22,8 +21,8 @@ FORMAT_VERSION = 1
 log = logging.getLogger(__name__)
 
 
-class LastCheckpoint(Callback):
-    """Saves after every validation, and sees that the last step has one.
+class LastCheckpoint(ModelCheckpoint):
+    """Lightning's checkpoint after every validation, with a record of the run that it belongs to.
 
     Args:
         path: The checkpoint.
@@ -37,17 +36,17 @@ class LastCheckpoint(Callback):
     def __init__(
         self, path: Path, identity: dict[str, Any], settings: dict[str, Any], images: Tensor
     ) -> None:
+        super().__init__(
+            path.parent, path.stem, save_on_train_epoch_end=False, enable_version_counter=False
+        )
         self.path = path
+        self.callback_states: dict[str, Any] = {}
         self.identity = identity
         self.settings = settings
         self.fingerprints = [zlib.crc32(image.numpy().tobytes()) for image in images]
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if trainer.global_step == trainer.max_steps:
-            trainer.should_stop = True  # Lightning validates before it obeys this.
-
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        trainer.save_checkpoint(self.path, weights_only=False)
+    def state_dict(self) -> dict[str, Any]:
+        return {}  # Lightning's holds absolute paths, and a run's folder may move.
 
     def on_save_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
@@ -80,17 +79,14 @@ class LastCheckpoint(Callback):
         require_unchanged(out, entry.get("settings") or recorded_settings(out), self.settings)
         if set(self.fingerprints).isdisjoint(entry["fingerprints"]):
             raise InputError(f"{out} holds a run on other images; choose another --out")
+        self.callback_states = checkpoint.get("callbacks", {})
         return int(checkpoint["global_step"])
 
-
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writer is atomic only if the temporary folder is on the same disk."""
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
-    ) -> None:
-        torch.save(checkpoint, buffer := BytesIO())  # To a full disk, it raises no OSError.
-        write_atomically(Path(path), buffer.getvalue())
+    def was_stopped_by(self, callbacks: Iterable[Callback]) -> bool:
+        """Whether an `EarlyStopping` among these ended the stage that `steps_done` has read."""
+        stoppers = (each for each in callbacks if isinstance(each, EarlyStopping))
+        states = (self.callback_states.get(each.state_key, {}) for each in stoppers)
+        return any(state.get("stopping_reason") for state in states)
 
 
 def recorded_settings(out: Path) -> dict[str, Any]:

@@ -1,42 +1,64 @@
 """The stage that trains the denoiser that `auto` uses."""
 
-import logging
-import math
-from copy import deepcopy
+from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import torch
-from lightning import Callback, Trainer
-from torch import Tensor
+from torch import Tensor, nn
+from torchmetrics import MeanMetric
 
-from ganprior.priors import Denoiser, Gaussian, Prior
+from ganprior.priors import Denoiser, Prior
 from ganprior.runtime.rows import by_row
 from ganprior.runtime.seeds import derive_seed, seeded_weights, stream
+from lightning_modules.data.batches import images_in
 from lightning_modules.evaluation.metrics import psnr
 from lightning_modules.reporting import keys
-from lightning_modules.settings import DenoiserSettings
-from lightning_modules.training.best_prior import PriorFiles
+from lightning_modules.settings import DenoiserSettings, as_settings
 from lightning_modules.training.unet_module import UNetModule, clipped_error
 
 MEDIAN_SIGMA, SIGMA_SPREAD = 0.14, 0.85
 SIGMA_RANGE = 0.002, 20.0
 
-log = logging.getLogger(__name__)
 
+class DenoisingModule(UNetModule):
+    """Trains `denoiser`. Validation logs its mean PSNR, under white noise of every level.
 
-class DenoiserModule(UNetModule):
-    """Learns to remove white noise of any level from the training images."""
+    Args:
+        settings: Or its fields, as a dictionary. By default, those of `DenoiserSettings()`.
+        seed: Fixes the initial weights and the noise.
+    """
 
-    def __init__(self, prior: Prior, settings: DenoiserSettings, seed: int = 0) -> None:
+    denoiser: nn.Module
+
+    def __init__(self, settings: DenoiserSettings | dict[str, Any] | None, seed: int) -> None:
         super().__init__(keys.DENOISER_LOSS)
-        self.gaussian = prior.part("gaussian")
-        self.settings = settings
-        self.seed = seed
-        with seeded_weights("denoiser", seed):
-            self.denoiser = Denoiser(self.gaussian, settings.width)
+        self.settings, self.seed = as_settings(DenoiserSettings, settings), seed
+        # As plain values, so that a checkpoint loads with `weights_only`.
+        self.save_hyperparameters({"settings": asdict(self.settings), "seed": seed})
+        self.psnr = MeanMetric(nan_strategy="disable")
 
-    def loss(self, x: Tensor) -> Tensor:
-        seed = derive_seed("denoiser", self.seed, self.global_step, self.global_rank)
+    def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
+        return self.denoiser(noisy, sigma)
+
+    def validation_step(self, batch: Any) -> None:
+        self.psnr.update(scores := denoising_psnr(self.denoiser, images_in(batch)))
+        self.log(keys.DENOISER_PSNR, self.psnr, batch_size=len(scores))
+
+
+class DenoiserModule(DenoisingModule):
+    """Learns to remove white noise of any level, by correcting the Gaussian model of `prior`."""
+
+    def __init__(
+        self, prior: Prior, settings: DenoiserSettings | dict[str, Any] | None = None, seed: int = 0
+    ) -> None:
+        super().__init__(settings, seed)
+        self.gaussian = prior.part("gaussian")
+        with seeded_weights("denoiser", seed):
+            self.denoiser = Denoiser(self.gaussian, self.settings.width)
+
+    def loss(self, x: Tensor, number: int) -> Tensor:
+        seed = derive_seed("denoiser", self.seed, number, self.global_rank)
         draws = torch.Generator(self.device).manual_seed(seed)
         if self.settings.mirror:
             x = torch.cat([x[::2], x[1::2].flip(3)])
@@ -59,37 +81,8 @@ def with_noise(x: Tensor, draws: torch.Generator) -> tuple[Tensor, Tensor]:
     return x + by_row(sigma, x) * noise, sigma
 
 
-class BestDenoiser(Callback):
-    """Keeps the denoiser that is best on validation images in the prior file."""
-
-    def __init__(self, files: PriorFiles, prior: Prior) -> None:
-        self.files = files
-        self.prior = prior
-
-    def on_validation_batch_start(  # type: ignore[override]
-        self, trainer: Trainer, module: DenoiserModule, batch: Tensor, batch_idx: int
-    ) -> None:
-        if not trainer.is_global_zero:
-            return
-        prior = self.prior.to(module.device)
-        earlier = self._score(prior.denoiser, batch) if prior.denoiser else -math.inf
-        score = self._score(module.denoiser, batch)
-        for logger in trainer.loggers:
-            logger.log_metrics({keys.DENOISER_PSNR: score}, trainer.global_step)
-        log.info(f"Step {trainer.global_step}: validation images are denoised to {score:.2f} dB")
-        if score > earlier:
-            shared = {
-                id(part): prior.gaussian for part in module.modules() if type(part) is Gaussian
-            }
-            prior.denoiser = deepcopy(module.denoiser, shared)
-            prior.info |= {
-                "denoiser_steps": trainer.global_step,
-                "denoiser_mirror": module.settings.mirror,
-                "tuned": False,
-            }
-            self.files.save_best(prior)
-
-    def _score(self, denoiser: Denoiser, images: Tensor) -> float:
-        noisy, sigma = with_noise(images.float(), stream("validation"))
-        estimates = denoiser(noisy, sigma).clamp(0, 1)
-        return psnr(estimates, images.float()).mean().item()
+def denoising_psnr(denoiser: Callable[[Tensor, Tensor], Tensor], images: Tensor) -> Tensor:
+    """For each image, in float32, and under the same noise every time."""
+    with torch.autocast(images.device.type, enabled=False):
+        noisy, sigma = with_noise(images, stream("validation"))
+        return psnr(denoiser(noisy, sigma).clamp(0, 1), images)

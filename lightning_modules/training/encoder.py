@@ -8,10 +8,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ganprior import Prior
+from ganprior.errors import InputError
 from ganprior.priors.curvature import measure_inverse_curvature
 from ganprior.priors.networks import new_encoder
 from ganprior.runtime.seeds import derive_seed, seeded_weights
 from lightning_modules.reporting import keys
+from lightning_modules.training.manual import planned_steps
 
 LATENT_WEIGHT = 0.1
 LEARNING_RATE = 1e-3
@@ -20,26 +22,35 @@ LEARNING_RATE = 1e-3
 class EncoderModule(LightningModule):
     """E learns to undo the frozen G on G(z) + noise. It needs no data."""
 
-    def __init__(self, prior: Prior, batch_size: int, seed: int = 0) -> None:
+    def __init__(self, prior: Prior, batch_size: int = 64, seed: int = 0) -> None:
         super().__init__()
+        self.save_hyperparameters({"batch_size": int(batch_size), "seed": seed})
         self.prior = prior
         self.batch_size = batch_size
         self.seed = seed
-        assert prior.architecture is not None
+        if prior.architecture is None:
+            raise InputError("an encoder needs a generator that was built from an Architecture")
         with seeded_weights("encoder", seed):
             self.encoder = new_encoder(prior.architecture)
 
+    def forward(self, images: Tensor) -> Tensor:
+        return self.encoder(images)
+
     def train_dataloader(self) -> DataLoader:
-        steps: Any = range(self.trainer.max_steps)
-        return DataLoader(steps, batch_size=None)
+        if self.trainer.max_steps < 0:
+            raise InputError("EncoderModule reads no images, so its Trainer needs max_steps")
+        turns: Any = range(self.trainer.max_steps * self.trainer.accumulate_grad_batches)
+        return DataLoader(turns, batch_size=None)
 
     def configure_optimizers(self) -> Any:
-        optimiser = torch.optim.Adam(self.encoder.parameters(), LEARNING_RATE, fused=True)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.trainer.max_steps)
+        fused = not self.trainer.gradient_clip_val  # Lightning cannot clip for a fused one.
+        optimiser = torch.optim.Adam(self.encoder.parameters(), LEARNING_RATE, fused=fused)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, planned_steps(self))
         return [optimiser], [{"scheduler": schedule, "interval": "step"}]
 
-    def training_step(self, step: int) -> Tensor:
-        seed = derive_seed("encoder", self.seed, step, self.global_rank)
+    def training_step(self, batch: object) -> Tensor:
+        number = self.trainer.fit_loop.total_batch_idx
+        seed = derive_seed("encoder", self.seed, number, self.global_rank)
         draws: Any = {
             "generator": torch.Generator(self.device).manual_seed(seed),
             "device": self.device,
@@ -51,7 +62,7 @@ class EncoderModule(LightningModule):
         estimate = self.encoder(x + deviation * torch.randn(x.shape, **draws))
         image_error = (self.prior(estimate) - x).square().sum()
         loss = (image_error + LATENT_WEIGHT * (estimate - z).square().sum()) / len(x)
-        self.log(keys.ENCODER_LOSS, loss, batch_size=len(x))
+        self.log(keys.ENCODER_LOSS, loss, prog_bar=True, batch_size=len(x))
         return loss
 
     def finished_prior(self) -> Prior:

@@ -10,7 +10,6 @@ from ganprior.runtime.seeds import seeded_weights
 from ganprior.simulation import Simulation
 from ganprior.solvers.linear import EndToEndNetwork
 from lightning_modules.data import ImageData
-from lightning_modules.progress import TrainingProgress
 from lightning_modules.trainer import build_trainer
 from lightning_modules.training.health import StopOnNaN
 from lightning_modules.training.slurm import requeue_on_signal
@@ -28,8 +27,8 @@ class EndToEndModule(UNetModule):
         self.prior, self.simulation, self.seed = prior, simulation, seed
         self.model = new_network(prior, seed)
 
-    def loss(self, x: Tensor) -> Tensor:
-        ids = [f"training {self.global_step} {row}" for row in range(len(x))]
+    def loss(self, x: Tensor, number: int) -> Tensor:
+        ids = [f"training {number} {row}" for row in range(len(x))]
         with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
             y, operator = self.simulation(x, ids, self.seed)
             inputs = solve(y, operator, self.prior, "gaussian").x
@@ -52,11 +51,14 @@ def train_end_to_end(
 ) -> EndToEndNetwork:
     """On one device. The matrix is the one that `simulate` draws with this `seed`."""
     module, device = EndToEndModule(prior, simulation, seed), prior.device
-    devices = Namespace(
-        accelerator=accelerator, devices=1, num_nodes=1, strategy="auto", precision="auto"
+    trainer = build_trainer(
+        Namespace(accelerator=accelerator, precision="auto"),
+        [StopOnNaN()],
+        title="End-to-end",
+        max_steps=steps,
+        check_val_every_n_epoch=None,
     )
-    callbacks = StopOnNaN(), TrainingProgress("End-to-end")
     with requeue_on_signal():
-        build_trainer(devices, callbacks, max_steps=steps, limit_val_batches=0).fit(module, data)
+        trainer.fit(module, data)
     prior.to(device)
     return module.model.requires_grad_(False).eval()

@@ -1,23 +1,28 @@
 """The game between G and D, and the LightningModule that trains every kind of generator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
-from typing import NamedTuple
+from dataclasses import asdict
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
-from lightning import LightningModule
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import logsigmoid
-from torch.optim.swa_utils import update_bn
+from torch.optim.swa_utils import get_ema_multi_avg_fn, update_bn
+from torchmetrics import MeanMetric
 
+from ganprior import project
 from ganprior.errors import InputError, look_up
 from ganprior.importing import imported, is_import_path
-from ganprior.priors import Architecture
+from ganprior.priors import Architecture, Prior
 from ganprior.priors.networks import new_discriminator, new_generator
 from ganprior.runtime.seeds import derive_seed, seeded_weights, stream
-from lightning_modules.data.batches import on_unit_range
+from lightning_modules.data.batches import images_in
+from lightning_modules.evaluation.metrics import mse, psnr
 from lightning_modules.reporting import keys
-from lightning_modules.settings import GanSettings
+from lightning_modules.settings import GanSettings, as_settings
+from lightning_modules.training.manual import ManualModule
 
 Payoff = Callable[[Tensor], Tensor]
 
@@ -56,20 +61,53 @@ def find_game(name: str) -> Game:
         raise InputError(f"the loss {name} must be a pair of functions, (φ, ψ)") from error
 
 
-class GanModule(LightningModule):
-    """One step updates D, then G, then the average of G."""
+class GanModule(ManualModule):
+    """One step updates D, then G, then the average of G.
 
-    def __init__(self, architecture: Architecture, settings: GanSettings, seed: int = 0) -> None:
+    Validation projects images onto the average, and logs their mean PSNR and squared error.
+
+    Args:
+        architecture: Or its fields, as a dictionary.
+        settings: Or its fields. By default, those of `GanSettings()`.
+        seed: Fixes the initial weights, the latents and the dropout.
+    """
+
+    # The prior of the latest validation.
+    validated: Prior
+
+    def __init__(
+        self,
+        architecture: Architecture | dict[str, Any],
+        settings: GanSettings | dict[str, Any] | None = None,
+        seed: int = 0,
+    ) -> None:
         super().__init__()
-        self.automatic_optimization = False
-        self.architecture = architecture
-        self.settings = settings
+        self.architecture = as_settings(Architecture, architecture)
+        self.settings = as_settings(GanSettings, settings)
         self.seed = seed
-        self.game = find_game(settings.loss)
+        # As plain values, so that a checkpoint loads with `weights_only`.
+        plain = {"architecture": asdict(self.architecture), "settings": asdict(self.settings)}
+        self.save_hyperparameters(plain | {"seed": seed})
         with seeded_weights("weights", seed):
-            self.generator = new_generator(architecture)
-            self.discriminator = new_discriminator(architecture)
+            self.generator = new_generator(self.architecture)
+            self.discriminator = new_discriminator(self.architecture)
         self.average = deepcopy(self.generator).requires_grad_(False)
+        self.projection_psnr = MeanMetric(nan_strategy="disable")
+        self.projection_mse = MeanMetric(nan_strategy="disable")
+
+    def forward(self, z: Tensor) -> Tensor:
+        """G(z), by the generator that is being trained. `prior()` has the better, averaged one."""
+        return self.generator(z)
+
+    @torch.inference_mode(False)
+    def prior(self) -> Prior:
+        """A copy of D and of the average, with batch statistics measured for its own weights."""
+        with seeded_weights():
+            generator = new_generator(self.architecture).to(self.device)
+        generator.load_state_dict(self.average.state_dict())
+        draws = torch.randn(8, 256, self.architecture.latent_dim, generator=stream("statistics"))
+        update_bn(draws, generator, self.device)
+        return Prior(generator=generator, discriminator=self.discriminator)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         networks = self.generator, self.discriminator
@@ -80,29 +118,41 @@ class GanModule(LightningModule):
         for optimiser in self.trainer.optimizers:
             for group in optimiser.param_groups:
                 group.update(lr=self.settings.learning_rate, betas=self.settings.betas)
+        self.game = find_game(self.settings.loss)  # Merely loading a checkpoint imports nothing.
 
-    def training_step(self, batch: Tensor) -> None:
-        self._seed_step()
-        real = on_unit_range(batch)
-        fake = self.generator(
-            torch.randn(len(real), self.architecture.latent_dim, device=self.device)
-        )
-        losses = {
-            keys.DISCRIMINATOR_LOSS: self._update_discriminator(real, fake.detach()),
-            keys.GENERATOR_LOSS: self._update_generator(fake),
-        }
+    def step(self, batches: Sequence[Tensor]) -> None:
+        self._require_shape(batches[0])
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            self._seed_step()
+            size = self.architecture.latent_dim
+            z, *more = (torch.randn(len(real), size, device=self.device) for real in batches)
+            # Only the first batch keeps its graph until G's turn. The others are generated again.
+            with torch.no_grad():
+                fakes = list(map(self.generator, more))
+            fake = self.generator(z)
+            losses = {
+                keys.DISCRIMINATOR_LOSS: self._update_discriminator(batches, [fake, *fakes]),
+                keys.GENERATOR_LOSS: self._update_generator(
+                    chain([fake], map(self.generator, more)), len(batches)
+                ),
+            }
         self._update_average()
-        self.log_dict(losses)
+        self.log_dict(losses, prog_bar=True)
 
-    def validation_step(self, batch: Tensor) -> None:
-        """Validation is the work of the `BestPrior` callback."""
+    def on_validation_epoch_start(self) -> None:
+        vars(self)["validated"] = self.prior()  # Not as a submodule, which checkpoints would hold.
 
-    def averaged_generator(self) -> nn.Module:
-        """A copy of the average, with batch statistics measured for its own weights."""
-        generator = deepcopy(self.average)
-        draws = torch.randn(8, 256, self.architecture.latent_dim, generator=stream("statistics"))
-        update_bn(draws, generator, self.device)
-        return generator
+    def validation_step(self, batch: Any) -> None:
+        self._require_shape(images := images_in(batch))
+        estimates = projected(images, self.validated)
+        self.projection_psnr.update(psnr(estimates, images))
+        self.projection_mse.update(mse(estimates, images))
+        self.log(keys.PROJECTION_PSNR, self.projection_psnr, batch_size=len(images))
+        self.log(keys.PROJECTION_MSE, self.projection_mse, batch_size=len(images))
+
+    def _require_shape(self, images: Tensor) -> None:
+        if (shape := tuple(images.shape[1:])) != (own := self.architecture.image_shape):
+            raise InputError(f"the images have shape {shape}, but the architecture's have {own}")
 
     def _seed_step(self) -> None:
         """Ranks draw different z and dropout, and a resumed run draws what it would have."""
@@ -110,33 +160,33 @@ class GanModule(LightningModule):
         on_gpu = self.device.type == "cuda"
         (torch.cuda if on_gpu else torch.default_generator).manual_seed(seed)
 
-    def _update_discriminator(self, real: Tensor, fake: Tensor) -> Tensor:
-        optimiser = self.trainer.optimizers[1]
-        images = torch.cat([real.to(fake.dtype), fake])
-        loss = self.game.discriminator_loss(*self.discriminator(images).float().chunk(2))
-        optimiser.zero_grad()
-        self.manual_backward(loss)
-        # Stepping through the strategy keeps mixed precision, but is not counted in `global_step`.
-        self.trainer.strategy.optimizer_step(optimiser, closure=lambda: None)
+    def _update_discriminator(self, reals: Sequence[Tensor], fakes: Sequence[Tensor]) -> Tensor:
+        def loss(real: Tensor, fake: Tensor) -> Tensor:
+            images = torch.cat([real.to(fake.dtype), fake.detach()])
+            return self.game.discriminator_loss(*self.discriminator(images).float().chunk(2))
+
+        mean = self.descend(map(loss, reals, fakes, strict=True), len(reals), optimisers=[1])
         torch.clear_autocast_cache()  # It holds D's weights from before the step.
-        return loss.detach()
+        return mean
 
-    def _update_generator(self, fake: Tensor) -> Tensor:
-        optimiser = self.optimizers()[0]  # type: ignore[index]
+    def _update_generator(self, fakes: Iterable[Tensor], count: int) -> Tensor:
+        def loss(fake: Tensor) -> Tensor:
+            logits = self.discriminator(fake).float()
+            return self.game.generator_loss(logits, self.settings.non_saturating)
+
         self.discriminator.requires_grad_(False)
-        logits = self.discriminator(fake).float()
-        loss = self.game.generator_loss(logits, self.settings.non_saturating)
-        optimiser.zero_grad()
-        self.manual_backward(loss)
-        optimiser.step()
+        mean = self.descend(map(loss, fakes), count, optimisers=[0])
         self.discriminator.requires_grad_(True)
-        return loss.detach()
+        return mean
 
-    @torch.no_grad()
     def _update_average(self) -> None:
         # A short memory at first, so that the average forgets the initial weights.
-        weight = max(1 - self.settings.average_decay, 9 / (self.global_step + 9))
-        for average, current in zip(
-            self.average.parameters(), self.generator.parameters(), strict=True
-        ):
-            average.lerp_(current, weight)
+        decay = min(self.settings.average_decay, 1 - 9 / (self.global_step + 9))
+        average, current = list(self.average.parameters()), list(self.generator.parameters())
+        get_ema_multi_avg_fn(decay)(average, current, None)
+
+
+def projected(images: Tensor, prior: Prior) -> Tensor:
+    """The nearest generated images. The search needs gradients, and chooses its own precision."""
+    with torch.inference_mode(False), torch.autocast(images.device.type, enabled=False):
+        return project(images.clone(), prior, thorough=False).x

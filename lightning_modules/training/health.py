@@ -15,7 +15,8 @@ class StopOnNaN(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if trainer.global_step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
-            _require_finite(trainer, trainer.callback_metrics.values())
+            logged = trainer.callback_metrics
+            _require_finite(trainer, (logged[name] for name in logged if name.startswith("loss/")))
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         """Validation saves files, so the weights are checked before it."""

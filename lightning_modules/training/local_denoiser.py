@@ -1,15 +1,17 @@
 """The only stage of a prior for images of any size: a denoiser that learns from patches."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from ganprior.errors import InputError
 from ganprior.priors import LocalDenoiser
 from ganprior.runtime.seeds import derive_seed, seeded_weights
-from lightning_modules.reporting import keys
 from lightning_modules.settings import DenoiserSettings
 from lightning_modules.training.damage import DAMAGES, Draws, as_grey_as, varied
-from lightning_modules.training.denoiser import noise_levels
-from lightning_modules.training.unet_module import UNetModule, clipped_error
+from lightning_modules.training.denoiser import DenoisingModule, noise_levels
+from lightning_modules.training.unet_module import clipped_error
 
 # Solvers spend most of their steps near the median. Only large holes need σ above 0.5.
 MEDIAN_SIGMA, SIGMA_SPREAD, HIGHEST_SIGMA = 0.08, 0.6, 2.0
@@ -17,20 +19,22 @@ MEDIAN_SIGMA, SIGMA_SPREAD, HIGHEST_SIGMA = 0.08, 0.6, 2.0
 FAINTEST_DAMAGE = 0.008
 
 
-class LocalDenoiserModule(UNetModule):
+class LocalDenoiserModule(DenoisingModule):
     """Most of a batch has white noise of a known level, and the rest has real damage."""
 
     # At the full rates, its validation PSNR jumps by a decibel from one check to the next.
     pace = 0.6
+    denoiser: LocalDenoiser
 
-    def __init__(self, settings: DenoiserSettings, seed: int = 0) -> None:
-        super().__init__(keys.DENOISER_LOSS)
-        self.settings, self.seed = settings, seed
+    def __init__(
+        self, settings: DenoiserSettings | dict[str, Any] | None = None, seed: int = 0
+    ) -> None:
+        super().__init__(settings, seed)
         with seeded_weights("denoiser", seed):
-            self.denoiser = LocalDenoiser(settings.width)
+            self.denoiser = LocalDenoiser(self.settings.width)
 
-    def loss(self, x: Tensor) -> Tensor:
-        seed = derive_seed("denoiser", self.seed, self.global_step, self.global_rank)
+    def loss(self, x: Tensor, number: int) -> Tensor:
+        seed = derive_seed("denoiser", self.seed, number, self.global_rank)
         generator = torch.Generator(self.device).manual_seed(seed)
         with torch.autocast(self.device.type, enabled=False):
             x = varied(self._patches(x, seed), Draws(x, generator))
@@ -41,7 +45,12 @@ class LocalDenoiserModule(UNetModule):
 
     def _patches(self, tiles: Tensor, seed: int) -> Tensor:
         side = self.settings.patch
-        places = tiles.shape[-1] - side + 1
+        places = min(tiles.shape[2:]) - side + 1
+        if places < 1 or tiles.shape[1] != 3 or len(tiles) <= len(LocalDenoiser.DAMAGES):
+            raise InputError(
+                f"a batch must hold more than {len(LocalDenoiser.DAMAGES)} colour images of at "
+                f"least {side} × {side} pixels, but its shape is {tuple(tiles.shape)}"
+            )
         top, left = divmod(seed % places**2, places)
         return tiles[..., top : top + side, left : left + side]
 

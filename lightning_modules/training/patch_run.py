@@ -2,13 +2,10 @@
 
 from typing import Any
 
-from lightning import Trainer
-
 from ganprior.errors import InputError
 from ganprior.priors import Prior
 from ganprior.priors.stationary import fit_stationary
 from lightning_modules.data.batches import in_order
-from lightning_modules.training.denoiser import BestDenoiser
 from lightning_modules.training.local_denoiser import LocalDenoiserModule
 from lightning_modules.training.stages import Stage, TrainingRun
 
@@ -20,6 +17,8 @@ FEWEST = {"patch": 16, "batch_size": 4}
 
 class PatchRun(TrainingRun):
     """What is left to train in the folder `out`."""
+
+    titles = ("Denoiser",)
 
     @property
     def steps_done(self) -> int:
@@ -34,21 +33,14 @@ class PatchRun(TrainingRun):
         for name, least in FEWEST.items():
             if getattr(self.settings.denoiser, name) < least:
                 raise InputError(f"denoiser.{name} must be at least {least}, for photos")
-        is_due = self.steps_done < min(
-            self.settings.denoiser.steps, self.settings.trainer.max_steps
-        )
-        if is_due:
+        if self._denoiser_is_due():
             return [self._denoiser, self._tuning]
         return [self._tuning] if self._tuning_is_due() else []
 
-    def _denoiser(self) -> Trainer:
-        settings = self.settings.denoiser
+    def _denoiser_to_train(self) -> tuple[Prior, LocalDenoiserModule]:
         if self.steps_done:
             prior = self.files.load_best()
         else:
-            tiles = in_order(self.data.training_images(), "cpu", SPECTRUM_TILES)
+            tiles = in_order(self.data.training_set, "cpu", SPECTRUM_TILES)
             prior = Prior(gaussian=fit_stationary(tiles), info={"dataset": self.settings.dataset})
-        module = LocalDenoiserModule(settings, self.settings.seed)
-        self.data.batch_size = settings.batch_size
-        best, steps = BestDenoiser(self.files, prior), (self.steps_done, settings.steps)
-        return self._resume("Denoiser", module, best, self.denoiser_checkpoint, *steps)
+        return prior, LocalDenoiserModule(self.settings.denoiser, self.settings.seed)

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import yaml
 from jsonargparse import Namespace
+from lightning import Trainer
 from lightning.pytorch.loggers import Logger, WandbLogger
+from lightning.pytorch.loggers.logger import DummyLogger
 
 from ganprior.errors import InputError, look_up
 from ganprior.files.atomic import write_atomically
-from ganprior.priors import load_prior
+from ganprior.priors import Prior, load_prior
 from lightning_modules.data import DATASETS, ImageData, PhotoData
 from lightning_modules.reporting.tracking import wandb_run
 from lightning_modules.run_folder import CONFIG, claimed, require_free, signed
@@ -21,6 +23,7 @@ from lightning_modules.training.checkpoint import amended
 from lightning_modules.training.gan import find_game
 from lightning_modules.training.patch_run import PatchRun
 from lightning_modules.training.slurm import requeue_on_signal
+from lightning_modules.training.stage_trainer import check_monitors, count_in_steps
 from lightning_modules.training.stages import TrainingRun
 
 log = logging.getLogger(__name__)
@@ -29,13 +32,12 @@ log = logging.getLogger(__name__)
 @requeue_on_signal()
 def train_generator(settings: Namespace, config: str, name: str) -> None:
     """`config` is the settings as YAML, and `name` that of the config that they start from."""
-    find_game(settings.gan.loss)  # A bad one fails before anything is written.
     data, config = load_data(settings), signed(config)
-    trainer = build_trainer(settings.trainer)
+    trainer = _prepare(settings, data)
 
     @cache
     def training_in(folder: Path) -> TrainingRun:
-        return (PatchRun if isinstance(data, PhotoData) else TrainingRun)(settings, data, folder)
+        return _kind_of_run(data)(settings, data, folder)
 
     def check(folder: Path) -> None:
         if not training_in(folder).steps_done:
@@ -47,14 +49,38 @@ def train_generator(settings: Namespace, config: str, name: str) -> None:
             _train(training, settings, config, out, trainer.is_global_zero)
         elif trainer.is_global_zero:
             steps = training.steps_done
-            log.info(f"{out} has trained for {steps} steps; raise --trainer.max_steps to go on")
+            is_at_limit = steps >= settings.trainer.max_steps or not settings.trainer.callbacks
+            advice = "raise --trainer.max_steps" if is_at_limit else "leave out any EarlyStopping"
+            log.info(f"{out} has trained for {steps} steps; {advice} to go on")
+
+
+def train_prior(settings: Namespace, data: ImageData, out: Path) -> Prior:
+    """Train whatever is left in `out`, on one device and without W&B. The caller holds `out`."""
+    _prepare(settings, data)
+    training = _kind_of_run(data)(settings, data, out)
+    if not training.train([]):
+        raise InputError("a recipe ran out of its trainer.max_time; run again to go on")
+    return load_prior(training.path)
+
+
+def _prepare(settings: Namespace, data: ImageData) -> Trainer:
+    """Bad settings fail here, before anything is written. The Trainer is for its ranks."""
+    check_monitors(settings.trainer, _kind_of_run(data).titles)
+    trainer = build_trainer(settings.trainer, logger=False)
+    count_in_steps(settings.trainer, data, trainer.world_size)
+    return trainer
+
+
+def _kind_of_run(data: ImageData) -> type[TrainingRun]:
+    return PatchRun if isinstance(data, PhotoData) else TrainingRun
 
 
 def _train(
     training: TrainingRun, settings: Namespace, config: str, out: Path, first_rank: bool
 ) -> None:
     with ExitStack() as stack:
-        loggers: list[Logger] = []
+        # Some callbacks refuse to run on a rank that has no logger.
+        loggers: list[Logger] = [] if first_rank else [DummyLogger()]
         if first_rank:
             config = amended(config, training.amendments)
             write_atomically(out / CONFIG, config)
@@ -72,6 +98,7 @@ def _train(
 
 
 def load_data(settings: Namespace) -> ImageData:
+    find_game(settings.gan.loss)  # A bad one fails before the images are decoded.
     if settings.batch_size < 2:
         raise InputError("batch_size must be at least 2, for batch normalisation")
     dataset = look_up("dataset", settings.dataset, DATASETS)
@@ -79,9 +106,9 @@ def load_data(settings: Namespace) -> ImageData:
     data = dataset(
         optional_path(settings.data_dir),
         (3, tile, tile) if dataset is PhotoData else settings.architecture.image_shape,
-        settings.batch_size,
+        settings.denoiser.batch_size if dataset is PhotoData else settings.batch_size,
         settings.validation_images,
         settings.seed,
     )
-    data.training_images()  # Any fault in them shows now, before a run has begun.
+    data.prepare_data()  # Any fault in them shows now, before a run has begun.
     return data

@@ -3,33 +3,34 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import Logger
 
-from ganprior.errors import InputError
+from ganprior.errors import InputError, first_line
+from ganprior.priors import Prior
 from ganprior.tuning import Papers, Tuning
 from lightning_modules.data import ImageData
-from lightning_modules.progress import TrainingProgress
-from lightning_modules.trainer import build_trainer
-from lightning_modules.training.best_prior import BestPrior, PriorFiles
+from lightning_modules.trainer import as_list, build_trainer
 from lightning_modules.training.checkpoint import (
-    AtomicCheckpointIO,
     LastCheckpoint,
     recorded_settings,
     require_unchanged,
 )
-from lightning_modules.training.denoiser import BestDenoiser, DenoiserModule
+from lightning_modules.training.denoiser import DenoiserModule, DenoisingModule
 from lightning_modules.training.encoder import EncoderModule
 from lightning_modules.training.gan import GanModule
 from lightning_modules.training.health import StopOnNaN
+from lightning_modules.training.keep_best import BestDenoiser, BestGenerator, KeepBest, PriorFiles
+from lightning_modules.training.stage_trainer import has_finished, stage_trainer
 from lightning_modules.training.tuning import measure_tuning
 
 Stage = Callable[[], Trainer | None]
@@ -40,6 +41,8 @@ log = logging.getLogger(__name__)
 class TrainingRun:
     """What is left to train in the folder `out`. `trainer.max_steps` bounds each stage."""
 
+    titles: tuple[str, ...] = "GAN", "Encoder", "Denoiser"
+
     def __init__(self, settings: Namespace, data: ImageData, out: Path) -> None:
         self.settings = settings
         self.data = data
@@ -47,8 +50,11 @@ class TrainingRun:
         self.files = PriorFiles(out)
         self.path = self.files.path
         self.started = time.monotonic()
+        self.trackers: list[Logger] = []
         self.loggers: list[Logger] = []
-        validation = data.held_out("validation", settings.validation_images).images
+        self.validation = validation = data.held_out(
+            "validation", settings.validation_images
+        ).images
         identity = {"dataset": settings.dataset, **asdict(settings.architecture)}
         fixed = {"seed": settings.seed, "covariance_rank": int(settings.covariance_rank)}
         self.gan_checkpoint = LastCheckpoint(out / "last.ckpt", identity, fixed, validation)
@@ -74,21 +80,37 @@ class TrainingRun:
         return {"denoiser.width": self.settings.denoiser.width}
 
     def stages(self) -> list[Stage]:
-        settings, most = self.settings, self.settings.trainer.max_steps
-        stages: list[Stage] = [self._gan] if self.gan_steps < most else []
+        most = self.settings.trainer.max_steps
+        is_due = self.gan_steps < most and not self._has_converged(self.gan_checkpoint)
+        stages: list[Stage] = [self._gan] if is_due else []
         if stages or self._encoder_is_due():
             stages.append(self._encoder)
-        if self.denoiser_steps < min(settings.denoiser.steps, most):
+        if self._denoiser_is_due():
             stages.append(self._denoiser)
         return [*stages, self._tuning] if stages or self._tuning_is_due() else []
 
-    def train(self, loggers: list[Logger]) -> bool:
-        """Whether every stage finished within `trainer.max_time`."""
-        self.loggers = loggers
-        for stage in self.stages():
-            if (trainer := stage()) and trainer.global_step < trainer.max_steps:
-                return False
-        return True
+    def train(self, trackers: list[Logger]) -> bool:
+        """Whether every stage finished within `trainer.max_time`.
+
+        Args:
+            trackers: The run's W&B logger, if it has one. It joins those of the settings.
+        """
+        trainer = self.settings.trainer
+        users = build_trainer(
+            trainer, default_root_dir=trainer.default_root_dir or self.out
+        ).loggers
+        self.trackers, self.loggers = trackers, [*users, *trackers]
+        try:
+            return all(not (done := stage()) or has_finished(done) for stage in self.stages())
+        except MisconfigurationException as error:
+            raise InputError(f"bad --trainer settings: {first_line(error)}") from error
+
+    def _has_converged(self, checkpoint: LastCheckpoint) -> bool:
+        return checkpoint.was_stopped_by(as_list(self.settings.trainer.callbacks))
+
+    def _denoiser_is_due(self) -> bool:
+        steps = min(self.settings.denoiser.steps, self.settings.trainer.max_steps)
+        return self.denoiser_steps < steps and not self._has_converged(self.denoiser_checkpoint)
 
     def _require_same_parts(self) -> None:
         """Refuse settings that ask for another denoiser than the prior has, or a lesser encoder."""
@@ -137,9 +159,8 @@ class TrainingRun:
             self.files.candidate.unlink(missing_ok=True)  # It is left from a run that was deleted.
         module = GanModule(settings.architecture, settings.gan, settings.seed)
         info = {"dataset": settings.dataset, "tuned": False}
-        best = BestPrior(
-            self.files, self.data, settings.covariance_rank, info, Tuning(settings.papers)
-        )
+        rest, rank = Prior(tuning=Tuning(settings.papers), info=info), settings.covariance_rank
+        best = BestGenerator(self.files, self.validation, self.data, rank, rest, self.trackers)
         steps = self.gan_steps, settings.trainer.max_steps
         return self._resume("GAN", module, best, self.gan_checkpoint, *steps)
 
@@ -150,7 +171,7 @@ class TrainingRun:
         settings = self.settings
         module = EncoderModule(self.files.load_best(), settings.batch_size, settings.seed)
         steps = settings.encoder_steps
-        trainer = self._trainer("Encoder", steps, max_time=None, val_check_interval=None)
+        trainer = self._trainer("Encoder", steps, [], max_time=None, val_check_interval=None)
         trainer.fit(module)
         if trainer.is_global_zero:
             self.files.save_best(module.finished_prior())
@@ -166,12 +187,16 @@ class TrainingRun:
         return stored and self.files.load_best().denoiser is not None
 
     def _denoiser(self) -> Trainer:
-        prior, settings = self.files.load_best(), self.settings.denoiser
-        module = DenoiserModule(prior, settings, self.settings.seed)
-        self.data.batch_size = settings.batch_size
-        best = BestDenoiser(self.files, prior)
-        steps = self.denoiser_steps, settings.steps
+        prior, module = self._denoiser_to_train()
+        self.data.batch_size = self.settings.denoiser.batch_size
+        best = BestDenoiser(self.files, self.validation, prior)
+        steps = self.denoiser_steps, self.settings.denoiser.steps
         return self._resume("Denoiser", module, best, self.denoiser_checkpoint, *steps)
+
+    def _denoiser_to_train(self) -> tuple[Prior, DenoisingModule]:
+        """The prior that gets it, and its module."""
+        prior = self.files.load_best()
+        return prior, DenoiserModule(prior, self.settings.denoiser, self.settings.seed)
 
     def _tuning(self) -> None:
         """The first rank does it alone, since it is short. A killed one starts again."""
@@ -196,22 +221,13 @@ class TrainingRun:
         self,
         title: str,
         module: LightningModule,
-        best: Callback,
+        best: KeepBest,
         last: LastCheckpoint,
         done: int,
         steps: int,
     ) -> Trainer:
-        trainer = self._trainer(
-            title,
-            steps,
-            [best, last],
-            max_time=self._time_left(),
-            plugins=[AtomicCheckpointIO()],
-            max_epochs=-1,
-            check_val_every_n_epoch=None,
-            num_sanity_val_steps=0,
-            benchmark=True,
-        )
+        saving = [] if self.settings.trainer.enable_checkpointing is False else [last]
+        trainer = self._trainer(title, steps, [best, *saving], max_time=self._time_left())
         trainer.fit(module, self.data, ckpt_path=last.path if done else None, weights_only=True)
         return trainer
 
@@ -220,14 +236,8 @@ class TrainingRun:
         spent = time.monotonic() - self.started
         return None if allowed is None else timedelta(seconds=max(0, allowed - spent))
 
-    def _trainer(
-        self, title: str, steps: int, callbacks: Sequence[Callback] = (), **fixed: Any
-    ) -> Trainer:
-        trainer = build_trainer(
-            self.settings.trainer,
-            callbacks=[StopOnNaN(), TrainingProgress(title), *callbacks],
-            max_steps=min(steps, self.settings.trainer.max_steps),
-            **fixed,
+    def _trainer(self, title: str, steps: int, callbacks: list[Any], **fixed: Any) -> Trainer:
+        own, loggers = [StopOnNaN(), *callbacks], self.loggers or False
+        return stage_trainer(
+            self.settings.trainer, title, steps, self.out, own, logger=loggers, **fixed
         )
-        trainer.loggers = self.loggers
-        return trainer

@@ -1,13 +1,15 @@
 """How a U-Net is trained, whatever it is for."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 import torch
-from lightning import LightningModule
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 
 from ganprior.priors.unet import Convolution, UNet
-from lightning_modules.data.batches import on_unit_range
+from lightning_modules.training.manual import ManualModule, planned_steps
 
 MUON_RATE = 0.025
 ADAM_RATE = 3e-3
@@ -15,7 +17,7 @@ WARM_UP = 20
 COOLING_SHARE = 0.8
 
 
-class UNetModule(LightningModule, ABC):
+class UNetModule(ManualModule):
     """Muon trains the hidden convolutions, in a fraction of Adam's steps. Adam trains the rest."""
 
     # Of both learning rates.
@@ -23,42 +25,48 @@ class UNetModule(LightningModule, ABC):
 
     def __init__(self, loss_key: str) -> None:
         super().__init__()
-        self.automatic_optimization = False
         self.loss_key = loss_key
 
     @abstractmethod
-    def loss(self, x: Tensor) -> Tensor:
-        """For a batch of training images on [0, 1]."""
+    def loss(self, x: Tensor, number: int) -> Tensor:
+        """For a batch of training images on [0, 1]. Its `number` in the run seeds any draws."""
 
-    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+    def configure_optimizers(self) -> Any:
         unets = (module for module in self.modules() if isinstance(module, UNet))
         (network,) = (unet for unet in unets if unet.head.weight.requires_grad)
         layers = (layer for layer in network.modules() if isinstance(layer, Convolution))
         hidden = [layer.weight for layer in layers if layer is not network.head]
         others = [p for p in network.parameters() if all(p is not weight for weight in hidden)]
-        return [
+        optimisers = [
             torch.optim.Muon(hidden, MUON_RATE, weight_decay=0.03, momentum=0.9),
             torch.optim.Adam(others, ADAM_RATE, betas=(0.9, 0.99)),
         ]
+        steps = planned_steps(self)
 
-    def training_step(self, batch: Tensor) -> None:
-        muon, adam = self.trainer.optimizers
-        left = 1 - self.global_step / self.trainer.max_steps
-        share = self.pace * min(1, (self.global_step + 1) / WARM_UP, left / COOLING_SHARE)
-        muon.param_groups[0]["lr"], adam.param_groups[0]["lr"] = (
-            share * MUON_RATE,
-            share * ADAM_RATE,
-        )
-        loss = self.loss(on_unit_range(batch))
-        self.zero_grad()
-        self.manual_backward(loss)
-        # Stepping through the strategy keeps mixed precision, but is not counted in `global_step`.
-        self.trainer.strategy.optimizer_step(adam, closure=lambda: None)
-        self.optimizers()[0].step()  # type: ignore[index]
-        self.log(self.loss_key, loss.detach())
+        def share(step: int) -> float:
+            return self.pace * min(1, (step + 1) / WARM_UP, (1 - step / steps) / COOLING_SHARE)
 
-    def validation_step(self, batch: Tensor) -> None:
-        """Validation is the work of callbacks."""
+        return optimisers, [
+            {"scheduler": LambdaLR(o, share), "interval": "step"} for o in optimisers
+        ]
+
+    def on_train_start(self) -> None:
+        # A checkpoint may be from a run of another length, or hold no schedule.
+        for schedule in self._schedules():
+            schedule.last_epoch = step = self.global_step
+            (group,) = schedule.optimizer.param_groups
+            group["lr"] = schedule.base_lrs[0] * schedule.lr_lambdas[0](step)
+
+    def step(self, batches: Sequence[Tensor]) -> None:
+        first = self.global_step * self.trainer.accumulate_grad_batches
+        losses = (self.loss(x, number) for number, x in enumerate(batches, first))
+        loss = self.descend(losses, len(batches), optimisers=[1, 0])
+        for schedule in self._schedules():
+            schedule.step()
+        self.log(self.loss_key, loss, prog_bar=True)
+
+    def _schedules(self) -> list[Any]:
+        return [config.scheduler for config in self.trainer.lr_scheduler_configs]
 
 
 def clipped_error(estimate: Tensor, x: Tensor) -> Tensor:

@@ -31,6 +31,13 @@ ERRORS = {
     "train-generator --architecture.size 5000": "size must be 8 to 256",
     "train-generator --gan.loss hinj": "did you mean hinge",
     "train-generator --gan.loss nowhere:game": "cannot load the loss",
+    "train-generator --trainer.barebones true": "since it turns off self.log",
+    "train-generator --trainer.precision bf16-true": "since a prior's weights are float32",
+    "train-generator --trainer.limit_val_batches 0": "cannot do without those images",
+    "train-generator --trainer.callbacks Erly": "Erly",
+    "evaluate-solvers --trainer.callbacks+=Timer --trainer.callbacks.duration x": "DD:HH:MM:SS",
+    "evaluate-solvers --trainer.strategy ddp_spawn": "neither spawns nor forks",
+    "evaluate-solvers --trainer.precision bf16-mixed": "scores are float32",
     "train-generator --batch_size 1": "at least 2",
 }
 
@@ -56,9 +63,17 @@ def test_options_override_the_config_wherever_they_stand(command, capsys):
     assert (architecture["width"], architecture["latent_dim"]) == (7, 100)
 
 
-def test_a_config_may_be_saved_on_windows(command, capsys, tmp_path):
+def test_configs_add_up_and_lists_grow(command, capsys, tmp_path):
+    (tmp_path / "mine.yaml").write_text("solvers: [map]")
+    configs = "--config", "celeba", "--config", tmp_path / "mine.yaml"
+    config = printed_config(command, capsys, "evaluate-solvers", *configs, "--solvers+", "tv")
+    assert (config["prior"], config["solvers"]) == ("celeba-dcgan", ["map", "tv"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_may_be_saved_on_windows(encoding, command, capsys, tmp_path):
     path = tmp_path / "mine.yaml"
-    path.write_bytes("gan:\r\n  learning_rate: 1e-3\r\n".encode("utf-8-sig"))
+    path.write_bytes("gan:\r\n  learning_rate: 1e-3\r\n".encode(encoding))
     config = printed_config(command, capsys, "train-generator", "--config", path)
     assert config["gan"]["learning_rate"] == 0.001
 

@@ -203,12 +203,16 @@ def test_a_damaged_training_image_is_named(image_folder):
         FolderData(image_folder, SMALL).training_images()
 
 
-def stream_of(count, step=0, rank=0, world=1):
+def stream_of(count, step=0, rank=0, world=1, accumulate=1, **limits):
     strategy = SimpleNamespace(root_device=torch.device("cpu"))
     trainer = SimpleNamespace(
-        global_step=step, global_rank=rank, world_size=world, strategy=strategy
+        global_step=step,
+        global_rank=rank,
+        world_size=world,
+        strategy=strategy,
+        accumulate_grad_batches=accumulate,
     )
-    return (batch.tolist() for batch in TrainingBatches(np.arange(count), 4, 0, trainer))
+    return (batch.tolist() for batch in TrainingBatches(np.arange(count), 4, 0, trainer, **limits))
 
 
 def test_ranks_share_an_epoch_without_overlap():
@@ -219,3 +223,10 @@ def test_ranks_share_an_epoch_without_overlap():
 @pytest.mark.parametrize("count", [3, 22])
 def test_the_stream_resumes_at_any_step(count):
     assert list(islice(stream_of(count, step=7), 9)) == list(islice(stream_of(count), 7, 16))
+    assert next(stream_of(count, step=7, accumulate=3)) == next(stream_of(count, step=21))
+
+
+def test_a_limit_shortens_each_epoch_and_overfitting_repeats_the_first():
+    whole = list(islice(stream_of(24), 8))
+    assert list(islice(stream_of(24, epoch_length=2), 4)) == whole[:2] + whole[6:]
+    assert list(islice(stream_of(24, epoch_length=2, repeats=True), 4)) == 2 * whole[:2]

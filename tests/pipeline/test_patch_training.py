@@ -1,5 +1,8 @@
 """`train-generator --config photo`, and the damage that it learns from."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -47,6 +50,16 @@ def test_a_folder_gives_a_prior_for_any_size_that_resumes(train, tmp_path, rando
     assert psnr(ganprior.solve(y, ganprior.operators.Identity(), prior).x, x) > 24
     assert train(tmp_path, 80, "--denoiser.patch", 24) == 1
     assert "denoiser.patch" in capsys.readouterr().err
+
+
+def test_a_checkpoint_without_schedules_resumes_at_its_steps_rate(train, tmp_path):
+    """The folder holds 20 steps, from before checkpoints held schedules and hyperparameters."""
+    out = shutil.copytree(Path(__file__).parent / "run-photo", tmp_path / "run")
+    monitor = "--trainer.callbacks", "LearningRateMonitor", "--trainer.log_every_n_steps", 1
+    assert train(out, 25, *monitor, "--trainer.logger", "true") == 0
+    (metrics,) = out.rglob("metrics.csv")
+    rates = np.genfromtxt(metrics, delimiter=",", names=True)["lrMuon"]
+    assert rates[rates > 0] == pytest.approx(0.6 * 0.025 * np.arange(5, 0, -1) / 25 / 0.8)
 
 
 @pytest.mark.parametrize("option", [("--denoiser.patch", 3), ("--denoiser.batch_size", 3)])

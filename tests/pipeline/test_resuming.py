@@ -16,7 +16,7 @@ from ganprior.simulation import find_simulation
 from ganprior.solvers import preset
 from ganprior.tuning import Papers, Tuning
 from lightning_modules.data import MnistData
-from lightning_modules.training import best_prior
+from lightning_modules.training import gan
 from lightning_modules.training.denoiser import DenoiserModule
 from lightning_modules.training.encoder import EncoderModule
 from lightning_modules.training.end_to_end import EndToEndModule, train_end_to_end
@@ -126,12 +126,12 @@ def test_a_stop_while_training_further_leaves_the_prior_whole(
     assert_same_prior(out, further)
 
 
-def test_the_stored_generator_is_scored_as_its_rivals_are(train, out, monkeypatch):
-    project = Mock(wraps=best_prior.project)
-    monkeypatch.setattr(best_prior, "project", project)
+def test_the_stored_generator_is_scored_as_its_rivals_are(train, out, finished, monkeypatch):
+    project = Mock(wraps=gan.project)
+    monkeypatch.setattr(gan, "project", project)
     assert train(out, 11) == 0
     stored, rival = (call.args[1] for call in project.call_args_list)
-    assert stored.info["step"] == 10
+    assert torch.equal(*(next(p.parameters()) for p in (stored, load_prior(finished / PRIOR))))
     assert stored.state_dict().keys() == rival.state_dict().keys()
 
 

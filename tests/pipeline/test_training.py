@@ -13,12 +13,16 @@ import ganprior
 from ganprior.priors import Architecture
 from lightning_modules.cli.parsing import bundled_configs
 from lightning_modules.settings import GanSettings
+from lightning_modules.training import stages
 from lightning_modules.training.denoiser import DenoiserModule
 from lightning_modules.training.gan import GAMES, GanModule, find_game
 
 
 @pytest.fixture
-def arguments(mnist_folder):
+def arguments(mnist_folder, monkeypatch):
+    """These runs skip the tuning, which takes longer than their training and changes no weight."""
+    monkeypatch.setattr(stages, "measure_tuning", lambda prior, _: prior.tuning)
+
     def build(out, steps, *more):
         return [
             *("train-generator", "--data_dir", mnist_folder, "--out", out),
@@ -111,10 +115,22 @@ def test_a_time_limit_counts_from_each_start(command, arguments, tmp_path):
     assert 0 < steps[0] < steps[1]
 
 
-def test_two_ranks_train_and_resume(command, arguments, tmp_path):
-    for out, steps in ("whole", 20), ("parts", 10), ("parts", 20):
-        two = "--trainer.devices", 2, "--denoiser.steps", 10
-        assert command(*arguments(tmp_path / out, steps, *two), apart=True) == 0
+def test_two_ranks_train_and_resume(arguments, tmp_path):
+    """The second rank runs the same script, so one pair of processes serves every run."""
+    two = "--trainer.devices", 2, "--denoiser.steps", 10
+    watch = {"class_path": "EarlyStopping", "init_args": {"monitor": "validation/diversity"}}
+    more = "--trainer.accumulate_grad_batches", 2, "--trainer.callbacks", watch
+    runs = ("more", 1, *more), ("whole", 20), ("parts", 10), ("parts", 20)
+    lines = [[str(word) for word in arguments(tmp_path / out, *rest, *two)] for out, *rest in runs]
+    (script := tmp_path / "script.py").write_text(
+        "from lightning_modules.cli.main import main\n"
+        "from lightning_modules.training import stages\n"
+        f"for line in {lines}:\n"
+        "    assert main(line) == 0\n"
+        "    stages.measure_tuning = lambda prior, _: prior.tuning  # Once is enough.\n"
+    )
+    subprocess.run([sys.executable, script], check=True, timeout=300)
+    assert checkpoint(tmp_path / "more", "denoiser")["global_step"] == 1
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
     whole, parts = (
         ganprior.load_prior(tmp_path / o / "prior.safetensors") for o in ("whole", "parts")
@@ -206,7 +222,7 @@ def test_the_denoiser_beats_the_wiener_filter_and_resumes(
 
     loss = DenoiserModule.loss
     with monkeypatch.context() as patch:
-        patch.setattr(DenoiserModule, "loss", lambda s, x: loss(s, x) / (s.global_step < 25))
+        patch.setattr(DenoiserModule, "loss", lambda s, x, n: loss(s, x, n) / (n < 25))
         assert command(*arguments(tmp_path / "parts", 40, *stage)) == 1
     assert checkpoint(tmp_path / "parts", "denoiser")["global_step"] == 20
     assert command(*arguments(tmp_path / "parts", 40, *stage)) == 0
