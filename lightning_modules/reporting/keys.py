@@ -11,6 +11,7 @@ DENOISER_PSNR = "validation/denoiser_psnr"
 PROJECTION_PSNR = "validation/projection_psnr"
 PROJECTION_MSE = "validation/projection_mse"
 DIVERSITY = "validation/diversity"
+FRECHET = "validation/frechet_distance"
 SAMPLES = "samples"
 STEP = "trainer/global_step"
 

@@ -22,6 +22,7 @@ def build_parser(description: str | None = None) -> ArgumentParser:
     add("--seed", type=int, default=0)
     add("--batch_size", type=PositiveInt, default=64, help="Images a step, on each device.")
     add("--validation_images", type=PositiveInt, default=64, help="They choose and tune it.")
+    add("--frechet_samples", type=NonNegativeInt, default=0, help="To log a Fréchet distance.")
     add("--covariance_rank", type=PositiveInt, default=400, help="Of the prior's Gaussian model.")
     add(
         "--encoder_steps",

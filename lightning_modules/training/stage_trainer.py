@@ -20,7 +20,7 @@ from lightning_modules.trainer import as_list, build_trainer
 LOGGED = {
     "GAN": (
         *(keys.GENERATOR_LOSS, keys.DISCRIMINATOR_LOSS),
-        *(keys.PROJECTION_PSNR, keys.PROJECTION_MSE, keys.DIVERSITY),
+        *(keys.PROJECTION_PSNR, keys.PROJECTION_MSE, keys.DIVERSITY, keys.FRECHET),
     ),
     "Encoder": (keys.ENCODER_LOSS,),
     "Denoiser": (keys.DENOISER_LOSS, keys.DENOISER_PSNR),

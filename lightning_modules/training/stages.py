@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
-from lightning import LightningModule, Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import Logger
@@ -27,6 +27,7 @@ from lightning_modules.training.checkpoint import (
 )
 from lightning_modules.training.denoiser import DenoiserModule, DenoisingModule
 from lightning_modules.training.encoder import EncoderModule
+from lightning_modules.training.frechet import FrechetDistance
 from lightning_modules.training.gan import GanModule
 from lightning_modules.training.health import StopOnNaN
 from lightning_modules.training.keep_best import BestDenoiser, BestGenerator, KeepBest, PriorFiles
@@ -131,6 +132,7 @@ class TrainingRun:
         left = self.stages()
         still_read = {
             "gan": self._gan in left,
+            "frechet_samples": self._gan in left,
             "batch_size": self._encoder in left,  # It follows every GAN stage.
             "validation_images": bool(left),
             "denoiser.batch_size": self._denoiser in left,
@@ -162,7 +164,9 @@ class TrainingRun:
         rest, rank = Prior(tuning=Tuning(settings.papers), info=info), settings.covariance_rank
         best = BestGenerator(self.files, self.validation, self.data, rank, rest, self.trackers)
         steps = self.gan_steps, settings.trainer.max_steps
-        return self._resume("GAN", module, best, self.gan_checkpoint, *steps)
+        count = settings.frechet_samples
+        more = [FrechetDistance(self.data.held_out("validation", count).images)] if count else []
+        return self._resume("GAN", module, best, self.gan_checkpoint, *steps, *more)
 
     def _encoder(self) -> Trainer | None:
         """This stage is short, so a killed one starts again."""
@@ -225,9 +229,10 @@ class TrainingRun:
         last: LastCheckpoint,
         done: int,
         steps: int,
+        *more: Callback,
     ) -> Trainer:
         saving = [] if self.settings.trainer.enable_checkpointing is False else [last]
-        trainer = self._trainer(title, steps, [best, *saving], max_time=self._time_left())
+        trainer = self._trainer(title, steps, [best, *more, *saving], max_time=self._time_left())
         trainer.fit(module, self.data, ckpt_path=last.path if done else None, weights_only=True)
         return trainer
 

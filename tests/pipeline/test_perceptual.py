@@ -1,3 +1,4 @@
+import csv
 import sys
 
 import numpy as np
@@ -7,10 +8,13 @@ import torch
 from torchmetrics.functional.image import lpips as reference
 from torchvision.models.vgg import cfgs, make_layers
 
-from ganprior import InputError
+from ganprior import InputError, load_prior
+from ganprior.runtime.seeds import stream
+from lightning_modules.data import MnistData
 from lightning_modules.evaluation import perceptual
 from lightning_modules.evaluation.metrics import find_metrics
 from lightning_modules.evaluation.perceptual import dino_features, frechet_distance, lpips
+from lightning_modules.training import stages
 
 
 def weights_or_skip(model, prefix):
@@ -68,6 +72,29 @@ def test_the_frechet_distance_matches_scipy(random):
     assert frechet_distance(first, second) == pytest.approx(expected, rel=1e-6)
     # With fewer images than features, a shifted set is still as far as its shift.
     assert frechet_distance(first[:3], first[:3] + 2) == pytest.approx(6 * 2**2)
+
+
+def test_training_logs_the_distance_of_the_prior_that_it_saves(
+    dino, command, mnist_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(stages, "measure_tuning", lambda prior, _: prior.tuning)
+    logger = (
+        f"{{class_path: lightning.pytorch.loggers.CSVLogger, init_args: {{save_dir: {tmp_path}}}}}"
+    )
+    words = (
+        *("train-generator", "--data_dir", mnist_folder, "--out", tmp_path / "out"),
+        *("--architecture.width", 8, "--validation_images", 1, "--covariance_rank", 2),
+        *("--encoder_steps", 0, "--denoiser.steps", 0, "--trainer.max_steps", 1),
+        *("--trainer.precision", "32", "--trainer.logger", logger, "--frechet_samples", 2),
+    )
+    assert command(*words) == 0
+    rows = csv.DictReader(next(tmp_path.rglob("metrics.csv")).read_text().splitlines())
+    (logged,) = filter(None, (row["validation/frechet_distance"] for row in rows))
+    prior = load_prior(tmp_path / "out/prior.safetensors")
+    samples = prior(torch.randn(2, prior.latent_dim, generator=stream("samples")))
+    real = MnistData(mnist_folder, prior.image_shape).held_out("validation", 2).images
+    expected = frechet_distance(dino_features(samples), dino_features(real))
+    assert float(logged) == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("fault", ["no extra", "no network"])

@@ -67,7 +67,8 @@ def test_the_guides_settings_reach_every_stage(train):
     assert norms == pytest.approx([0.01 * 2**0.5, 0.01, 0.01], rel=1e-3)  # G and D each have 0.01.
     (metrics,) = Path("logs").rglob("metrics.csv")
     columns = metrics.read_text().partition("\n")[0].split(",")
-    assert {name for name in columns if "/" in name} == {k for s in LOGGED.values() for k in s}
+    by_default = {k for s in LOGGED.values() for k in s} - {"validation/frechet_distance"}
+    assert {name for name in columns if "/" in name} == by_default
     assert not Path("out/wandb").exists()
 
 
