@@ -21,14 +21,21 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("\n".join(blocks(page, "python")), names)
-    assert names["solution"].x.shape == names["x"].shape
+    if page == "docs/evaluation.md":
+        assert names["means"]["psnr/sensing m=100/CSGM"] > 20
+        assert names["sharpness"](names["images"], names["images"]).tolist() == [0] * 4
+    else:
+        assert names["solution"].x.shape == names["x"].shape
 
 
-def test_the_example_config_is_valid(command, tmp_path, capsys):
-    (example,) = blocks("docs/evaluation.md", "yaml")
-    (tmp_path / "mine.yaml").write_text(example, "utf-8")
-    assert command("dashboard", "--config", tmp_path / "mine.yaml", "--dry_run") == 0
-    assert "inpaint mask=random noise=0" in capsys.readouterr().out
+def test_the_example_configs_are_valid(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "laboratory.py").write_text(blocks("docs/own-code.md", "python")[0], "utf-8")
+    tasks = "inpaint mask=random noise=0", "celeba-dcgan: sensing m=200"
+    for example, task in zip(blocks("docs/evaluation.md", "yaml"), tasks, strict=True):
+        (tmp_path / "mine.yaml").write_text(example, "utf-8")
+        assert command("dashboard", "--config", tmp_path / "mine.yaml", "--dry_run") == 0
+        assert task in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -17,11 +17,20 @@ def pictured_count(test: TestSet) -> int:
 
 def pictures_of(x: Tensor, truth: Tensor, test: TestSet, rows: slice) -> Tensor:
     """Of the batch at `rows`, if it is among the first. All of a test set's have one shape."""
+    first = details_of(x, truth, test)[: max(0, pictured_count(test) - rows.start)]
+    return enlarged(first.clone(), test)
+
+
+def details_of(x: Tensor, truth: Tensor, test: TestSet) -> Tensor:
+    """What is shown of a batch, on the CPU. It is `enlarged` later, so that it is small on disk."""
     if isinstance(test, Photographs):
         top, left = _corner(truth)
-        detail = x[..., top : top + DETAIL, left : left + DETAIL]
-        x = interpolate(_on_white(detail, DETAIL), scale_factor=ZOOM)
-    return x[: max(0, pictured_count(test) - rows.start)].to("cpu", copy=True)
+        x = _on_white(x[..., top : top + DETAIL, left : left + DETAIL], DETAIL)
+    return x.cpu()
+
+
+def enlarged(details: Tensor, test: TestSet) -> Tensor:
+    return interpolate(details, scale_factor=ZOOM) if isinstance(test, Photographs) else details
 
 
 def overview(truth: Tensor) -> Tensor:

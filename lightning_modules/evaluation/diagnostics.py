@@ -7,6 +7,7 @@ from ganprior.theory import Diagnosis
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.images import TestSet
 from lightning_modules.evaluation.sharded import ShardedModule
+from lightning_modules.evaluation.sources import Sources
 from lightning_modules.evaluation.tasks import Task
 
 
@@ -15,6 +16,9 @@ class DiagnosticsModule(ShardedModule[Task, tuple[Task, Diagnosis]]):
 
     def __init__(self, experiment: Experiment, tests: Mapping[Task, TestSet]) -> None:
         super().__init__(experiment, tests, experiment.diagnosed_tasks())
+
+    def inputs(self, job: Task, sources: Sources) -> object:
+        return sources.measurements(self.experiment, job, self.held_out[job])
 
     def work(self, job: Task) -> tuple:
         _, _, operator = self.experiment.measure(job, self.held_out[job].part(slice(1)))

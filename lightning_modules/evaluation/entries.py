@@ -21,7 +21,7 @@ class Score(NamedTuple):
 
 
 class Case(NamedTuple):
-    """A test image and a solver's estimate of it, as `pictures_of` shows one of each."""
+    """A test image and a solver's estimate of it, each as a batch of one from `pictures_of`."""
 
     image_id: str
     psnr: float

@@ -1,8 +1,10 @@
 """Digests of everything that a stored result depends on, so that a stale one is never reused."""
 
+import ast
 import hashlib
 import inspect
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain
@@ -18,6 +20,9 @@ import lightning_modules
 from ganprior.files.images import list_files
 from ganprior.importing import imported, is_import_path
 
+# With these, code may reach a function whose name it does not spell.
+LOOKUPS = {"globals", "vars", "getattr", "__getattr__", "__dict__", "eval", "exec"}
+
 
 def fingerprint(*inputs: Any) -> str:
     """Of the package's source and the `inputs`.
@@ -27,6 +32,11 @@ def fingerprint(*inputs: Any) -> str:
             for the content of its file or folder.
     """
     return _digest([package_digest(), *inputs])
+
+
+def plain_digest(*inputs: Any) -> str:
+    """Of the `inputs` alone."""
+    return _digest(inputs)
 
 
 @cache
@@ -57,6 +67,41 @@ def defining_files(kind: str, names: Iterable[str]) -> list[Path]:
         holder = resolve_name(path.partition(":")[0] if ":" in path else path.rpartition(".")[0])
         parts += [holder, target, getattr(target, "func", target)]  # That of a `partial`.
     return named_files([getattr(inspect.getmodule(part), "__file__", None) for part in parts])
+
+
+def defining_code(kind: str, name: str) -> list[str | Path]:
+    """The code in its `defining_files`, without comments and the functions that nothing names.
+
+    So a file may gain another solver or a metric, and the results of this one still stand.
+    """
+    if not (files := list(dict.fromkeys(defining_files(kind, [name])))):
+        return []
+    try:
+        nodes = [node for file in files for node in ast.parse(file.read_bytes()).body]
+    except SyntaxError, ValueError:  # A compiled module.
+        return list(files)
+    code = [(_defined_function(node), ast.unparse(node)) for node in nodes]
+    target = imported(kind, name)
+    roots = f"{name} {getattr(getattr(target, 'func', target), '__qualname__', '')}"
+    named: set[str | None] = {None}
+    while True:
+        kept = [text for function, text in code if function in named]
+        words = set(re.findall(r"\w+", " ".join([roots, *kept])))
+        if words & LOOKUPS:
+            return [text for _, text in code]
+        if words <= named:
+            return list(kept)
+        named |= words
+
+
+def _defined_function(node: ast.stmt) -> str | None:
+    """The function that a statement defines or describes, if it has no other effect."""
+    match node:
+        case ast.FunctionDef(name=name, decorator_list=[]):
+            return name
+        case ast.Assign([ast.Attribute(ast.Name(name), "higher_is_better")], ast.Constant()):
+            return name
+    return None
 
 
 def _digest(value: Any) -> str:

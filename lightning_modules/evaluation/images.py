@@ -23,6 +23,7 @@ from lightning_modules.data.whole import (
     has_standard_sets,
 )
 from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.methods import Listed
 from lightning_modules.evaluation.tasks import Task, parse_tasks
 from lightning_modules.settings import optional_path
 
@@ -47,7 +48,7 @@ def open_data(settings: Namespace, prior: Prior, name: str | None = None) -> Ima
     return dataset(folder, (shape[0], shape[1], shape[2])) if shape else WholePhotoData(folder)
 
 
-def tasks_for(settings: Namespace, prior: Prior, solvers: Sequence[str]) -> list[Task]:
+def tasks_for(settings: Namespace, prior: Prior, solvers: Sequence[Listed]) -> list[Task]:
     """The config's tasks. Where it names the standard tests' files, they are in the data folder.
 
     A folder that has none of the standard sets takes the same tests on its own images.
@@ -77,7 +78,7 @@ def tasks_for(settings: Namespace, prior: Prior, solvers: Sequence[str]) -> list
 def held_out_images(
     settings: Namespace, experiment: Experiment
 ) -> tuple[Mapping[Task, HeldOut], Mapping[Task, TestSet]]:
-    """Validation images for each task that has a λ to choose, and test images for every task."""
+    """Validation images for each task that has a sweep, and test images for every task."""
     data = open_data(settings, experiment.prior, settings.dataset)
     others = open_data(settings, experiment.second_prior) if experiment.second_prior else data
     has_pairs = any(task.view == "pairs" for task in experiment.tasks)
@@ -111,7 +112,7 @@ def held_out_images(
         tests[task] = test = load_test(task.test_set, count)
         # A setting that does not fit these images fails now, not later.
         channels = {_checked(experiment, task, test.part(rows)) for rows in test.examples}
-        if experiment.tuned_solvers(task):
+        if any(map(experiment.swept_options, task.solvers)):
             chosen = load("validation", min(settings.validation_images, settings.images))
             if channels == {1} and chosen.images.shape[1] == 3:
                 chosen = replace(chosen, images=grey()(chosen.images))

@@ -1,27 +1,33 @@
 """A whole evaluation: the sweeps, then the scores."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
+from jsonargparse import Namespace
 from lightning import Trainer
 
 from ganprior.theory import Diagnosis
-from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.diagnostics import DiagnosticsModule
 from lightning_modules.evaluation.entries import Entry
-from lightning_modules.evaluation.experiment import PROJECTION, Experiment
+from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.images import TestSet
+from lightning_modules.evaluation.merging import merged
+from lightning_modules.evaluation.methods import PROJECTION
 from lightning_modules.evaluation.metrics import DEFAULT_METRICS, Metric
+from lightning_modules.evaluation.plan import Plan
+from lightning_modules.evaluation.projection import ProjectionModule
 from lightning_modules.evaluation.scoring import ScoringModule
+from lightning_modules.evaluation.sharded import ShardedModule
+from lightning_modules.evaluation.sources import Sources
+from lightning_modules.evaluation.store import Store
 from lightning_modules.evaluation.sweep import Sweep, SweepModule
 from lightning_modules.evaluation.tasks import Task
 from lightning_modules.evaluation.uncertainty import Uncertainty, UncertaintyModule
-from lightning_modules.settings import Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,39 +82,46 @@ class Results:
 
 def evaluate(
     trainer: Trainer,
-    experiment: Experiment,
-    validations: Mapping[Task, HeldOut],
-    tests: Mapping[Task, TestSet],
-    rule: Rule,
-    batch_size: int,
-    store: Path,
-    uncertainty_images: int,
+    plans: Sequence[Plan],
+    settings: Namespace,
     metrics: Mapping[str, Metric],
+    store: Store,
+    sources: Sources,
 ) -> Results:
-    """`store` is a folder for finished jobs, from which a stopped evaluation goes on."""
-    sweeps = [sweep for sweep in SweepModule(experiment, validations).run(trainer, store) if sweep]
-    lambdas = {(sweep.task, sweep.solver): sweep.chosen[rule].value for sweep in sweeps}
-    batches: dict[Task, dict[str, list[Entry]]] = {t: defaultdict(list) for t in experiment.tasks}
-    for entries in ScoringModule(experiment, tests, lambdas, batch_size, metrics).run(
-        trainer, store
-    ):
-        for entry in entries:
-            batches[entry.task][entry.solver].append(entry)
-    leaderboards = {
-        task: sorted(map(_merged, solvers.values()), key=_mean_psnr, reverse=True)
-        for task, solvers in batches.items()
-    }
-    diagnoses = dict(DiagnosticsModule(experiment, tests).run(trainer, store))
-    sampling = UncertaintyModule(experiment, tests, uncertainty_images)
-    uncertainties = dict(sampling.run(trainer, store))
-    return Results([experiment], tests, sweeps, leaderboards, diagnoses, uncertainties, metrics)
+    """Of the jobs, it computes those that the store lacks."""
 
+    def run[Outcome](module: ShardedModule[Any, Outcome]) -> list[Outcome]:
+        return module.run(trainer, store, sources)
 
-def _merged(batches: list[Entry]) -> Entry:
-    pictures = [batch.pictures for batch in batches if batch.pictures is not None]
-    return batches[0]._replace(
-        scores=[score for batch in batches for score in batch.scores],
-        pictures=torch.cat(pictures) if pictures else None,
+    sweeps: list[Sweep] = []
+    leaderboards: dict[Task, list[Entry]] = defaultdict(list)
+    diagnoses: dict[Task, Diagnosis] = {}
+    uncertainties: dict[Task, Uncertainty] = {}
+    for experiments, validations, tests in plans:
+        first, size, save = experiments[0], settings.batch_size, settings.save_reconstructions
+        chosen: dict[tuple[Task, str], dict[str, float]] = defaultdict(dict)
+        for sweep in chain(*run(SweepModule(first, validations, settings.rule))):
+            chosen[sweep.task, sweep.solver][sweep.option] = sweep.chosen[settings.rule].value
+            sweeps.append(sweep)
+        batches: dict[tuple[Task, str], dict] = defaultdict(lambda: defaultdict(list))
+        for each in experiments:
+            projections = ChainMap(*run(ProjectionModule(each, tests, size)))
+            scoring = ScoringModule(each, tests, chosen, dict(projections), size, metrics, save)
+            for job, batch in run(scoring):
+                batches[job.task, job.solver][each.seed].append(batch)
+        for (task, solver), by_seed in batches.items():
+            entry = merged(first, task, solver, tests[task], chosen[task, solver], by_seed)
+            leaderboards[task].append(entry)
+        diagnoses.update(run(DiagnosticsModule(first, tests)))
+        uncertainties.update(run(UncertaintyModule(first, tests, settings.uncertainty_images)))
+    return Results(
+        [plan.experiments[0] for plan in plans],
+        {task: test for plan in plans for task, test in plan.tests.items()},
+        sweeps,
+        {task: sorted(each, key=_mean_psnr, reverse=True) for task, each in leaderboards.items()},
+        diagnoses,
+        uncertainties,
+        metrics,
     )
 
 

@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from io import BytesIO
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -13,9 +11,12 @@ from torch import distributed, nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from ganprior.errors import InputError, printable
 from lightning_modules.evaluation.experiment import Experiment
+from lightning_modules.evaluation.fingerprints import fingerprint
 from lightning_modules.evaluation.images import TestSet
-from lightning_modules.evaluation.stored import stored
+from lightning_modules.evaluation.sources import Sources
+from lightning_modules.evaluation.store import Store
 from lightning_modules.evaluation.tasks import Task
 from lightning_modules.progress import progress_bar
 from lightning_modules.ranks import interruptibly
@@ -29,7 +30,8 @@ class ShardedModule[Job, Outcome](LightningModule, ABC):
     """
 
     title: str
-    store: Path
+    store: Store
+    sources: Sources
     bar: tqdm
 
     def __init__(
@@ -45,23 +47,39 @@ class ShardedModule[Job, Outcome](LightningModule, ABC):
         self.records: dict[int, Any] = {}
 
     @abstractmethod
+    def inputs(self, job: Job, sources: Sources) -> object:
+        """All that the job's record depends on, as `fingerprint` takes it."""
+
+    @abstractmethod
     def work(self, job: Job) -> Any:
         """A record of plain values and tensors, which can be stored without pickling code."""
 
     @abstractmethod
     def read(self, job: Job, record: Any) -> Outcome: ...
 
-    def run(self, trainer: Trainer, store: Path) -> list[Outcome]:
-        """Every job's outcome, in the order of the jobs, on every rank.
+    def renewed(self, job: Job, record: Any) -> Any:
+        """A stored record as this run needs it, or None to do the work again."""
+        return record
 
-        Args:
-            store: A folder for finished jobs. Those that it already has are not done again.
-        """
-        self.store = store
+    def run(self, trainer: Trainer, store: Store, sources: Sources) -> list[Outcome]:
+        """Every job's outcome, on every rank. Jobs that the store has are not done again."""
+        self.store, self.sources = store, sources
+        store.needed.update(map(self.name_of, self.jobs))
         if self.jobs:
-            with progress_bar(trainer, self.title, len(self.jobs)) as self.bar:
+            first, seed = self.experiment.tasks[0], self.experiment.seed
+            title = self.title + f", {first.prior}" * first.names_prior + f", seed {seed}"
+            with progress_bar(trainer, printable(title), len(self.jobs)) as self.bar:
                 trainer.test(self, verbose=False)
+        return self.outcomes()
+
+    def outcomes(self) -> list[Outcome]:
+        """In the order of the jobs."""
+        if len(self.records) < len(self.jobs):
+            raise InputError("the Trainer's limits left jobs undone; --images shortens a run")
         return [self.read(job, self.records[index]) for index, job in enumerate(self.jobs)]
+
+    def name_of(self, job: Job) -> str:
+        return f"{type(self).__name__}-{fingerprint(self.inputs(job, self.sources))}"
 
     def test_dataloader(self) -> DataLoader:
         turns: Any = range(len(self.jobs))
@@ -73,10 +91,10 @@ class ShardedModule[Job, Outcome](LightningModule, ABC):
     def test_step(self, turn: int) -> None:
         index = turn if self.trainer.world_size == 1 else self._next_in_queue()
         if index < len(self.jobs):
-            self.records[index] = self._record(index)
+            self.records[index] = self._record(self.jobs[index])
         self.bar.update(min(index + 1, len(self.jobs)) - self.bar.n)
 
-    def on_test_end(self) -> None:
+    def on_test_epoch_end(self) -> None:
         if self.trainer.world_size > 1:
             shards: list[Any] = [None] * self.trainer.world_size
             interruptibly(self.trainer, lambda: distributed.all_gather_object(shards, self.records))
@@ -86,10 +104,10 @@ class ShardedModule[Job, Outcome](LightningModule, ABC):
         assert distributed.group.WORLD is not None
         return distributed.group.WORLD.get_group_store().add(self.queue, 1) - 1
 
-    def _record(self, index: int) -> Any:
-        def compute() -> bytes:
-            torch.save(self.work(self.jobs[index]), buffer := BytesIO())
-            return buffer.getvalue()
-
-        content = stored(self.store / f"{type(self).__name__}-{index}", compute)
-        return torch.load(BytesIO(content), weights_only=True)
+    def _record(self, job: Job) -> Any:
+        stored = self.store.load(name := self.name_of(job))
+        record = None if stored is None else self.renewed(job, stored)
+        record = self.work(job) if record is None else record
+        if record is not stored:
+            self.store.save(name, record)
+        return record

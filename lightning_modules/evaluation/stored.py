@@ -10,10 +10,19 @@ CHECKSUM_BYTES = 32
 
 
 def stored(path: Path, compute: Callable[[], bytes]) -> bytes:
-    """What `compute` gave for this path. The file holds its SHA-256, and then the bytes."""
+    """What `compute` gave for this path."""
+    if (content := read_checked(path)) is None:
+        write_checked(path, content := compute())
+    return content
+
+
+def read_checked(path: Path) -> bytes | None:
+    """None if the file is missing or damaged."""
     held = path.read_bytes() if path.exists() else b""
     checksum, content = held[:CHECKSUM_BYTES], held[CHECKSUM_BYTES:]
-    if checksum != hashlib.sha256(content).digest():
-        content = compute()
-        write_atomically(path, hashlib.sha256(content).digest() + content)
-    return content
+    return content if checksum == hashlib.sha256(content).digest() else None
+
+
+def write_checked(path: Path, content: bytes) -> None:
+    """The file holds the SHA-256 of the content, and then the content."""
+    write_atomically(path, hashlib.sha256(content).digest() + content)

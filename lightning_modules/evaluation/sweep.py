@@ -1,9 +1,10 @@
-"""Choosing λ on validation images."""
+"""Choosing λ, and any other option that has a list of values, on validation images."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from lightning_modules.data import HeldOut
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.metrics import PSNR_CAP, all_metrics
 from lightning_modules.evaluation.sharded import ShardedModule
+from lightning_modules.evaluation.sources import Sources
 from lightning_modules.evaluation.tasks import Task
 from lightning_modules.settings import Rule
 
@@ -76,52 +78,107 @@ def sweep_lambda(
     for step in steps:
         try_decades(best() - step, best() + step)
     grid = [trials[decade] for decade in sorted(trials)]
+    return grid, _by_each_rule(grid, trials[best()], try_lambdas)
+
+
+def sweep_grid(
+    try_values: Callable[[list[float]], list[Trial]], values: list[float]
+) -> tuple[list[Trial], dict[Rule, Trial]]:
+    """As `sweep_lambda`, over given values in rising order. Among equals the smallest wins."""
+    grid = try_values(values)
+    return grid, _by_each_rule(grid, min(grid, key=lambda trial: trial.mse), try_values)
+
+
+def _by_each_rule(
+    grid: list[Trial], best: Trial, try_values: Callable[[list[float]], list[Trial]]
+) -> dict[Rule, Trial]:
     favourites = torch.tensor([trial.errors for trial in grid]).argmin(0).tolist()
-    mean_of_best = float(f"{fmean(grid[index].value for index in favourites):.3g}")
-    return grid, {"best-mean": trials[best()], "mean-of-best": try_lambdas([mean_of_best])[0]}
+    mean = fmean(grid[index].value for index in favourites)
+    counts = all(isinstance(trial.value, int) for trial in grid)
+    rounded = round(mean) if counts else float(f"{mean:.3g}")
+    return {"best-mean": best, "mean-of-best": try_values([rounded])[0]}
 
 
-class SweepModule(ShardedModule[tuple[Task, str], Sweep | None]):
-    """Sweeps λ for each task and each solver that has one. None means that it does not apply."""
+class SweepModule(ShardedModule[tuple[Task, str], list[Sweep]]):
+    """Sweeps each solver's options on each task. A solver that does not apply has no sweep.
 
-    title = "Sweeping λ"
+    The sweeps are nested: each value of an option is judged with the later options, and λ, at the
+    `rule`'s choice for that value.
+    """
 
-    def __init__(self, experiment: Experiment, validations: Mapping[Task, HeldOut]) -> None:
-        jobs = [
-            (task, solver) for task in experiment.tasks for solver in experiment.tuned_solvers(task)
-        ]
-        super().__init__(experiment, validations, jobs)
+    title = "Sweeping"
 
-    def work(self, job: tuple[Task, str]) -> tuple | None:
-        task, solver = job
-        truth, y, operator = self.experiment.measure(task, self.held_out[task].part(slice(None)))
-
-        def try_lambdas(lambdas: list[float]) -> list[Trial]:
-            rows = torch.arange(len(y), device=y.device).repeat(len(lambdas))
-            lam = torch.tensor(lambdas).repeat_interleave(len(y))
-            given = y[rows], operator.take(rows), truth.shape[1:]
-            estimates = task.scored(self.experiment.solve(task, solver, *given, lam=lam).x)
-            pairs = zip(lambdas, estimates.split(len(y)), strict=True)
-            return [_trial(lam, estimate, task.scored(truth)) for lam, estimate in pairs]
-
-        centre = self.experiment.default_lambda(solver)
-        assert centre is not None
-        steps = STEPS if self.prior.image_shape else FINE_STEPS
-        try:
-            grid, chosen = sweep_lambda(try_lambdas, centre, steps)
-        except NotApplicable:
-            return None
-        return list(map(tuple, grid)), {rule: tuple(trial) for rule, trial in chosen.items()}
-
-    def read(self, job: tuple[Task, str], record: tuple | None) -> Sweep | None:
-        if record is None:
-            return None
-        grid, chosen = record
-        return Sweep(
-            *job, [Trial(*t) for t in grid], {rule: Trial(*t) for rule, t in chosen.items()}
+    def __init__(
+        self, experiment: Experiment, validations: Mapping[Task, HeldOut], rule: Rule
+    ) -> None:
+        jobs = [(task, solver) for task in experiment.tasks for solver in task.solvers]
+        super().__init__(
+            experiment, validations, [j for j in jobs if experiment.swept_options(j[1])]
         )
+        self.rule = rule
+
+    def inputs(self, job: tuple[Task, str], sources: Sources) -> object:
+        solution = sources.solution(self.experiment, *job, self.held_out[job[0]])
+        return solution, list(self.experiment.methods[job[1]].grids.items()), self.rule
+
+    def work(self, job: tuple[Task, str]) -> list[tuple]:
+        (task, solver), experiment = job, self.experiment
+        truth, y, operator = experiment.measure(task, self.held_out[task].part(slice(None)))
+        options, grids = experiment.swept_options(solver), experiment.methods[solver].grids
+
+        def try_values(fixed: tuple[float, ...], values: list[float]) -> list[Trial]:
+            """Of the option after those that are `fixed`."""
+            option = options[len(fixed)]
+            chosen: dict[str, Any] = dict(zip(options, fixed, strict=False))
+            if option != options[-1]:
+                inner = ((value, sweeps((*fixed, value))[0]) for value in values)
+                return [sweep.chosen[self.rule]._replace(value=value) for value, sweep in inner]
+            shape = truth.shape[1:]
+            if option == "lam":  # Each row may have its own, so they are one batch.
+                rows = torch.arange(len(y), device=y.device).repeat(len(values))
+                lam = torch.tensor(values).repeat_interleave(len(y))
+                given = y[rows], operator.take(rows), shape
+                solution = experiment.solve(task, solver, *given, **chosen, lam=lam)
+                estimates = list(solution.x.split(len(y)))
+            else:
+                solve = partial(experiment.solve, task, solver, y, operator, shape, **chosen)
+                estimates = [solve(**{option: value}).x for value in values]
+            pairs = zip(values, estimates, strict=True)
+            return [_trial(value, task.scored(x), task.scored(truth)) for value, x in pairs]
+
+        @cache
+        def sweeps(fixed: tuple[float, ...]) -> list[Sweep]:
+            """Of each option after those that are `fixed`."""
+            option, tried = options[len(fixed)], partial(try_values, fixed)
+            if option == "lam" and option not in grids:
+                centre = experiment.default_lambda(solver)
+                assert centre is not None
+                found = sweep_lambda(tried, centre, STEPS if self.prior.image_shape else FINE_STEPS)
+            else:
+                values = grids[option]
+                found = sweep_grid(tried, [*map(float, values)] if option == "lam" else values)
+            sweep = Sweep(task, solver, *found, option)
+            chosen = *fixed, sweep.chosen[self.rule].value
+            return [sweep, *(sweeps(chosen) if option != options[-1] else [])]
+
+        try:
+            found = sweeps(())
+        except NotApplicable:
+            return []
+        return [
+            ([*map(tuple, grid)], {rule: tuple(trial) for rule, trial in chosen.items()}, option)
+            for _, _, grid, chosen, option in found
+        ]
+
+    def read(self, job: tuple[Task, str], record: list[tuple]) -> list[Sweep]:
+        return [
+            Sweep(
+                *job, [Trial(*t) for t in grid], {r: Trial(*t) for r, t in chosen.items()}, option
+            )
+            for grid, chosen, option in record
+        ]
 
 
-def _trial(lam: float, estimate: Tensor, truth: Tensor) -> Trial:
+def _trial(value: float, estimate: Tensor, truth: Tensor) -> Trial:
     psnr, ssim, errors = all_metrics(estimate, truth)
-    return Trial(lam, fmean(psnr), fmean(ssim), errors)
+    return Trial(value, fmean(psnr), fmean(ssim), errors)

@@ -1,7 +1,6 @@
 """The problems of a config, as tasks."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
@@ -11,6 +10,7 @@ from torch import Tensor
 from ganprior import InputError
 from ganprior.errors import printable
 from ganprior.simulation import Simulation, find_simulation
+from lightning_modules.evaluation.methods import Listed, Method, as_number, parse_methods
 from lightning_modules.evaluation.metrics import luma
 
 View = Literal["plain", "rotated", "pairs"]
@@ -24,7 +24,7 @@ class Task:
 
     Attributes:
         options: Those that tell it from the problem's other tasks.
-        solvers: Those to run on it.
+        solvers: The labels of those to run on it.
         view: What its true images are: the held-out ones, those `rotated`, or `pairs` of them.
         recipe: Trains the prior for this task, in place of the experiment's.
         test_set: The subfolder that holds its test images, in place of the test split.
@@ -33,6 +33,7 @@ class Task:
         border: The pixels at each edge that its scores leave out.
         prior: The name or path of its prior, as the config gives it.
         names_prior: Whether its own name has the prior's, as in a run that compares several.
+        methods: What each label of the config stands for.
     """
 
     problem: str
@@ -47,6 +48,7 @@ class Task:
     border: int = 0
     prior: str = ""
     names_prior: bool = False
+    methods: Mapping[str, Method] = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         return f"{self.heading} {self.setting}"
@@ -66,6 +68,10 @@ class Task:
         """The number of measurements, in a problem that takes it as an option."""
         return getattr(self.simulation, "m", None)
 
+    def labels_of(self, name: str) -> list[str]:
+        """Those under which the solver of that name runs."""
+        return [label for label in self.solvers if self.methods[label].name == name]
+
     def scored(self, x: Tensor) -> Tensor:
         """What of the images counts in the scores."""
         height, width = x.shape[-2:]
@@ -75,13 +81,15 @@ class Task:
         return luma(x.flatten(0, -4)).unflatten(0, x.shape[:-3]) if self.luma else x
 
 
-def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]) -> list[Task]:
+def parse_tasks(problems: Iterable[Listed], solvers: Sequence[Listed]) -> list[Task]:
     """From a config: a name, or a `name` with options. A list of values gives a task for each.
 
     Args:
         solvers: For each problem that does not list its own.
     """
     tasks: dict[str, Task] = {}
+    methods: dict[str, Method] = {}
+    shared = parse_methods(solvers, methods)
     for entry in problems:
         options: dict[str, Any] = {"name": entry} if isinstance(entry, str) else dict(entry)
         if "name" not in options:
@@ -92,12 +100,12 @@ def parse_tasks(problems: Iterable[str | dict[str, Any]], solvers: Sequence[str]
             if None in _as_list(options.get(name, [])):
                 raise InputError(f"in the problem {entry}, {name} has no value")
         problem = str(options.pop("name"))
-        own = tuple(map(str, _as_list(options.pop("solvers", list(solvers)))))
+        own = parse_methods(_as_list(options.pop("solvers", list(shared))), methods)
         for values in product(*map(_as_list, options.values())):
             task = _task(problem, dict(map(_typed, options, values, strict=True)))
             earlier = tasks.get(str(task), task).solvers
             tasks[str(task)] = replace(task, solvers=tuple(dict.fromkeys(earlier + own)))
-    return list(tasks.values())
+    return [replace(task, methods=methods) for task in tasks.values()]
 
 
 def _task(problem: str, options: dict[str, Any]) -> Task:
@@ -122,9 +130,5 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _typed(name: str, value: Any) -> tuple[str, Any]:
-    """YAML reads 1e-3 as text, and a folder named 2024 as a number."""
-    if name == "test_set" and value is not None:
-        return name, str(value)
-    with suppress(ValueError):
-        return name, float(value) if isinstance(value, str) else value
-    return name, value
+    """YAML reads a folder named 2024 as a number."""
+    return name, str(value) if name == "test_set" and value is not None else as_number(value)

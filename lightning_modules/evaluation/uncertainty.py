@@ -13,6 +13,7 @@ from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.images import TestSet, first_batches
 from lightning_modules.evaluation.metrics import coverage, in_best_order
 from lightning_modules.evaluation.sharded import ShardedModule
+from lightning_modules.evaluation.sources import Sources
 from lightning_modules.evaluation.tasks import Task
 
 SAMPLES = 2
@@ -32,16 +33,20 @@ class UncertaintyModule(ShardedModule[Task, tuple[Task, Uncertainty]]):
     title = "Sampling"
 
     def __init__(self, experiment: Experiment, tests: Mapping[Task, TestSet], count: int) -> None:
-        tasks = [task for task in experiment.tasks if "auto" in task.solvers and count]
+        tasks = [task for task in experiment.tasks if task.labels_of("auto") and count]
         super().__init__(experiment, tests, tasks)
         self.count = count
+
+    def inputs(self, job: Task, sources: Sources) -> object:
+        label = job.labels_of("auto")[0]
+        return sources.solution(self.experiment, job, label, self.held_out[job]), self.count
 
     def work(self, job: Task) -> tuple:
         test, held, shown = self.held_out[job], [], defaultdict(list)
         for rows in first_batches(test, self.count):
             truth, y, operator = self.experiment.measure(job, test.part(rows))
             given = y, operator, truth.shape[1:]
-            solution = self.experiment.solve(job, "auto", *given, samples=SAMPLES)
+            solution = self.experiment.solve(job, job.labels_of("auto")[0], *given, samples=SAMPLES)
             assert solution.samples is not None and solution.deviation is not None
             ordered = in_best_order(truth, solution.x)
             held += coverage(solution.x, solution.deviation, ordered).tolist()

@@ -11,7 +11,7 @@ from wandb_workspaces.workspaces._api import get_view_dict
 
 from ganprior.errors import InputError, first_line
 from lightning_modules.evaluation.experiment import Experiment
-from lightning_modules.evaluation.run import build_experiment
+from lightning_modules.evaluation.run import build_experiment, priors_of
 from lightning_modules.evaluation.tasks import Task
 from lightning_modules.reporting import keys
 from lightning_modules.reporting.privacy import anonymous_task, pictured_tasks
@@ -127,18 +127,24 @@ def _workspace(entity: str, project: str, name: str, job_type: str, sections: di
 
 
 def publish(settings: Namespace) -> None:
-    experiment = build_experiment(settings)
+    experiments = [build_experiment(settings, prior) for prior in priors_of(settings)]
     project = settings.project or settings.wandb.project
     entity = settings.entity or settings.wandb.entity
     datasets = [settings.dataset] if settings.dataset else []
 
-    def workspaces(entity: str) -> list[Workspace]:
+    def for_one_prior(entity: str, experiment: Experiment) -> list[Workspace]:
         return [
             training_workspace(entity, project),
             evaluation_workspace(
                 entity, project, experiment, datasets, settings.wandb.images, settings.metrics
             ),
         ]
+
+    def workspaces(entity: str) -> list[Workspace]:
+        (training, evaluation), *others = (for_one_prior(entity, each) for each in experiments)
+        for _, other in others:  # One set of tables holds every prior.
+            evaluation.sections[-1:-1] = other.sections[:-1]
+        return [training, evaluation]
 
     if settings.dry_run:
         print(*map(_outline, workspaces(entity or "")), sep="\n")

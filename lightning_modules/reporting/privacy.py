@@ -26,7 +26,6 @@ CHOICES = (
     "papers",
     "rule",
     "search",
-    "solvers",
     "wandb",
 )
 WORD_OR_NUMBER = re.compile(r"[\w-]*|[+-]?\d*\.?\d*(e[+-]?\d+)?", re.IGNORECASE)
@@ -67,6 +66,8 @@ def anonymous_config(config: dict[str, Any]) -> dict[str, Any]:
             return [_anonymous_problem(problem) for problem in value]
         if name == "trainer":  # A callback or a logger may hold a path, or a key.
             return anonymous({k: v for k, v in value.items() if not isinstance(v, dict | list)})
+        if name == "solvers":
+            return _anonymous_solvers(value)
         if name == "end_to_end":
             return _anonymous_problem(value)
         return value if name in CHOICES else anonymous(value)
@@ -77,9 +78,15 @@ def anonymous_config(config: dict[str, Any]) -> dict[str, Any]:
 def _anonymous_problem(problem: str | dict[str, Any]) -> str | dict[str, Any]:
     if isinstance(problem, str):
         return problem
-    return {
-        k: v if k in ("name", "solvers") else _anonymous_option(k, v) for k, v in problem.items()
-    }
+    options = {k: v if k == "name" else _anonymous_option(k, v) for k, v in problem.items()}
+    return options | {k: _anonymous_solvers(v) for k, v in problem.items() if k == "solvers"}
+
+
+def _anonymous_solvers(listed: Any) -> Any:
+    """Names and labels are sent as they are. An option may name a file."""
+    if isinstance(listed, dict):
+        return {k: v if k in ("name", "label") else anonymous(v) for k, v in listed.items()}
+    return list(map(_anonymous_solvers, listed)) if isinstance(listed, list) else listed
 
 
 def anonymous_task(task: Task) -> Task:

@@ -2,6 +2,7 @@ import csv
 import re
 import sys
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import pytest
@@ -14,7 +15,7 @@ from ganprior import simulation
 from ganprior.operators import Function
 from ganprior.priors import save_prior
 from lightning_modules.data import MnistData
-from lightning_modules.evaluation import learned
+from lightning_modules.evaluation import learned, projection, run
 from lightning_modules.evaluation.scoring import ScoringModule
 from lightning_modules.evaluation.sweep import SweepModule
 from lightning_modules.training.end_to_end import train_end_to_end
@@ -38,8 +39,25 @@ def without_time(rows):
 @pytest.fixture(scope="module")
 def out(command, tmp_path_factory):
     folder = tmp_path_factory.mktemp("evaluation")
-    assert command("evaluate-solvers", *SMALL, "--out", folder) == 0
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # As each of two ranks has. Some processors round by their number.
+    try:
+        assert command("evaluate-solvers", *SMALL, "--out", folder) == 0
+    finally:
+        torch.set_num_threads(threads)
     return folder
+
+
+@pytest.fixture
+def brief_projection(monkeypatch):
+    """For tests that never read its scores. The thorough search would take most of their time."""
+    monkeypatch.setattr(projection, "project", partial(ganprior.project, thorough=False))
+
+
+@pytest.fixture
+def tables_only(monkeypatch):
+    """For tests that read only the CSV files. Charts are slow."""
+    monkeypatch.setattr(run, "write_report", lambda *_: None)
 
 
 def test_each_image_counts_once_for_every_solver_and_the_projection(out):
@@ -88,12 +106,11 @@ def test_the_summary_is_the_mean_of_the_rows_at_the_swept_lambda(out):
 
 
 def test_two_ranks_give_the_rows_of_one_from_its_stored_config(out, command, tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Some processors round by the number of threads.
-    for devices in "1", "2":
-        again = "--config", out / "config.yaml", "--out", tmp_path / devices
-        assert command("evaluate-solvers", *again, "--trainer.devices", devices, apart=True) == 0
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    again = "--config", out / "config.yaml", "--out", tmp_path
+    assert command("evaluate-solvers", *again, "--trainer.devices", 2, apart=True) == 0
     for name in "results.csv", "sweeps.csv":
-        one, two = (without_time(read(tmp_path / devices / name)) for devices in "12")
+        one, two = (without_time(read(folder / name)) for folder in (out, tmp_path))
         assert one == two
         assert len(one) > 50
 
@@ -105,6 +122,7 @@ def test_a_rank_may_have_nothing_to_do(command, tmp_path):
     assert len(read(tmp_path / "results.csv")) == 2
 
 
+@pytest.mark.usefixtures("brief_projection", "tables_only")
 def test_the_lectures_rule_can_be_chosen(command, tmp_path):
     rule = "--rule", "mean-of-best", "--problems", "[denoise]", "--solvers", "[lasso-dct]"
     command("evaluate-solvers", *SMALL, *rule, "--out", tmp_path)
@@ -120,6 +138,7 @@ def test_the_report_needs_no_other_file(out):
     assert sum(address.startswith("data:image/png") for address in addresses) == 3 * (2 + 4)
 
 
+@pytest.mark.usefixtures("brief_projection")
 def test_a_new_problem_is_one_entry_and_unfit_solvers_are_listed(command, tmp_path, monkeypatch):
     @dataclass(frozen=True)
     class Squared(simulation.Simulation):
@@ -135,6 +154,7 @@ def test_a_new_problem_is_one_entry_and_unfit_solvers_are_listed(command, tmp_pa
     assert notes["gaussian"] in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.usefixtures("brief_projection")
 def test_file_names_stay_text(command, colour_prior, image_folder, tmp_path):
     folder = image_folder.rename(tmp_path / "<b>é")
     for path in list(folder.iterdir()):
@@ -146,6 +166,7 @@ def test_file_names_stay_text(command, colour_prior, image_folder, tmp_path):
     assert "&lt;b&gt;é" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.usefixtures("tables_only")
 def test_a_prior_without_a_generator_scores_the_solvers_that_need_none(command, prior, tmp_path):
     path = tmp_path / "denoiser.safetensors"
     save_prior(prior.with_parts(generator=None, discriminator=None, encoder=None), path)
@@ -156,6 +177,7 @@ def test_a_prior_without_a_generator_scores_the_solvers_that_need_none(command, 
     assert notes == {"gaussian": "", "map": lacking, "csgm": lacking}
 
 
+@pytest.mark.usefixtures("brief_projection", "tables_only")
 def test_other_results_are_never_overwritten(out, command, tmp_path, monkeypatch, capsys):
     before = (out / "results.csv").read_bytes()
     assert command("evaluate-solvers", *SMALL, "--seed", 1, "--out", out) == 1
@@ -169,6 +191,7 @@ def test_other_results_are_never_overwritten(out, command, tmp_path, monkeypatch
     assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["demo", "demo-2"]
 
 
+@pytest.mark.usefixtures("brief_projection", "tables_only")
 def test_other_weights_and_a_users_own_config_are_safe(
     command, colour_prior, image_folder, tmp_path, capsys
 ):
@@ -187,6 +210,7 @@ def test_other_weights_and_a_users_own_config_are_safe(
     assert (tmp_path / "config.yaml").read_text() == "mine"
 
 
+@pytest.mark.usefixtures("tables_only")
 def test_a_stopped_evaluation_repeats_no_finished_job(out, command, tmp_path, monkeypatch):
     jobs, work = [], ScoringModule.work
 
@@ -201,11 +225,12 @@ def test_a_stopped_evaluation_repeats_no_finished_job(out, command, tmp_path, mo
     assert command("evaluate-solvers", *SMALL, "--out", tmp_path, "--seed", 1) == 1
     monkeypatch.setattr(SweepModule, "work", None)
     assert command("evaluate-solvers", *SMALL, "--out", tmp_path) == 0
-    assert len(jobs) == (1 + 3 * 3) * 3 + 1
+    assert len(jobs) == 3 * (1 + 3) * 3 + 1
     assert without_time(read(tmp_path / "results.csv")) == without_time(read(out / "results.csv"))
     assert not (tmp_path / "unfinished").exists()
 
 
+@pytest.mark.usefixtures("tables_only")
 def test_mixtures_rotations_and_diagnoses_reach_the_tables(command, tmp_path):
     problems = (
         "[{name: blind-separate, solvers: [map, tv]},"
@@ -229,6 +254,7 @@ def test_mixtures_rotations_and_diagnoses_reach_the_tables(command, tmp_path):
     assert 0.6 < float(theory["srec"]) < 1 < float(theory["smoothness"])
 
 
+@pytest.mark.usefixtures("brief_projection")
 def test_a_users_operator_and_solver_appear_everywhere(command, read_wandb, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     (tmp_path / "workshop.py").write_text(
@@ -257,6 +283,7 @@ def test_a_users_operator_and_solver_appear_everywhere(command, read_wandb, tmp_
     assert key in str(read_wandb(tmp_path / "o")["history"])
 
 
+@pytest.mark.usefixtures("brief_projection")
 def test_uncertainty_reaches_the_report(command, tmp_path):
     asked = "--problems", "[inpaint]", "--solvers", "[auto]", "--uncertainty_images", 2
     assert (
@@ -268,6 +295,7 @@ def test_uncertainty_reaches_the_report(command, tmp_path):
     assert "auto, uncertainty" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.usefixtures("brief_projection", "tables_only")
 def test_what_an_experiment_needs_is_trained_once(command, mnist_folder, tmp_path, monkeypatch):
     problems = (
         "[{name: sensing, solvers: [end-to-end, dictionary, gaussian]},"

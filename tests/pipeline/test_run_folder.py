@@ -122,7 +122,7 @@ def test_sigterm_ends_every_rank_while_the_first_waits_for_another(evaluation_li
     line = *GANPRIOR, *evaluation_line, *own, "--trainer.devices", "2", "--out", "out"
     first = subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True)
     try:
-        while len(list(tmp_path.glob("out/unfinished/*/Scoring*"))) < 3 and first.poll() is None:
+        while len(list(tmp_path.glob("out/unfinished/Scoring*"))) < 3 and first.poll() is None:
             time.sleep(0.05)
         first.terminate()
         errors = first.communicate(timeout=120)[1].decode()

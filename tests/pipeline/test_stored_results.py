@@ -80,10 +80,12 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_computes_every_score_again(change, evaluate, tmp_path, monkeypatch):
-    assert evaluate(finish=False) == 3
+def test_a_change_computes_its_scores_again(change, evaluate, tmp_path, monkeypatch):
+    """Each of the two problems has a job for the solver, and one for the projection."""
+    assert evaluate(finish=False) == 4
     CHANGES[change](tmp_path, monkeypatch)
-    assert evaluate() == 3
+    assert evaluate() == (4 if change in ("images", "package") else 2)
+    assert len(list(tmp_path.glob("out/finished/Scoring*"))) == 4
     assert not (tmp_path / "out/unfinished").exists()
 
 
@@ -100,7 +102,7 @@ def test_an_operators_files_and_folders_count(named, evaluate, tmp_path, monkeyp
 
 def test_only_damaged_jobs_are_computed_again(evaluate, tmp_path):
     evaluate(finish=False)
-    _, cut, flipped = sorted((tmp_path / "out/unfinished").rglob("ScoringModule*"))
+    *_, cut, flipped = sorted((tmp_path / "out/unfinished").rglob("ScoringModule*"))
     cut.write_bytes(cut.read_bytes()[:100])
     content = bytearray(flipped.read_bytes())
     content[len(content) // 2] ^= 1
@@ -115,7 +117,7 @@ def test_jobs_that_version_0_3_stored_are_computed_again(evaluate, tmp_path):
     shutil.rmtree(store := tmp_path / "out/unfinished")
     store.mkdir()
     torch.save([([("0", 99.0, 1.0, 0.0, 0.0, "converged")], None)], store / "ScoringModule-1.pt")
-    assert evaluate() == 3
+    assert evaluate() == 4
 
 
 def test_a_network_follows_its_operator_and_the_scores_follow_it(evaluate, tmp_path, monkeypatch):
@@ -126,12 +128,12 @@ def test_a_network_follows_its_operator_and_the_scores_follow_it(evaluate, tmp_p
     assert (evaluate(*own, finish=False), len(trainings)) == (2, 1)
     assert (evaluate(*own, finish=False), len(trainings)) == (0, 1)
     save_mask(9)
-    assert (evaluate(*own, finish=False), len(trainings)) == (2, 2)
+    assert (evaluate(*own, finish=False), len(trainings)) == (1, 2)
 
     for weights in (tmp_path / "cache").glob("*/weights"):
         weights.write_bytes(b"damaged")
     monkeypatch.setattr(learned, "train_end_to_end", lambda prior, *_: learned.new_network(prior))
-    assert evaluate(*own) == 2
+    assert evaluate(*own) == 1
 
 
 def test_learned_weights_follow_every_training_image_and_the_source(mnist_folder, monkeypatch):
@@ -163,4 +165,4 @@ def test_slurms_checkpoints_give_an_evaluation_no_weights(evaluate, tmp_path, mo
         monkeypatch.setenv(f"SLURM_{name}", value)
     (tmp_path / "out").mkdir()
     (tmp_path / "out/hpc_ckpt_1.ckpt").write_text("of an earlier job")
-    assert evaluate() == 3
+    assert evaluate() == 4

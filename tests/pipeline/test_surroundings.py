@@ -50,7 +50,10 @@ def lines(evaluation_line, mnist_folder, image_folder, tmp_path, monkeypatch):
             "torch.optim.Adam.zero_grad",
         ),
         "evaluate-solvers": ([*evaluation_line, "--out", "out"], "torch.save"),
-        "dashboard": (["dashboard", "--dry_run"], "lightning_modules.evaluation.run.parse_tasks"),
+        "dashboard": (
+            ["dashboard", "--dry_run"],
+            "lightning_modules.evaluation.images.parse_tasks",
+        ),
     }
 
 
@@ -101,7 +104,7 @@ def assert_one_error(errors, cause):
     ("name", "limit", "file"),
     [
         ("restore", 100, "0.png"),
-        ("evaluate-solvers", 2000, "ScoringModule-0"),
+        ("evaluate-solvers", 2000, "ScoringModule-"),
         ("train-generator", 2000, ".safetensors"),
         ("train-generator", 12_000_000, "last.ckpt"),
     ],
