@@ -1,6 +1,7 @@
 """Settings from a bundled or a user's YAML config, overridden by dotted options."""
 
 import argparse
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
@@ -85,7 +86,7 @@ def read_settings(
     try:
         settings = parser.parse_args([*texts, *options])
     except ArgumentError as error:
-        raise InputError(" ".join(str(error).replace("Parser key", "bad").split())) from error
+        raise InputError(_in_brief(error)) from error
     del settings["config"]
     _require_values(settings, parser)
     reconcile(settings, kind)
@@ -94,6 +95,13 @@ def read_settings(
 
 def to_yaml(parser: ArgumentParser, settings: Namespace) -> str:
     return parser.dump(settings, skip_unset=False)
+
+
+def _in_brief(error: ArgumentError) -> str:
+    """On one line. For an object, jsonargparse lists its every argument, and every other class."""
+    message = " ".join(str(error).replace("Parser key", "bad").split())
+    cause = re.search("Problem with given class_path (.*?)( - | Known subcl| Source: |$)", message)
+    return f"{message.partition(':')[0]}: {cause[1]}" if cause else message
 
 
 def _read(path: Path) -> dict:

@@ -171,7 +171,7 @@ def _make_trial(settings: Namespace, command: str, count: int) -> None:
         settings.images = count
     settings.out = mkdtemp(prefix="ganprior-")
     atexit.register(shutil.rmtree, settings.out, ignore_errors=True)
-    settings.trainer.logger, settings.wandb.mode = False, "disabled"
+    settings.trainer.logger, settings.wandb.mode = None, "disabled"
     _say_once("This is a fast_dev_run: nothing is logged, and its folder is deleted at the end")
 
 

@@ -23,7 +23,7 @@ from lightning_modules.training.checkpoint import amended
 from lightning_modules.training.gan import find_game
 from lightning_modules.training.patch_run import PatchRun
 from lightning_modules.training.slurm import requeue_on_signal
-from lightning_modules.training.stage_trainer import check_monitors, count_in_steps
+from lightning_modules.training.stage_trainer import check_callbacks, count_in_steps
 from lightning_modules.training.stages import TrainingRun
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def train_prior(settings: Namespace, data: ImageData, out: Path) -> Prior:
 
 def _prepare(settings: Namespace, data: ImageData) -> Trainer:
     """Bad settings fail here, before anything is written. The Trainer is for its ranks."""
-    check_monitors(settings.trainer, _kind_of_run(data).titles)
+    check_callbacks(settings, _kind_of_run(data).titles)
     trainer = build_trainer(settings.trainer, logger=False)
     count_in_steps(settings.trainer, data, trainer.world_size)
     return trainer

@@ -7,7 +7,7 @@ from typing import Any
 
 from jsonargparse import Namespace
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import GradientAccumulationScheduler, ModelCheckpoint
 from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
 
 from ganprior.errors import InputError, unknown_name
@@ -50,16 +50,28 @@ def count_in_steps(settings: Namespace, data: ImageData, world_size: int) -> Non
         if not 0 < share <= 1:
             raise InputError("trainer.val_check_interval must be steps, or a share of an epoch")
         settings.val_check_interval = math.ceil(share * steps)
+    elif world_size > 1 and not isinstance(settings.val_check_interval, int):
+        raise InputError(
+            "trainer.val_check_interval cannot be a time on several devices, "
+            "since each would validate by its own clock"
+        )
     for name in "max_epochs", "min_epochs", "limit_train_batches", "overfit_batches":
         settings[name] = None
 
 
-def check_monitors(settings: Namespace, stages: Iterable[str]) -> None:
+def check_callbacks(settings: Namespace, stages: Iterable[str]) -> None:
     """Before a run begins. A callback of the user's own may log anything."""
-    callbacks = as_list(settings.callbacks)
+    callbacks = as_list(settings.trainer.callbacks)
+    if any(isinstance(each, GradientAccumulationScheduler) for each in callbacks):
+        raise InputError(
+            "GradientAccumulationScheduler cannot be used, since a stage is one long epoch; "
+            "set trainer.accumulate_grad_batches"
+        )
     if all(type(each).__module__.startswith("lightning.") for each in callbacks):
         known = [key for stage in stages for key in LOGGED[stage]]
         for monitor in (getattr(each, "monitor", None) for each in callbacks):
+            if monitor == keys.FRECHET and not settings.frechet_samples:
+                raise InputError(f"{monitor} is logged only with --frechet_samples")
             if monitor not in (None, "step", "epoch", *known):
                 raise unknown_name("score to monitor", str(monitor), known)
 
@@ -77,6 +89,7 @@ def stage_trainer(
     arguments = {
         "max_steps": steps,
         "min_steps": min(steps, settings.min_steps or 0) or None,
+        "min_epochs": 0,  # With `min_steps`, Lightning's is 1, and the one epoch never ends.
         "max_epochs": -1,
         "val_check_interval": interval,
         "check_val_every_n_epoch": None,

@@ -36,6 +36,7 @@ ERRORS = {
     "train-generator --trainer.limit_val_batches 0": "cannot do without those images",
     "train-generator --trainer.callbacks Erly": "Erly",
     "evaluate-solvers --trainer.callbacks+=Timer --trainer.callbacks.duration x": "DD:HH:MM:SS",
+    "evaluate-solvers --trainer.callbacks+=EarlyStopping": "EarlyStopping': the following",
     "evaluate-solvers --trainer.strategy ddp_spawn": "neither spawns nor forks",
     "evaluate-solvers --trainer.precision bf16-mixed": "scores are float32",
     "train-generator --batch_size 1": "at least 2",

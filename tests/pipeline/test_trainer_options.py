@@ -14,6 +14,7 @@ from ganprior import load_prior
 from lightning_modules.cli.trainer_options import OBJECTS, OPTIONS
 from lightning_modules.reporting.privacy import anonymous_config
 from lightning_modules.training import stages
+from lightning_modules.training.recipe import read_recipe
 from lightning_modules.training.stage_trainer import LOGGED
 
 
@@ -29,7 +30,7 @@ def train(command, mnist_folder, tmp_path, monkeypatch):
             *("--architecture.width", 8, "--architecture.latent_dim", 2, "--encoder_steps", 2),
             *("--denoiser.width", 2, "--denoiser.batch_size", 2, "--denoiser.steps", 2),
             *("--validation_images", 2, "--covariance_rank", 2, "--trainer.accelerator", "cpu"),
-            *("--trainer.logger", "false", *more),
+            *("--wandb.mode", "disabled", *more),
         )
 
     return run
@@ -69,7 +70,12 @@ def test_the_guides_settings_reach_every_stage(train):
     columns = metrics.read_text().partition("\n")[0].split(",")
     by_default = {k for s in LOGGED.values() for k in s} - {"validation/frechet_distance"}
     assert {name for name in columns if "/" in name} == by_default
-    assert not Path("out/wandb").exists()
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("auto", "disabled"), ("offline", "offline")])
+def test_a_logger_replaces_wandb_unless_its_mode_is_set(mode, expected):
+    settings = read_recipe("mnist-fc", trainer={"logger": True}, wandb={"mode": mode})
+    assert settings.wandb.mode == expected
 
 
 def test_early_stopping_ends_its_stage_for_good_and_the_others_go_on(train, monkeypatch, caplog):
@@ -85,18 +91,33 @@ def test_early_stopping_ends_its_stage_for_good_and_the_others_go_on(train, monk
     assert "leave out any EarlyStopping to go on" in caplog.text
 
 
-def test_a_monitor_that_no_stage_logs_is_refused(train, capsys):
-    assert train("--trainer.callbacks=EarlyStopping", "--trainer.callbacks.monitor=val/psnr") == 1
-    assert "unknown score to monitor 'val/psnr'" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ("callbacks=EarlyStopping, callbacks.monitor=val/psnr", "unknown score to monitor"),
+        ("callbacks=GradientAccumulationScheduler, callbacks.scheduling={0: 2}", "one long epoch"),
+        (
+            "callbacks=EarlyStopping, callbacks.monitor=validation/frechet_distance",
+            "frechet_samples",
+        ),
+        ("devices=2, val_check_interval=00:00:10:00", "by its own clock"),
+        ("devices=2, sync_batchnorm=true", "needs GPUs"),
+    ],
+)
+def test_what_no_stage_can_honour_is_refused_at_once(options, reason, train, capsys):
+    assert train(*(f"--trainer.{option}" for option in options.split(", "))) == 1
+    assert reason in capsys.readouterr().err
     assert not Path("out").exists()
 
 
 def test_epochs_become_steps_and_accumulation_resumes_exactly(train, caplog):
     how = "--trainer.accumulate_grad_batches", 2, "--trainer.check_val_every_n_epoch", 2
     how += "--trainer.limit_train_batches", 0.75, "--denoiser.steps", 0, "--encoder_steps", 0
+    how += "--trainer.min_steps", 99
     assert train(*how, "--trainer.max_epochs", 4, "--out", "whole") == 0
     assert re.findall(r"Step (\d+)", caplog.text) == ["3", "6"]
     assert train(*how, "--trainer.max_steps", 2) == train(*how, "--trainer.max_epochs", 4) == 0
+    assert re.findall(r"Step (\d+)", caplog.text)[2:] == ["2", "3", "6"]
     first, second = (checkpoint("last", out)["state_dict"] for out in ("whole", "out"))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
