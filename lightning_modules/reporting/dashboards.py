@@ -69,6 +69,17 @@ def evaluation_workspace(
         for task in tasks
         for metric in metrics
     ]
+    falls = [
+        panels.LinePlot(
+            title=f"{task}: the objective's remaining fall",
+            x=keys.SOLVER_STEP,
+            # Which solvers keep a history is known only once they have run.
+            metric_regex=f"^{keys.curves(keys.FALL, keys.SOLVER_STEP, task)}.*",
+            log_x=True,
+            log_y=True,
+        )
+        for task in tasks
+    ]
     over_m = [
         _plot(f"{curve}: {metric.upper()}", metric, keys.M, curve, shown(first))
         for curve, (first, *_) in curves_over_m(tasks).items()
@@ -81,8 +92,12 @@ def evaluation_workspace(
         if (tuned := experiment.tuned_solvers(task))
     ]
     pictures = [
-        panels.MediaBrowser(title=str(task), media_keys=[keys.reconstructions(task)])
+        panels.MediaBrowser(title=title, media_keys=[key(task)])
         for task in pictured_tasks(experiment, datasets, own_images)
+        for key, title in [
+            (keys.reconstructions, str(task)),
+            (keys.cases, f"{task}: typical and worst"),
+        ]
     ]
     descents = [
         _plot(f"{task}: pgd's loss", "loss", keys.ITERATION, task, ["measured", "predicted"])
@@ -95,7 +110,7 @@ def evaluation_workspace(
         "Quality against m": over_m,
         "Quality against time": times,
         "λ sweeps": sweeps,
-        "Convergence": descents,
+        "Convergence": falls + descents,
         "Reconstructions": pictures,
         "Tables": [panels.WeavePanelSummaryTable(table_name=keys.table(name)) for name in tables],
     }

@@ -1,5 +1,6 @@
 """`tables/`: the results as a paper prints them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -29,7 +30,12 @@ def write_paper_tables(results: Results, folder: Path, figures: Sequence[Saved])
     for name, table in zip(names, tables.values(), strict=True):
         write_atomically(folder / f"{name}.tex", latex(table, name))
         write_atomically(folder / f"{name}.md", markdown(table))
-    write_atomically(folder / "all.tex", _document(names, figures))
+    index, document = folder / "all.tex", _document(names, figures)
+    if index.exists():  # Adding a prior renames figures, and the old ones would show old scores.
+        for name in _included(index.read_text("utf-8", "replace")) - _included(document):
+            for ending in "pdf", "svg":
+                (folder / f"{name}.{ending}").unlink(missing_ok=True)
+    write_atomically(index, document)
 
 
 def score_column(results: Results, task: Task, metric: str) -> Column:
@@ -146,6 +152,11 @@ def _number(value: float | None, digits: int, sign: str = "") -> str:
 
 def _p(gap: Difference) -> Cell:
     return Cell("–" if gap.p is None else "<0.001" if gap.p < 0.001 else f"{gap.p:.3f}")
+
+
+def _included(document: str) -> set[str]:
+    """The figures that `_document` names, without their endings."""
+    return set(re.findall(r"(?<=\{)\.\./figures/[a-z0-9-]+(?=\.pdf\})", document))
 
 
 def _document(tables: Sequence[str], figures: Sequence[Saved]) -> str:

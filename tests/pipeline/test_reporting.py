@@ -19,7 +19,9 @@ from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.sweep import Sweep, Trial
 from lightning_modules.evaluation.tasks import parse_tasks
 from lightning_modules.reporting import charts, labels, markup, tracking, wandb_results
+from lightning_modules.reporting.figures import Saved
 from lightning_modules.reporting.leaderboard import leaderboard
+from lightning_modules.reporting.paper_tables import write_paper_tables
 from lightning_modules.reporting.report import write_report
 from lightning_modules.settings import WandbSettings
 
@@ -112,6 +114,15 @@ def test_each_figure_is_a_column_wide_in_both_formats_with_no_type_3_font(out):
     for name in names:
         pdf, svg = ((out / f"figures/{name}.{kind}").read_bytes() for kind in ("pdf", "svg"))
         assert b"/MediaBox [ 0 0 234 " in pdf and b"/Type3" not in pdf and b'width="234pt"' in svg
+
+
+def test_a_figure_that_the_run_no_longer_has_goes_and_the_users_stays(out, results, tmp_path):
+    shutil.copytree(out, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "figures/mine.pdf").touch()
+    kept = Saved("", "", "denoise-noise-0-1-scores", "", [], b"")
+    write_paper_tables(results, tmp_path / "tables", [kept])
+    left = {path.name for path in tmp_path.glob("figures/*")}
+    assert left == {"mine.pdf", f"{kept.name}.pdf", f"{kept.name}.svg"}
 
 
 def test_error_bars_are_the_tables_intervals(results):

@@ -152,7 +152,7 @@ def evaluation(command, read_wandb, tmp_path_factory):
     experiment = "--problems", json.dumps(PROBLEMS), "--solvers", json.dumps(SOLVERS)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(wandb_results, "TABLE_ROWS", 20)
-        assert command("evaluate-solvers", "--images", 2, *experiment, "--out", out) == 0
+        assert command("evaluate-solvers", "--images", 3, *experiment, "--out", out) == 0
     return out, read_wandb(out)
 
 
@@ -185,7 +185,7 @@ def test_a_long_table_is_split_and_loses_no_row(evaluation):
     out, _ = evaluation
     parts = sorted(out.glob("wandb/offline-*/files/media/table/tables/results*"))
     sizes = [len(json.loads(part.read_text())["data"]) for part in parts]
-    assert sorted(sizes) == [(3 * 4 - 1) * 2 - 20, 20]  # One pair does not apply.
+    assert sorted(sizes) == [(3 * 4 - 1) * 3 - 20, 20]  # One pair does not apply.
 
 
 def test_every_training_panel_has_its_metric_in_a_real_run(
