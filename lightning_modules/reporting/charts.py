@@ -1,7 +1,8 @@
 """Charts at the width of a paper's column. Draw and save them under `STYLE`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,10 @@ from lightning_modules.reporting.statistics import estimate, remaining_fall, sec
 
 # In inches. The width is CVPR's and ICML's column, and fits IEEE's.
 COLUMN, PLOT_HEIGHT, LINE = 3.25, 2.0, 0.14
-# The letters of a legend that fit across a column.
-LETTERS = 62
+# The letters that fit across a column, and beside a plot or a picture, where they leave it 60%.
+LETTERS, LETTERS_BESIDE = 62, 22
+# In inches: a wide average for a letter in 7-point type.
+SMALL_LETTER = 0.046
 STYLE: dict[Any, Any] = {
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # Like Times, and shipped with matplotlib.
     "font.size": 8,
@@ -58,11 +61,12 @@ Legend = dict[str, dict[str, Any]]
 def scores_chart(results: Results, tasks: Sequence[Task]) -> Figure:
     """A panel for each metric: the solvers down, and a mark for each task's prior."""
     solved = [[entry for entry in results.leaderboards[task] if entry.scores] for task in tasks]
-    names = {entry.solver: label(results, entry) for entries in solved for entry in entries}
+    names = {e.solver: fill(label(results, e), LETTERS_BESIDE) for each in solved for e in each}
     solvers = [solver for solver in results.columns if solver in names]
     across = 2 if len(results.metrics) % 2 == 0 and max(map(len, names.values())) < 20 else 1
     down = len(results.metrics) // across
-    figure = Figure((COLUMN, down * (0.45 + len(solvers) * (0.1 + 0.05 * len(tasks)))))
+    row = max(0.1 + 0.05 * len(tasks), LINE * _most_lines(names.values()))
+    figure = Figure((COLUMN, down * (0.5 + len(solvers) * row)))
     panels = figure.subplots(down, across, sharey=True, squeeze=False).flat
     legend: Legend = {}
     for axes, (name, metric) in zip(panels, results.metrics.items(), strict=True):
@@ -156,8 +160,11 @@ def picture_chart(
         beside: A remark at the end of each row.
     """
     sheet = np.asarray(grid(list(rows.values())).convert("RGB"))
-    margins = [(max(map(len, texts)) + 2) / LETTERS * COLUMN for texts in (rows, beside) if texts]
-    left, room = min(margins[0], COLUMN / 2), max(COLUMN - sum(margins), COLUMN / 3)
+    left, right = (
+        min(max(map(len, texts), default=0) + 2, LETTERS_BESIDE + 2) * SMALL_LETTER
+        for texts in (rows, beside)
+    )
+    room = COLUMN - left - right
     # A few images are not blown up to fill the column.
     height = min(room * sheet.shape[0] / sheet.shape[1], 0.9 * len(rows))
     width, whole = height * sheet.shape[1] / sheet.shape[0], height + 0.04 + LINE * bool(above)
@@ -168,10 +175,22 @@ def picture_chart(
     axes.set_axis_off()
     for x, texts, side in (-0.03 / width, rows, "right"), (1 + 0.03 / width, beside, "left"):
         for number, text in enumerate(texts):
-            axes.text(x, number + 0.5, text, ha=side, va="center", size=7)
+            axes.text(
+                x,
+                number + 0.5,
+                fill(text, LETTERS_BESIDE),
+                ha=side,
+                va="center",
+                size=7,
+                linespacing=0.95,
+            )
     for number, text in enumerate(above):
         axes.text((number + 0.5) / len(above), 0, text, ha="center", va="bottom", size=7)
     return figure
+
+
+def _most_lines(texts: Iterable[str]) -> int:
+    return max(text.count("\n") + 1 for text in texts)
 
 
 def _estimates(entries: Sequence[Entry], metric: str) -> tuple[list[float], list[float]]:
@@ -214,11 +233,13 @@ def _finished(figure: Figure, legend: Legend) -> Figure:
             _plain_logarithms(axis)
     if legend:
         across = max(1, LETTERS // (max(map(len, legend)) + 6))
-        figure.set_figheight(figure.get_figheight() + 0.1 + LINE * math.ceil(len(legend) / across))
+        names = [fill(name, LETTERS - 6) for name in legend]
+        lines = math.ceil(len(legend) / across) * _most_lines(names)
+        figure.set_figheight(figure.get_figheight() + 0.1 + LINE * lines)
         handles = [Line2D([], [], **style) for style in legend.values()]
         spacing: dict[str, Any] = {"handlelength": 1.5, "handletextpad": 0.4, "columnspacing": 1}
         figure.legend(
-            handles, legend, loc="outside lower center", ncols=across, frameon=False, **spacing
+            handles, names, loc="outside lower center", ncols=across, frameon=False, **spacing
         )
     figure.set_layout_engine("constrained")
     figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
