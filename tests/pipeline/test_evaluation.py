@@ -134,7 +134,7 @@ def test_the_report_needs_no_other_file(out):
     page = (out / "report.html").read_text(encoding="utf-8")
     addresses = re.findall(r'(?:src|href)="([^"]*)', page)
     assert all(address.startswith(("data:image/", "#")) for address in addresses)
-    assert sum(address.startswith("data:image/svg") for address in addresses) == 2 + 3 * 3
+    assert sum(address.startswith("data:image/svg") for address in addresses) == 2 + 3 * 4
     assert sum(address.startswith("data:image/png") for address in addresses) == 3 * (2 + 4)
 
 
