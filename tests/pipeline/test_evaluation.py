@@ -135,7 +135,7 @@ def test_the_report_needs_no_other_file(out):
     addresses = re.findall(r'(?:src|href)="([^"]*)', page)
     assert all(address.startswith(("data:image/", "#")) for address in addresses)
     assert sum(address.startswith("data:image/svg") for address in addresses) == 2 + 3 * 4
-    assert sum(address.startswith("data:image/png") for address in addresses) == 3 * (2 + 4)
+    assert sum(address.startswith("data:image/png") for address in addresses) == 3 * (2 + 4 * 3)
 
 
 @pytest.mark.usefixtures("brief_projection")
