@@ -30,7 +30,10 @@ class Job(NamedTuple):
 
 
 class ProjectionModule(ShardedModule[Job, dict[tuple[Task, int], Projection]]):
-    """Its outcomes are by task and first row."""
+    """Its outcomes are by task and first row.
+
+    A projection takes longer than most solvers, and sees no measurement, so all seeds share one.
+    """
 
     title = "Projecting"
 
@@ -54,7 +57,7 @@ class ProjectionModule(ShardedModule[Job, dict[tuple[Task, int], Projection]]):
         experiment, task = self.experiment, job.tasks[0]
         truth = experiment.truth(task, self.held_out[task].part(job.rows))
         started = time.perf_counter()
-        solution = project(truth, experiment.prior_for(task), seed=experiment.seed)
+        solution = project(truth, experiment.prior_for(task))
         assert solution.z is not None
         return solution.z.cpu(), time.perf_counter() - started, list(map(str, solution.status))
 

@@ -1,6 +1,6 @@
 """A whole evaluation: the sweeps, then the scores."""
 
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -104,9 +104,10 @@ def evaluate(
             chosen[sweep.task, sweep.solver][sweep.option] = sweep.chosen[settings.rule].value
             sweeps.append(sweep)
         batches: dict[tuple[Task, str], dict] = defaultdict(lambda: defaultdict(list))
+        projected = run(ProjectionModule(first, tests, size))
+        projections = {key: each for batch in projected for key, each in batch.items()}
         for each in experiments:
-            projections = ChainMap(*run(ProjectionModule(each, tests, size)))
-            scoring = ScoringModule(each, tests, chosen, dict(projections), size, metrics, save)
+            scoring = ScoringModule(each, tests, chosen, projections, size, metrics, save)
             for job, batch in run(scoring):
                 batches[job.task, job.solver][each.seed].append(batch)
         for (task, solver), by_seed in batches.items():

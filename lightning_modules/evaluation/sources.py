@@ -34,13 +34,13 @@ class Sources:
         return [self.weights(prior) for prior in (experiment.prior, second) if prior]
 
     def truth(self, experiment: Experiment, task: Task, images: TestSet) -> list[object]:
-        """Of the true images, the priors and the seed, which is all that a projection needs."""
+        """Of the true images and the priors, which is all that a projection needs."""
         trained = experiment.trained_priors.get(task.recipe or "")
         priors = self.priors(experiment, task), trained and self.weights(trained)
-        return [priors, task.view, self.images(images, task.view == "pairs"), experiment.seed]
+        return [priors, task.view, self.images(images, task.view == "pairs")]
 
     def measurements(self, experiment: Experiment, task: Task, images: TestSet) -> list[object]:
-        return [self.truth(experiment, task, images), self.problem(task)]
+        return [self.truth(experiment, task, images), self.problem(task), experiment.seed]
 
     def solver(self, experiment: Experiment, label: str) -> list[object]:
         """Without what it has `learned`."""

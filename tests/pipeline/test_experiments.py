@@ -82,7 +82,7 @@ def bench(command, colour_prior, prior, tmp_path_factory):
         solved[solver] += len(y)
         return ganprior.solve(y, operator, prior, solver, **options)
 
-    def project(x, prior, seed):
+    def project(x, prior):
         solved["projection"] += len(x)
         return ganprior.solve(x, ganprior.operators.Identity(), prior, "least-squares", steps=2)
 
@@ -170,7 +170,7 @@ def test_the_report_gets_histories_and_the_worst_case(bench):
     [
         ((), {}, 0),
         (("--solvers+", "lab:echo"), {"lab:echo": 12}, 12),
-        (("--seeds+", 0), {"lab:scale": 6, "csgm": 6, "projection": 6}, 18),
+        (("--seeds+", 0), {"lab:scale": 6, "csgm": 6}, 18),
         (("--problems+", "{name: inpaint, solvers: Ours}"), {"lab:scale": 12}, 24),
     ],
 )
@@ -189,7 +189,7 @@ def test_a_second_prior_and_seed_add_to_a_configs_first(evaluate):
     own = "--out", "one", "--solvers", "[{name: 'lab:scale', label: Ours, lam: 0.1}]", "--seed", 4
     assert evaluate(*own)[:2] == (0, {"lab:scale": 3, "projection": 3})
     more = "--priors+", "b.safetensors", "--seeds+", 3
-    assert evaluate(*own, *more)[:2] == (0, {"lab:scale": 9, "projection": 9})
+    assert evaluate(*own, *more)[:2] == (0, {"lab:scale": 9, "projection": 3})
     grown, whole = ([r | {"seconds": ""} for r in read("results", f)] for f in ("one", "out"))
     assert len(grown) == 24 and all(row in whole for row in grown)
 
