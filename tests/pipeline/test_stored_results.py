@@ -3,15 +3,17 @@
 import csv
 import shutil
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from ganprior import project
 from ganprior.priors import save_prior
 from lightning_modules.data import MnistData
-from lightning_modules.evaluation import fingerprints, learned, run
+from lightning_modules.evaluation import fingerprints, learned, projection, run
 from lightning_modules.evaluation.scoring import ScoringModule
 
 SOLVER = "def guess(y, operator, prior): return 0 * y + {}\n"
@@ -35,6 +37,7 @@ def evaluate(command, colour_prior, image_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("GANPRIOR_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(run, "write_report", lambda *_: None)  # Its charts are slow.
+    monkeypatch.setattr(projection, "project", partial(project, thorough=False))  # So is this.
     (tmp_path / "my_solvers.py").write_text(SOLVER.format(0.5))
     (tmp_path / "my_index.py").write_text("from my_solvers import guess\n")
     (tmp_path / "my_optics.py").write_text(OPERATOR.format(0.5))
