@@ -94,7 +94,9 @@ def read_settings(
 
 
 def to_yaml(parser: ArgumentParser, settings: Namespace) -> str:
-    return parser.dump(settings, skip_unset=False)
+    """For config.yaml and the report. They are always UTF-8, so a name keeps its letters."""
+    config = yaml.safe_load(parser.dump(settings, skip_unset=False))
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
 def _in_brief(error: ArgumentError) -> str:
