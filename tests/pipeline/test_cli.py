@@ -4,6 +4,7 @@ import sys
 import pytest
 import yaml
 
+from ganprior.priors import LocalDenoiser, Prior, save_prior
 from lightning_modules.cli.main import COMMANDS
 from lightning_modules.cli.parsing import bundled_configs
 
@@ -93,10 +94,16 @@ def test_a_bad_config_is_explained(text, message, command, capsys, tmp_path):
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("config", bundled_configs("evaluate"))
+@pytest.mark.parametrize("config", sorted(bundled_configs("evaluate").keys() - {"photo"}))
 def test_every_bundled_experiment_is_valid(config, command, capsys):
     assert command("dashboard", "--config", config, "--dry_run") == 0
     assert "sensing m=100: PSNR" in capsys.readouterr().out
+
+
+def test_the_photo_experiment_is_valid(command, tmp_path, capsys):
+    save_prior(Prior(denoiser=LocalDenoiser(2)), path := tmp_path / "photo.safetensors")
+    assert command("dashboard", "--config", "photo", "--prior", path, "--dry_run") == 0
+    assert "block-sensing" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", COMMANDS)
