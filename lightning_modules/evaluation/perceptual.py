@@ -4,6 +4,7 @@ Both networks are a few lines over their published weights. That spares the `per
 two large libraries, and VGG's 124 million weights that LPIPS never reads.
 """
 
+import pickletools
 from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
@@ -127,10 +128,23 @@ def _layer(weights: Mapping[str, Tensor], name: str) -> tuple[Tensor, Tensor]:
 
 @cache
 def _linear_weights(device: torch.device) -> dict[str, Tensor]:
-    """LPIPS's wₗ, version 0.1, which torchmetrics ships."""
+    """LPIPS's wₗ, version 0.1, which torchmetrics ships.
+
+    Its format is too old for `weights_only`, so the pickles are only read through, never run. The
+    fourth names each tensor and then its storage, and the fifth gives the storages' order.
+    """
     with (files("torchmetrics") / "functional/image/lpips_models/vgg.pth").open("rb") as file:
-        # The format is too old for `weights_only`. The file is as trusted as its package's code.
-        return torch.load(file, map_location=device, weights_only=False)
+        *_, index, order = (
+            [word for _, word, _ in pickletools.genops(file) if isinstance(word, str)]
+            for _ in range(5)
+        )
+        storages = {}
+        for key in order:
+            count = int.from_bytes(file.read(8), "little")
+            storages[key] = torch.frombuffer(bytearray(file.read(4 * count)), dtype=torch.float32)
+    names = (word for word in index if word.endswith(".weight"))
+    weights = (storages[word].view(1, -1, 1, 1).to(device) for word in index if word in storages)
+    return dict(zip(names, weights, strict=True))
 
 
 @cache

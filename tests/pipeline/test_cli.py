@@ -100,9 +100,10 @@ def test_every_bundled_experiment_is_valid(config, command, capsys):
     assert "sensing m=100: PSNR" in capsys.readouterr().out
 
 
-def test_the_photo_experiment_is_valid(command, tmp_path, capsys):
+def test_the_photo_experiment_is_valid(command, image_folder, tmp_path, capsys):
     save_prior(Prior(denoiser=LocalDenoiser(2)), path := tmp_path / "photo.safetensors")
-    assert command("dashboard", "--config", "photo", "--prior", path, "--dry_run") == 0
+    line = "--config", "photo", "--prior", path, "--data_dir", image_folder
+    assert command("dashboard", *line, "--dry_run") == 0
     assert "block-sensing" in capsys.readouterr().out
 
 
