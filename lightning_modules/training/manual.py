@@ -46,6 +46,14 @@ class ManualModule(LightningModule, ABC):
         if len(self.batches) == self.trainer.accumulate_grad_batches or self.trainer.is_last_batch:
             batches, self.batches = self.batches, []
             self.step(batches)
+        else:
+            self._forget_logged()
+
+    def _forget_logged(self) -> None:
+        """Under manual optimisation, Lightning would log the last step's losses as this one's."""
+        for result in (self.trainer._results or {}).values():
+            if result.meta.fx == "training_step" and not result.meta.on_epoch:
+                result.reset()
 
     def descend(self, losses: Iterable[Tensor], count: int, optimisers: Sequence[int]) -> Tensor:
         """Step down the mean of `count` losses, and return it.

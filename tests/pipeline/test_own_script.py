@@ -1,8 +1,12 @@
 """The training modules under a plain Trainer and DataLoader."""
 
+import csv
+from pathlib import Path
+
 import pytest
 import torch
 from lightning import Trainer
+from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, TensorDataset
 
 import ganprior
@@ -20,7 +24,7 @@ SMALL = Architecture(latent_dim=4, width=8)
 
 def trainer(**arguments):
     quiet = "logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"
-    return Trainer(accelerator="cpu", **dict.fromkeys(quiet, False), **arguments)
+    return Trainer(accelerator="cpu", **dict.fromkeys(quiet, False) | arguments)
 
 
 def fitted(module, loader, **arguments):
@@ -58,6 +62,14 @@ def test_accumulated_batches_give_the_gradients_of_one_large_batch(digits):
         assert module.global_step == 1
         gradients.append([p.grad for p in module.parameters() if p.requires_grad])
     torch.testing.assert_close(*gradients)
+
+
+def test_an_accumulated_step_is_logged_once(digits, tmp_path):
+    logger = CSVLogger(tmp_path)
+    how = {"accumulate_grad_batches": 2, "log_every_n_steps": 1, "logger": logger}
+    fitted(GanModule(SMALL), DataLoader(digits[:12], 2), **how)
+    rows = csv.DictReader(Path(logger.log_dir, "metrics.csv").read_text().splitlines())
+    assert [row["step"] for row in rows] == ["0", "1", "2"]
 
 
 def test_gradients_are_clipped_by_value_and_a_short_last_group_counts(digits):
