@@ -100,7 +100,7 @@ def evaluate_solvers(settings: Namespace, config: str, name: str) -> None:
             _report(results, settings, config, name, out)
             write_ledger(out / FINISHED, ledger)
             store.finish()
-            log.info(f"The report is {out / 'report.html'}")
+            log.info(f"The report is {out / 'report.html'}, beside tables/ and figures/")
 
 
 def _plan(settings: Namespace, prior: str, metrics: Mapping[str, Metric]) -> Plan:

@@ -10,7 +10,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import LogLocator, MaxNLocator
 from torch import Tensor
 
@@ -29,8 +31,6 @@ from lightning_modules.reporting.statistics import estimate, remaining_fall, sec
 COLUMN, PLOT_HEIGHT, LINE = 3.25, 2.0, 0.14
 # The letters that fit across a column, and beside a plot or a picture, where they leave it 60%.
 LETTERS, LETTERS_BESIDE = 62, 22
-# In inches: a wide average for a letter in 7-point type.
-SMALL_LETTER = 0.046
 STYLE: dict[Any, Any] = {
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # Like Times, and shipped with matplotlib.
     "font.size": 8,
@@ -150,6 +150,15 @@ def descent_chart(diagnosis: Diagnosis) -> Figure:
     return _finished(figure, legend)
 
 
+def _margin_for(texts: Iterable[str]) -> float:
+    """The inches that these need beside a picture."""
+    lines = (line for text in texts for line in fill(text, LETTERS_BESIDE).splitlines())
+    widths = (
+        text_to_path.get_text_width_height_descent(s, FontProperties(size=7), False) for s in lines
+    )
+    return max((width for width, *_ in widths), default=0) / 72 + 0.1
+
+
 def picture_chart(
     rows: dict[str, Tensor], above: Sequence[str] = (), beside: Sequence[str] = ()
 ) -> Figure:
@@ -160,10 +169,7 @@ def picture_chart(
         beside: A remark at the end of each row.
     """
     sheet = np.asarray(grid(list(rows.values())).convert("RGB"))
-    left, right = (
-        min(max(map(len, texts), default=0) + 2, LETTERS_BESIDE + 2) * SMALL_LETTER
-        for texts in (rows, beside)
-    )
+    left, right = _margin_for(rows), _margin_for(beside)
     room = COLUMN - left - right
     # A few images are not blown up to fill the column.
     height = min(room * sheet.shape[0] / sheet.shape[1], 0.9 * len(rows))

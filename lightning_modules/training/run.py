@@ -91,7 +91,7 @@ def _train(
                 loggers.append(WandbLogger(experiment=experiment))
         if not training.train(loggers):
             log.info("Stopped early, before every stage had finished; run again to go on")
-    if first_rank:
+    if first_rank and not settings.trainer.fast_dev_run:
         score = load_prior(training.path).info.get("validation_psnr")
         projected = f": validation images project at {score:.2f} dB" if score else ""
         log.info(f"The prior is {training.path}{projected}")
