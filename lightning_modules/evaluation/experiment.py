@@ -68,8 +68,8 @@ class Experiment:
     def solver(self, label: str) -> Solver:
         """At the first value of each grid, since a user's function may have no default."""
         method = self.methods[label]
-        options = {**method.options, **{name: grid[0] for name, grid in method.grids.items()}}
-        return find_solver(method.name, self.prior, search=method.search or self.search, **options)
+        search = method.search or self.search
+        return find_solver(method.name, self.prior, search=search, **method.first_options)
 
     def search_of(self, solver: str) -> str:
         """A user's solver has the search that it names itself, if any."""

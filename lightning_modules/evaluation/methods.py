@@ -33,6 +33,11 @@ class Method:
     options: Mapping[str, Any] = field(default_factory=dict)
     grids: Mapping[str, list[float]] = field(default_factory=dict)
 
+    @property
+    def first_options(self) -> dict[str, Any]:
+        """The fixed ones, and the first value of each grid."""
+        return {**self.options, **{name: grid[0] for name, grid in self.grids.items()}}
+
 
 def parse_methods(entries: Iterable[Listed], known: dict[str, Method]) -> tuple[str, ...]:
     """The labels of a config's solvers. Each is a name, or a `name` with a `label` and options.

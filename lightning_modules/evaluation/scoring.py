@@ -143,8 +143,7 @@ class ScoringModule(ShardedModule[Job, tuple[Job, Batch]]):
         self, job: Job, y: Tensor, operator: Operator, truth: Tensor
     ) -> tuple[Tensor, Batch]:
         # A solver that does not apply has no sweep, but may need its options to say so.
-        grids = self.experiment.methods[job.solver].grids
-        options: dict[str, Any] = {option: values[0] for option, values in grids.items()}
+        options = self.experiment.methods[job.solver].first_options
         options |= self.chosen.get((job.task, job.solver), {})
         solver = self.experiment.solver(job.solver)
         shown = pictured_count(self.held_out[job.task]) - job.rows.start

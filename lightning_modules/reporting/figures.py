@@ -63,14 +63,14 @@ def _drawn(
             yield (
                 title,
                 "scores",
-                _means(results, tasks),
+                labels.means(results, tasks),
                 tasks,
                 charts.scores_chart(results, tasks),
             )
     for title, tasks in curves_over_m(results.tasks).items():
         for metric in results.metrics if len(tasks) > 1 else ():
             figure = charts.chart_over_m(results, tasks, metric)
-            yield title, metric, _means(results, tasks), tasks, figure
+            yield title, metric, labels.means(results, tasks), tasks, figure
     for task in results.tasks:
         for kind, caption, figure in _of_task(results, task, strips[task]):
             yield str(task), kind, caption, [task], figure
@@ -84,7 +84,7 @@ def _of_task(results: Results, task: Task, strips: Strips) -> Iterator[tuple[str
     solved = [found[solver] for solver in results.solvers if solver in found]
     if len(solved) > 1:
         figure = charts.time_chart(results, solved, next(iter(results.metrics)))
-        yield "time", f"Quality against time. {_means(results, [task])}", figure
+        yield "time", f"Quality against time. {labels.means(results, [task])}", figure
     if kept := [entry for entry in solved if len(remaining_fall(entry)[0]) > 1]:
         caption = "The share of each objective's fall that is to come: median and quartiles."
         yield "convergence", caption, charts.convergence_chart(results, kept)
@@ -100,7 +100,3 @@ def _of_task(results: Results, task: Task, strips: Strips) -> Iterator[tuple[str
         rows = {name: images for name, (images, _) in shown.items()}
         caption = "Each solver's typical and worst image by PSNR: the truth, and then its estimate."
         yield "cases", caption, charts.picture_chart(rows, CASES, beside)
-
-
-def _means(results: Results, tasks: list[Task]) -> str:
-    return f"Means and 95% intervals over {labels.sample(results, tasks)}."

@@ -59,6 +59,11 @@ def sample(results: Results, tasks: Iterable[Task]) -> str:
     return count + f", each averaged over {seeds} seeds" * (seeds > 1)
 
 
+def means(results: Results, tasks: Iterable[Task]) -> str:
+    """A caption's sentence on what its numbers are."""
+    return f"Means and 95% intervals over {sample(results, tasks)}."
+
+
 def by_setting(tasks: Iterable[Task]) -> dict[str, list[Task]]:
     """A title → the tasks that differ in their prior alone."""
     groups = defaultdict(list)

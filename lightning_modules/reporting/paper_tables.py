@@ -83,7 +83,7 @@ def _scores(results: Results, title: str, tasks: Sequence[Task]) -> Table:
         times = {entry.solver: Cell(f"{1000 * seconds(entry):.1f}") for entry in solved}
         return [*(score_column(results, task, metric) for metric in results.metrics), times]
 
-    caption = f"{title}. Means and 95% intervals over {labels.sample(results, tasks)}. {BOLD}"
+    caption = f"{title}. {labels.means(results, tasks)} {BOLD}"
     header = [*map(labels.heading, results.metrics.values()), "ms/image"]
     return _table(results, caption, header, tasks, columns)
 
@@ -109,7 +109,7 @@ def _over_settings(results: Results, tasks: Sequence[Task], metric: str) -> Tabl
 
     caption = (
         f"{f'{tasks[0].problem} {shared}'.strip()}: {labels.heading(results.metrics[metric])}. "
-        f"Means and 95% intervals over {labels.sample(results, tasks)}. {BOLD}"
+        f"{labels.means(results, tasks)} {BOLD}"
     )
     return _table(results, caption, list(settings.values()), tasks, columns)
 

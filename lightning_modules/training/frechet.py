@@ -13,9 +13,6 @@ from ganprior.runtime.seeds import stream
 from lightning_modules.evaluation.perceptual import dino_features, frechet_distance
 from lightning_modules.reporting import keys
 
-# As many as a default validation projects at once, so they fit in memory.
-SAMPLES_A_PASS = 64
-
 log = logging.getLogger(__name__)
 
 
@@ -43,9 +40,7 @@ class FrechetDistance(Callback):
         if self.real is None:
             self.real = dino_features(self.images.to(module.device))
         latents = torch.randn(count, prior.latent_dim, generator=stream("samples"))
-        features = [
-            dino_features(prior(z.to(module.device))) for z in latents.split(SAMPLES_A_PASS)
-        ]
-        distance = frechet_distance(torch.cat(features), self.real)
+        samples = prior.generate(latents.to(module.device))
+        distance = frechet_distance(dino_features(samples), self.real)
         log.info(f"Step {module.global_step}: {count} samples have Fréchet distance {distance:.0f}")
         return distance
