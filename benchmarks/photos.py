@@ -1,4 +1,4 @@
-"""`auto` with a photo prior against its peers, on the same measurements, in one run.
+"""`auto` with the photo prior against its peers, on the same measurements, in one run.
 
 deblur:  deepinv's DPIR, given our denoiser and the true noise level.
 inpaint: scikit-image's biharmonic inpainting.
@@ -165,7 +165,7 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--borders", nargs="+", choices=BORDERS, default=BORDERS)
     parser.add_argument("--repeats", type=int, default=3, help="Of each timed call.")
-    parser.add_argument("--prior", default="runs/photo/prior.safetensors")
+    parser.add_argument("--prior", default="photo")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     data = WholePhotoData(options.data_dir)

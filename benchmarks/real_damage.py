@@ -249,7 +249,7 @@ def main():
     parser.add_argument("--images", type=int, default=32)
     parser.add_argument("--side", type=int, default=480, help="The most pixels that are scored.")
     parser.add_argument("--problems", nargs="+", help="By default, all.")
-    parser.add_argument("--prior", default="runs/photo/prior.safetensors")
+    parser.add_argument("--prior", help="By default, restore's own choice.")
     parser.add_argument("--keep", type=Path, help="A folder for the damaged files and the results.")
     options = parser.parse_args()
     paths = list_files(options.folder)[0][: options.images]

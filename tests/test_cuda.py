@@ -5,7 +5,7 @@ import torch
 from skimage import data
 
 import ganprior
-from ganprior.priors import LocalDenoiser, Prior, Product
+from ganprior.priors import Product
 from ganprior.simulation import PROBLEMS
 from lightning_modules.evaluation.learned import UNTRAINED
 from lightning_modules.evaluation.metrics import psnr
@@ -54,7 +54,6 @@ def test_both_commands_run_on_a_gpu(precision, command, mnist_folder, tmp_path):
 def test_a_photograph_is_restored_on_a_gpu_as_on_the_cpu(problem):
     x = torch.tensor(data.astronaut()[60:124, 180:276]).permute(2, 0, 1)[None] / 255
     y, operator = ganprior.simulate(problem, x)
-    prior = Prior(denoiser=LocalDenoiser(8))
-    expected = ganprior.solve(y, operator, prior).x
-    found = ganprior.solve(y, operator, prior.cuda()).x
+    found = ganprior.solve(y, operator, ganprior.load_prior("photo").cuda()).x
+    expected = ganprior.solve(y, operator, ganprior.load_prior("photo")).x
     assert (psnr(found.cpu(), x) - psnr(expected, x)).abs() < 0.5

@@ -186,9 +186,7 @@ class Dejpeg(Damage):
     """y = x, with the DCT of its blocks rounded to the steps in the file's own tables."""
 
     def objection_to(self, prior: Prior) -> str:
-        if prior.image_shape:
-            return "does not know what JPEG does; use a --prior from train-generator --config photo"
-        return ""
+        return "does not know what JPEG does; use --prior photo" if prior.image_shape else ""
 
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
         if not (page and page.compression):

@@ -27,7 +27,11 @@ def build_parser() -> argparse.ArgumentParser:
     add("inputs", nargs="+", type=_path, metavar="IMAGE", help="Files or folders.")
     add("--problem", help=f"{', '.join(restorable())}. With --matrix, it is sensing.")
     add("--out", type=_path, required=True, help="The folder for the results.")
-    add("--prior", help="A name or a file. By default, mnist-fc for 28 × 28, else celeba-dcgan.")
+    add(
+        "--prior",
+        help="A name or a file. By default photo, but mnist-fc for a digit of 28 × 28, "
+        "and celeba-dcgan for a face of 64 × 64.",
+    )
     add("--solver", default="auto")
     add("--sheet", action="store_true", help="Also write sheet.png, with before and after.")
     add(

@@ -101,7 +101,7 @@ def held_out_images(
         elif subfolder is None:
             test = load("test", count)
         else:
-            raise InputError("test_set is for photographs, under a prior for any size")
+            raise InputError("test_set is for photographs, under a prior for any size, as photo is")
         if subfolder is None and len(test.ids) < count == settings.images:
             log.warning(f"There are only {len(test.ids)} test images; all of them are scored.")
         return test

@@ -26,11 +26,14 @@ from ganprior.files.page import (
 from ganprior.files.scale import Scale, choose_scale, extents_of
 from ganprior.simulation import Damage, find_damage
 from ganprior.simulation.frame import Size, resize
+from ganprior.simulation.recognition import fits
 from ganprior.simulation.restoration import restored_size, square_shape
 from ganprior.simulation.sensing import LARGEST_MATRIX
 
-# MNIST's side. Without --prior, results of this size are taken for digits, and others for faces.
-DIGIT_SIDE = 28
+# Without --prior, an image gets the prior that is for its size if it fits that, and else the other.
+DIGITS, FACES, PHOTOGRAPHS = "mnist-fc", "celeba-dcgan", "photo"
+PRIOR_FOR_SIZE = {(28, 28): DIGITS, (64, 64): FACES}
+PRIOR_FOR_COLUMNS = {28 * 28: DIGITS, 3 * 64 * 64: FACES}
 # A result is converted to its file's type in bands of so many rows, to spare copies of the whole.
 BAND_ROWS = 256
 # Noise may pass [0, 1], so a whole range is allowed on each side. More would only throw the solver.
@@ -161,18 +164,21 @@ class Reader:
     def _pages(self, path: Path) -> Iterator[Item]:
         damage, given_range = self.damage, self.settings.range
         file = ImageFile(path, given_range and Scale(*given_range), damage.missing)
-        sides = {(getattr(damage, "factor", 1) or 1) * n for page in file.pages for n in page.size}
-        name = self._prior_name(digits=sides == {DIGIT_SIDE} and not damage.adds_colour)
-        prior = self.prior(name)
-        sizes = (restored_size(damage, page.size, prior) for page in file.pages)
+        names = [self.settings.prior or self._default_prior(file, page) for page in file.pages]
+        pages = list(zip(file.pages, names, map(self.prior, names), strict=True))
+        sizes = (restored_size(damage, page.size, prior) for page, _, prior in pages)
         require_within_limit("the restored image", sum(map(math.prod, sizes)))
-        for page in file.pages:
+        for page, name, prior in pages:
             channels = prior.image_shape[-3] if prior.image_shape else page.colours.shape[2]
             y = file.measured(page, 1 if damage.adds_colour else channels)
             yield Item(path, y, name, prior, damage.for_image(y), file=file, page=page)
 
-    def _prior_name(self, digits: bool) -> str:
-        return self.settings.prior or ("mnist-fc" if digits else "celeba-dcgan")
+    def _default_prior(self, file: ImageFile, page: Page) -> str:
+        if not (name := PRIOR_FOR_SIZE.get(self.damage.restored_size(page.size))):
+            return PHOTOGRAPHS
+        prior, y = self.load(name), file.measured(page, page.colours.shape[2])
+        suits = not self.damage.objection_to(prior) and fits(prior, y, self.damage.missing)
+        return name if suits else PHOTOGRAPHS
 
     def _rows(self, path: Path, m: int, columns: int) -> Iterator[Item]:
         name = self._prior_for_matrix(m, columns)
@@ -205,7 +211,8 @@ class Reader:
 
     def _prior_for_matrix(self, rows: int, columns: int) -> str:
         """By default, that for its columns, or for its rows if it may be transposed."""
-        return self._prior_name(digits=DIGIT_SIDE**2 in (columns, max(rows, columns)))
+        if_transposed = PRIOR_FOR_COLUMNS.get(max(rows, columns), PHOTOGRAPHS)
+        return self.settings.prior or PRIOR_FOR_COLUMNS.get(columns, if_transposed)
 
     def _full_prior(self, name: str) -> Prior:
         if objection := self.damage.objection_to(self.load(name)):

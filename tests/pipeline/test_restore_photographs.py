@@ -1,4 +1,4 @@
-"""`restore` at an image's own pixels. Pictures from scikit-image."""
+"""`restore` at an image's own pixels, and its choice of a prior. Pictures from scikit-image."""
 
 import re
 from functools import partial
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
-from scipy.ndimage import center_of_mass, gaussian_filter, shift
+from scipy.ndimage import center_of_mass, gaussian_filter, median_filter, shift
 from scipy.signal import fftconvolve
 from skimage import data, restoration
 from skimage.util import random_noise
@@ -15,7 +15,7 @@ from skimage.util import random_noise
 import ganprior
 from ganprior.files.images import read_single_page
 from ganprior.operators import Jpeg
-from ganprior.priors import LocalDenoiser, Prior, Stationary, save_prior
+from ganprior.priors import save_prior
 from ganprior.simulation import find_damage
 from ganprior.simulation import restore as restore_images
 from ganprior.simulation.blind_kernel import estimate_kernel
@@ -47,25 +47,14 @@ def blurred(kernel, crop=CROP):
     return fftconvolve(ASTRONAUT, kernel[..., None], "same", axes=(0, 1))[crop]
 
 
-@pytest.fixture(scope="module")
-def photo(tmp_path_factory):
-    """An untrained prior's file. Its denoiser is a Wiener filter, and a faint random network."""
-    path = tmp_path_factory.mktemp("prior") / "photo.safetensors"
-    torch.manual_seed(0)
-    denoiser = LocalDenoiser(2)
-    denoiser.network.head.weight.data.normal_(std=0.01)
-    save_prior(Prior(denoiser=denoiser, gaussian=Stationary()), path)
-    return path
-
-
 @pytest.fixture
-def run(command, photo, tmp_path):
+def run(command, tmp_path):
     """`restore` on an image saved under `name`, which gives the exit status."""
 
     def run(problem, pixels, *options, name="a.png", **saving):
         picture(pixels).save(tmp_path / name, **saving)
         line = "restore", tmp_path / name, "--problem", problem, "--out", tmp_path / "out"
-        return command(*line, "--prior", photo, *options)
+        return command(*line, *options)
 
     return run
 
@@ -90,9 +79,31 @@ def small_tiles(monkeypatch):
     )
 
 
-def test_a_sharp_image_is_left_alone(restore):
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+def test_clipped_noise_is_removed_better_than_by_non_local_means(name, restore, capsys):
+    y, x = restore("denoise", random_noise(TRUTH, rng=0, var=0.01), name=name)
+    remedy = restoration.denoise_nl_means(y, 5, 6, 0.06, sigma=0.07, channel_axis=2)
+    assert decibels(x) > decibels(remedy) + 1
+    assert "a.png: prior photo; converged; noise 0.0" in capsys.readouterr().err
+
+
+def test_salt_and_pepper_is_removed_better_than_by_a_median(restore):
+    y, x = restore("denoise", random_noise(TRUTH, "s&p", rng=0))
+    assert decibels(x) > decibels(median_filter(y, 3, axes=(0, 1))) + 1
+
+
+@pytest.mark.parametrize("problem", ["denoise", "blind-deblur"])
+def test_a_clean_image_is_left_alone(problem, restore):
     truth = ASTRONAUT[60:260, 130:330]
-    assert decibels(restore("blind-deblur", truth)[1], truth) > 40
+    assert decibels(restore(problem, truth)[1], truth) > 40
+
+
+@pytest.mark.parametrize("method", [Image.BOX, Image.LANCZOS, Image.NEAREST])
+def test_a_small_image_is_doubled_better_than_by_bicubic(method, restore):
+    truth = TRUTH[:122]
+    y, x = restore("super-resolve", np.asarray(picture(truth).resize((69, 61), method)) / 255)
+    remedy = np.asarray(picture(y).resize((138, 122), Image.BICUBIC)) / 255
+    assert decibels(x, truth) > decibels(remedy, truth) + 0.5
 
 
 @pytest.mark.parametrize(("name", "gain"), [("a.png", 8), ("a.jpg", 3)])
@@ -118,9 +129,10 @@ def test_an_image_without_edges_shows_no_blur(size):
     assert estimate_kernel(torch.full((3, *size), 0.3)).tolist() == [[1]]
 
 
-def test_a_wide_hole_is_filled_as_well_as_by_biharmonic_inpainting(restore, tmp_path):
+@pytest.mark.parametrize("hole", [np.s_[60:63, 10:120], np.s_[30:80, 40:100]], ids=["thin", "wide"])
+def test_holes_are_filled_as_well_as_by_biharmonic_inpainting(hole, restore, tmp_path):
     missing = np.zeros(TRUTH.shape[:2], bool)
-    missing[30:80, 40:100] = True
+    missing[hole] = True
     picture(missing).save(tmp_path / "mask.png")
     y, x = restore(
         "inpaint", np.maximum(TRUTH, missing[..., None]), "--mask", tmp_path / "mask.png"
@@ -129,7 +141,7 @@ def test_a_wide_hole_is_filled_as_well_as_by_biharmonic_inpainting(restore, tmp_
     assert decibels(x) > decibels(restoration.inpaint_biharmonic(y, missing, channel_axis=2))
 
 
-def test_only_the_surroundings_of_holes_are_solved(photo, tmp_path):
+def test_only_the_surroundings_of_holes_are_solved(tmp_path):
     missing, seen, shares = np.zeros((1500, 2000), bool), [], []
     missing[100:104, 200:204] = missing[1400:1404, 1900:1904] = missing[700:900, 900:1100] = True
     picture(missing).save(tmp_path / "mask.png")
@@ -139,8 +151,8 @@ def test_only_the_surroundings_of_holes_are_solved(photo, tmp_path):
         return torch.full_like(y, y.sum() / operator.known.sum())
 
     damage = find_damage("inpaint", mask=tmp_path / "mask.png")
-    y, prior = 0.5 * damage.known[None, None], ganprior.load_prior(photo)
-    x = restore_images(y, damage, prior, mean_of_known, progress=shares.append).x
+    y, photo = 0.5 * damage.known[None, None], ganprior.load_prior("photo")
+    x = restore_images(y, damage, photo, mean_of_known, progress=shares.append).x
     torch.testing.assert_close(x, torch.full_like(y, 0.5))
     assert sum(seen) < 0.04 * missing.size and sum(shares) == pytest.approx(1)
 
@@ -155,9 +167,7 @@ def test_bands_are_smoothed_within_their_bins(levels, restore):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
-def test_a_jpeg_file_lies_on_the_steps_that_are_read_from_it(
-    subsampling, orientation, photo, tmp_path
-):
+def test_a_jpeg_file_lies_on_the_steps_that_are_read_from_it(subsampling, orientation, tmp_path):
     exif = Image.Exif()
     exif[0x0112] = orientation
     pale = picture(0.25 + TRUTH / 2)  # The decoder clips none of it.
@@ -170,8 +180,15 @@ def test_a_jpeg_file_lies_on_the_steps_that_are_read_from_it(
         return y
 
     y = torch.tensor(page.colours / 255).float().permute(2, 0, 1)[None]
-    x = restore_images(y, find_damage("dejpeg"), ganprior.load_prior(photo), measure, page=page).x
+    x = restore_images(y, find_damage("dejpeg"), ganprior.load_prior("photo"), measure, page=page).x
     assert len(errors) == 3 and max(errors) < 0.25 and (x - y).abs().max() < 0.02
+
+
+@pytest.mark.parametrize(("quality", "grey"), [(10, False), (40, False), (20, True)])
+def test_jpeg_is_mended_from_its_own_tables(quality, grey, restore):
+    truth = TRUTH.mean(2) if grey else TRUTH
+    y, x = restore("dejpeg", truth, name="a.jpg", quality=quality)
+    assert decibels(x, truth) > decibels(y, truth) + 1
 
 
 def test_simulated_jpeg_is_what_pillow_decodes(tmp_path):
@@ -194,7 +211,7 @@ def test_tiles_leave_no_seam(problem, restore, small_tiles, tmp_path):
     small_tiles()
     _, tiled = restore(problem, pixels, *options, name="a.jpg")
     worst_column = np.mean((tiled - whole) ** 2, (0, 2)).max()
-    assert worst_column < 10**-4
+    assert 0 < worst_column < 10**-4
 
 
 def test_the_bar_moves_inside_an_image(restore, small_tiles, monkeypatch):
@@ -216,26 +233,52 @@ def test_the_smallest_images_are_served(problem, size, restore):
     assert x.mean() == pytest.approx(y.mean(), abs=0.05)
 
 
-def test_a_matrix_is_for_square_photographs(command, photo, tmp_path, capsys):
+def test_faces_and_digits_get_their_priors_only_if_they_fit(
+    faces, digits, random, command, tmp_path, capsys
+):
+    face = faces(torch.randn(1, 100, generator=random) / 2)[0].permute(1, 2, 0).numpy()
+    images = {
+        "face": (face, "celeba-dcgan"),
+        "digit": (digits[0, 0].numpy(), "mnist-fc"),
+        "cut-face": (face[:60], "photo"),
+        "cup": (data.coffee()[8:392:6, 100:484:6] / 255, "photo"),
+        "coin": (data.coins()[20:76:2, 305:361:2] / 255, "photo"),
+    }
+    for name, (pixels, _) in images.items():
+        picture(random_noise(pixels, rng=0)).save(tmp_path / f"{name}.png")
+    line = "--problem", "denoise", "--solver", "tv", "--out", tmp_path / "out"
+    assert command("restore", tmp_path, *line) == 0
+    shown = capsys.readouterr().err
+    assert [n for n, (_, prior) in images.items() if f"/{n}.png: prior {prior};" not in shown] == []
+
+
+def test_a_prior_file_for_any_size_serves_as_photo_does(restore, tmp_path):
+    save_prior(ganprior.load_prior("photo"), tmp_path / "mine.safetensors")
+    _, x = restore("super-resolve", TRUTH[:9, :7], "--prior", tmp_path / "mine.safetensors")
+    assert x.shape == (18, 14, 3) and (x == restore("super-resolve", TRUTH[:9, :7])[1]).all()
+
+
+def test_a_matrix_of_no_priors_size_is_for_square_photographs(command, tmp_path, capsys):
     truth = TRUTH[40:56, 40:56, 1]
     for columns, status in (256, 0), (255, 1):
         matrix = np.random.default_rng(0).normal(size=(150, columns))
         np.save(tmp_path / "A.npy", matrix)
         np.save(tmp_path / "y.npy", matrix @ truth.flatten()[:columns])
-        line = "--matrix", tmp_path / "A.npy", "--prior", photo, "--out", tmp_path / "out"
+        line = "--matrix", tmp_path / "A.npy", "--out", tmp_path / "out"
         assert command("restore", tmp_path / "y.npy", *line) == status
-    assert decibels(load(tmp_path / "out/y.png"), truth) > 26
+    assert decibels(load(tmp_path / "out/y.png"), truth) > 30
     assert "square images" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("colorize", "safetensors cannot colorize.*--prior celeba-dcgan"),
+        ("colorize", "prior photo cannot colorize.*--prior celeba-dcgan"),
         ("colorize --prior mnist-fc", "prior mnist-fc cannot colorize"),
-        ("separate", "safetensors cannot separate.*--prior mnist-fc"),
+        ("separate", "prior photo cannot separate.*--prior mnist-fc"),
+        ("separate --prior mnist-fc --second_prior photo", "second prior photo cannot separate"),
         ("dejpeg", "a.png: dejpeg needs the tables of a JPEG file"),
-        ("dejpeg --prior celeba-dcgan", "train-generator --config photo"),
+        ("dejpeg --prior celeba-dcgan", "use --prior photo"),
     ],
 )
 def test_a_job_that_cannot_be_done_is_refused(line, message, run, tmp_path, capsys):
