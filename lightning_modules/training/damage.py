@@ -66,7 +66,7 @@ def with_camera_noise(x: Tensor, draws: Draws) -> Tensor:
     y = as_grey_as(x, _saved(y).where(draws.chance(0.6), y))
     y = _with_impulses(y, draws).where(draws.chance(0.1) | (draws.chance(0.25) & (sigma == 0)), y)
     compressed = _compressed(y.clamp(0, 1), 45, draws)
-    return compressed.where(draws.chance(0.25) & (sigma > 0.02), y)
+    return compressed.where(draws.chance(0.45) & (sigma > 0.02), y)
 
 
 def with_compression(x: Tensor, draws: Draws) -> Tensor:
