@@ -34,13 +34,18 @@ def noise_in_flat_blocks(y: Tensor) -> Tensor:
     return variance.sqrt().where(enough, noise_in(y).view(-1, 1))
 
 
-def noise_in_shrunk_image(y: Tensor) -> Tensor:
-    """The same, for an image with much fine texture. Little of that is in colour."""
+def noise_beside_texture(y: Tensor, most_texture: float = torch.inf) -> Tensor:
+    """The same, for a sharp image. Little of its fine texture is in colour, so that is believed.
+
+    Args:
+        most_texture: Unless all planes show so many times more, which is then noise in brightness.
+    """
     noise = noise_in_flat_blocks(y)
     if y.shape[1] != 3:
         return noise
     colours = noise_in_flat_blocks(opponent_colours(y)[:, 1:])
-    return noise.minimum(colours).where(colours > 1e-5, noise)  # Grey may be stored as colour.
+    believed = (colours > 1e-5) & (noise < most_texture * colours)  # Grey may be stored as colour.
+    return noise.minimum(colours).where(believed, noise)
 
 
 def noise_in_residual(jacobian: Linearisation) -> Tensor:

@@ -15,14 +15,16 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 from ganprior.operators import Identity
 from ganprior.posterior.model import Linearisation, Posterior
 from ganprior.posterior.noise_level import (
+    noise_beside_texture,
     noise_in_flat_blocks,
     noise_in_residual,
-    noise_in_shrunk_image,
 )
 from ganprior.runtime.rows import in_groups, mean_square, numbers_of, where_rows
 
 # Our denoisers are trained down to this.
 LOWEST_SIGMA = 0.002
+# Under noise of 5/255, a photograph's texture raises the estimate by at most 2.3 times.
+MOST_TEXTURE = 2.5
 # A blur leaves at least this many measurements for each unknown, and shrinking far fewer.
 NEARLY_COMPLETE = 0.4
 # A deblurred image's error is about the noise plus this.
@@ -59,7 +61,7 @@ class Schedule:
 
 
 DEBLURRING = Schedule(8, first=5, last=1, averaged=2, memory=0.3, data_weight=4)
-FILLING = Schedule(50, first=3, last=1, averaged=12, memory=0.95, data_weight=2, last_pull=0.1)
+FILLING = Schedule(50, first=4, last=1.5, averaged=12, memory=0.95, data_weight=2, last_pull=0.1)
 SMOOTHING = Schedule(8, first=4, last=2, averaged=2, memory=0.5, data_weight=1)
 
 
@@ -73,8 +75,9 @@ class Estimate(NamedTuple):
 def plug_and_play(posterior: Posterior, least_noise: float = 0) -> Estimate:
     y = posterior.problem.y
     if isinstance(posterior.problem.operator, Identity):
-        noise = noise_in_flat_blocks(y).clamp(min=least_noise)
-        return Estimate(posterior.denoise(y.flatten(1), noise.clamp(min=LOWEST_SIGMA)), noise)
+        noise = noise_beside_texture(y, MOST_TEXTURE).clamp(min=least_noise)
+        denoise = partial(posterior.denoise, y.flatten(1), noise.clamp(min=LOWEST_SIGMA))
+        return Estimate((denoise(turn=0) + denoise(turn=3)) / 2, noise)  # Upright and upside down.
     posterior, takes_means = _from_local_means(posterior)
     is_image = takes_means & Linearisation(posterior, posterior.start).is_whole & (y.ndim == 4)
     is_blur = is_image & (y[0].numel() >= NEARLY_COMPLETE * posterior.start.shape[1])
@@ -86,7 +89,7 @@ def plug_and_play(posterior: Posterior, least_noise: float = 0) -> Estimate:
     def fill(rows: Tensor, shrunk: bool = False) -> Estimate:
         part = posterior.take(rows)
         if shrunk:
-            noise = noise_in_shrunk_image(y[rows])
+            noise = noise_beside_texture(y[rows])
         else:
             smooth = _from_gaussian_estimate(part, torch.zeros_like(part.start[:, :1]), SMOOTHING)
             noise = noise_in_residual(Linearisation(part, smooth))
