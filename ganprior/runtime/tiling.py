@@ -15,8 +15,9 @@ Window = tuple[slice, slice]
 # Called with the share of the whole work, up to 1, that has just been done.
 Progress = Callable[[float], object]
 
-# About as far as the photo prior's denoiser looks. At this side, margins add under a tenth.
-MARGIN, SIDE = 24, 1024
+# About as far as the photo prior's denoiser looks. At this side, margins add a seventh. Larger
+# tiles are slower all the same, since their arrays are mapped afresh for every layer.
+MARGIN, SIDE = 24, 640
 # A U-Net with three halvings gives the same answer only under shifts by multiples of this.
 MULTIPLE = 8
 
