@@ -185,6 +185,7 @@ def _shrinking_weights(side: int, factor: int, draws: Draws) -> Tensor:
             t.sinc() * (t / 3).sinc() * (t < 3),  # Lanczos.
             _cubic(offset.abs()),  # Without antialiasing, as OpenCV shrinks.
             ((offset - 0.25).abs() < 0.5).float(),  # The nearest pixel.
+            ((offset - 0.25).abs() < 0.5).float(),
             (offset == -(factor - 1) / 2).float(),  # Each block's first pixel.
         ]
     )

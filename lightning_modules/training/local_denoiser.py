@@ -11,12 +11,15 @@ from ganprior.runtime.seeds import derive_seed, seeded_weights
 from lightning_modules.settings import DenoiserSettings
 from lightning_modules.training.damage import DAMAGES, Draws, as_grey_as, varied
 from lightning_modules.training.denoiser import DenoisingModule, noise_levels
+from lightning_modules.training.drawings import with_drawings
 from lightning_modules.training.unet_module import clipped_error
 
 # Solvers spend most of their steps near the median. Only large holes need σ above 0.5.
 MEDIAN_SIGMA, SIGMA_SPREAD, HIGHEST_SIGMA = 0.08, 0.6, 2.0
 # An undamaged image weighs in the loss as one with this much noise does.
-FAINTEST_DAMAGE = 0.008
+FAINTEST_DAMAGE = 0.005
+# Beyond this, an image's loss grows as its logarithm, so that no one image decides a step.
+TYPICAL_LOSS = 2.0
 
 
 class LocalDenoiserModule(DenoisingModule):
@@ -38,10 +41,12 @@ class LocalDenoiserModule(DenoisingModule):
         generator = torch.Generator(self.device).manual_seed(seed)
         with torch.autocast(self.device.type, enabled=False):
             x = varied(self._patches(x, seed), Draws(x, generator))
+            x = with_drawings(x, generator)
             y, sigma, damage = damaged(x, generator)
         level = (y - x).square().mean((1, 2, 3)).sqrt().clamp(min=FAINTEST_DAMAGE)
         expected = self.denoiser.expected_error(sigma.where(sigma > 0, level))
-        return (clipped_error(self.denoiser(y, sigma, damage), x) / expected).square().mean()
+        errors = clipped_error(self.denoiser(y, sigma, damage), x) / expected
+        return TYPICAL_LOSS * (errors.square().mean((1, 2, 3)) / TYPICAL_LOSS).log1p().mean()
 
     def _patches(self, tiles: Tensor, seed: int) -> Tensor:
         side = self.settings.patch
