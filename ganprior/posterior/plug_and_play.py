@@ -19,6 +19,7 @@ from ganprior.posterior.noise_level import (
     noise_in_flat_blocks,
     noise_in_residual,
 )
+from ganprior.posterior.saved_noise import noise_in
 from ganprior.runtime.rows import in_groups, mean_square, numbers_of, where_rows
 
 # Our denoisers are trained down to this.
@@ -27,6 +28,8 @@ LOWEST_SIGMA = 0.002
 MOST_TEXTURE = 2.5
 # A blur leaves at least this many measurements for each unknown, and shrinking far fewer.
 NEARLY_COMPLETE = 0.4
+# Of T(1), against the gain: far below any noise that matters.
+ROUGHEST = 0.003
 # A deblurred image's error is about the noise plus this.
 BLUR_ERROR = 0.01
 # Of conjugate gradients in each step. More earn about 0.1 dB when deblurring.
@@ -36,6 +39,11 @@ SOLVE_STEPS = 8
 BROADEST, FAINTEST_NOISE = 0.5, 0.03
 # Against the operator's gain. Below it, float32's rounding would pass for a measurement.
 LOWEST_RIDGE = 1e-4
+# In units of σ. u piles up what the denoiser will not pass, such as fine detail in colour. Any more
+# is unlike the noise that it knows, and the iteration diverges.
+LARGEST_DUAL = 2.5
+# A nonlinear T is trusted less far, since its slope may vanish, and has more steps to its start.
+LOWEST_NONLINEAR_RIDGE, GAUSS_NEWTON_STEPS = 0.03, 6
 # A pixel that was measured with less weight than this takes its start from its surroundings.
 FAINT_WEIGHT = 0.01
 
@@ -79,25 +87,36 @@ def plug_and_play(posterior: Posterior, least_noise: float = 0) -> Estimate:
         denoise = partial(posterior.denoise, y.flatten(1), noise.clamp(min=LOWEST_SIGMA))
         return Estimate((denoise(turn=0) + denoise(turn=3)) / 2, noise)  # Upright and upside down.
     posterior, takes_means = _from_local_means(posterior)
-    is_image = takes_means & Linearisation(posterior, posterior.start).is_whole & (y.ndim == 4)
-    is_blur = is_image & (y[0].numel() >= NEARLY_COMPLETE * posterior.start.shape[1])
+    is_image = _gives_an_image(posterior)
+    is_large = y[0].numel() >= NEARLY_COMPLETE * posterior.start.shape[1]
+    is_blur = takes_means & is_image & is_large
 
     def deblur(rows: Tensor) -> Estimate:
         noise = noise_in_flat_blocks(y[rows]).clamp(min=least_noise)
         return Estimate(_admm(posterior.take(rows), noise, noise + BLUR_ERROR, DEBLURRING), noise)
 
-    def fill(rows: Tensor, shrunk: bool = False) -> Estimate:
+    def fill(rows: Tensor, image: bool = False) -> Estimate:
         part = posterior.take(rows)
-        if shrunk:
-            noise = noise_beside_texture(y[rows])
+        if image:
+            noise = noise_beside_texture(y[rows], MOST_TEXTURE if is_large else torch.inf)
         else:
             smooth = _from_gaussian_estimate(part, torch.zeros_like(part.start[:, :1]), SMOOTHING)
             noise = noise_in_residual(Linearisation(part, smooth))
         noise = noise.clamp(min=least_noise)
         return Estimate(_from_gaussian_estimate(part, noise, FILLING), noise)
 
-    routes = (deblur, is_blur), (partial(fill, shrunk=True), is_image & ~is_blur), (fill, ~is_image)
+    routes = (deblur, is_blur), (partial(fill, image=True), is_image & ~is_blur), (fill, ~is_image)
     return in_groups((route, numbers_of(rows)) for route, rows in routes)
+
+
+def _gives_an_image(posterior: Posterior) -> Tensor:
+    """For each row, whether y is whole, and smooth where x is. Its flat parts then show its noise."""
+    y, start = posterior.problem.y, posterior.start
+    if y.ndim != 4 or y.is_complex():
+        return torch.zeros_like(start[:, 0], dtype=torch.bool)
+    jacobian = Linearisation(posterior, start)
+    flat = jacobian.times(torch.ones_like(start)).view_as(y)
+    return jacobian.is_whole & (noise_in(flat).flatten() <= ROUGHEST * jacobian.gain[:, 0].sqrt())
 
 
 def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule) -> Tensor:
@@ -109,7 +128,8 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
     """
     x, jacobian = posterior.start, Linearisation(posterior, posterior.start)
     dual, total = torch.zeros_like(jacobian.measured), torch.zeros_like(x)
-    falling, lowest_ridge = schedule.steps - schedule.averaged, LOWEST_RIDGE * jacobian.gain
+    falling = schedule.steps - schedule.averaged
+    lowest_ridge = (LOWEST_RIDGE if posterior.linear else LOWEST_NONLINEAR_RIDGE) * jacobian.gain
 
     def data_step(x: Tensor, ridge: Tensor, dual: Tensor | float) -> Tensor:
         nonlocal jacobian
@@ -122,7 +142,8 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
         sigma = (error * schedule.last * height).clamp(min=LOWEST_SIGMA)
         change = data_step(x, (noise / sigma).square() / schedule.data_weight, dual)
         dual = schedule.memory * (dual + change) * (step > 0)  # The first only mends the start.
-        x = posterior.denoise(x + jacobian.transposed(change + dual), sigma, turn=step)
+        u = jacobian.transposed(dual).clamp(-LARGEST_DUAL * sigma, LARGEST_DUAL * sigma)
+        x = posterior.denoise(x + jacobian.transposed(change) + u, sigma, turn=step)
         total += x * (step >= falling)
     x = total / schedule.averaged
     if schedule.last_pull:
@@ -139,14 +160,17 @@ def _from_gaussian_estimate(posterior: Posterior, noise: Tensor, schedule: Sched
     def covariance(v: Tensor) -> Tensor:
         return posterior.covariance_times(v, limit)
 
-    def explain(residual: Tensor) -> Tensor:
+    def explain(jacobian: Linearisation, residual: Tensor) -> Tensor:
         weights = jacobian.solve(covariance, variance, residual, SOLVE_STEPS)
         return covariance(jacobian.transposed(weights))
 
-    draw = posterior.draw(posterior.noise(posterior.start, "draw"), limit)
-    error = explain(jacobian.times(draw) + noise * jacobian.probe("draw")) - draw
-    posterior = replace(posterior, start=posterior.start + explain(jacobian.residual()))
-    return _admm(posterior, noise, mean_square(error).sqrt(), schedule)
+    x = posterior.start + explain(jacobian, jacobian.residual())
+    for _ in range(0 if posterior.linear else GAUSS_NEWTON_STEPS):
+        jacobian = Linearisation(posterior, x := x.clamp(0, 1))
+        x = x + explain(jacobian, jacobian.residual(x)) / 2
+    draw = posterior.draw(posterior.noise(x, "draw"), limit)
+    error = explain(jacobian, jacobian.times(draw) + noise * jacobian.probe("draw")) - draw
+    return _admm(replace(posterior, start=x), noise, mean_square(error).sqrt(), schedule)
 
 
 def _from_local_means(posterior: Posterior) -> tuple[Posterior, Tensor]:
