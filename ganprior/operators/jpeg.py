@@ -29,6 +29,9 @@ LUMA_STEPS = (
 )
 FIRST_CHROMA_STEPS = (17, 18, 24, 47), (18, 21, 26, 66), (24, 26, 56, 99), (47, 66, 99, 99)
 OTHER_CHROMA_STEPS = 99
+# Rounding's mean square is 1/12 of a step's square, and this much of it can be predicted. They
+# were best on validation photographs at qualities 10 to 95.
+MOST_AT_A_FREQUENCY, MOST_IN_A_BLOCK = 0.02, 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +78,16 @@ class Jpeg(Operator):
         pairs = zip(self.coefficients(x), self.coefficients(y), strict=True)
         excess = [softshrink(own - rounded, 0.5) for own, rounded in pairs]
         return (x - self.image_of(excess, x)).clamp(0, 1)
+
+    def within_tables(self, x: Tensor, y: Tensor) -> Tensor:
+        """x, drawn back towards y wherever it has removed more than these tables can have added."""
+        excess = []
+        for own, rounded in zip(self.coefficients(x), self.coefficients(y), strict=True):
+            kept = change = own - rounded
+            for axes, most in ((1, 2), MOST_AT_A_FREQUENCY), ((3, 4), MOST_IN_A_BLOCK):
+                kept = kept * most / kept.square().mean(axes, keepdim=True).clamp(min=most)
+            excess.append(change - kept)
+        return x - self.image_of(excess, x)
 
     def coefficients(self, x: Tensor) -> list[Tensor]:
         """Of each plane, in units of its steps: (B, blocks down, blocks across, 8, 8)."""

@@ -71,6 +71,8 @@ class Schedule:
 DEBLURRING = Schedule(8, first=5, last=1, averaged=2, memory=0.3, data_weight=4)
 FILLING = Schedule(50, first=4, last=1.5, averaged=12, memory=0.95, data_weight=2, last_pull=0.1)
 SMOOTHING = Schedule(8, first=4, last=2, averaged=2, memory=0.5, data_weight=1)
+# That fits much of the noise, which one more pass at this σ leaves in the residual.
+SMOOTHING_SIGMA = 0.1
 
 
 class Estimate(NamedTuple):
@@ -101,6 +103,7 @@ def plug_and_play(posterior: Posterior, least_noise: float = 0) -> Estimate:
             noise = noise_beside_texture(y[rows], MOST_TEXTURE if is_large else torch.inf)
         else:
             smooth = _from_gaussian_estimate(part, torch.zeros_like(part.start[:, :1]), SMOOTHING)
+            smooth = part.denoise(smooth, torch.full_like(smooth[:, :1], SMOOTHING_SIGMA))
             noise = noise_in_residual(Linearisation(part, smooth))
         noise = noise.clamp(min=least_noise)
         return Estimate(_from_gaussian_estimate(part, noise, FILLING), noise)
@@ -110,7 +113,7 @@ def plug_and_play(posterior: Posterior, least_noise: float = 0) -> Estimate:
 
 
 def _gives_an_image(posterior: Posterior) -> Tensor:
-    """For each row, whether y is whole, and smooth where x is. Its flat parts then show its noise."""
+    """For each row, whether y is whole, and smooth where x is. Flat parts then show the noise."""
     y, start = posterior.problem.y, posterior.start
     if y.ndim != 4 or y.is_complex():
         return torch.zeros_like(start[:, 0], dtype=torch.bool)

@@ -10,7 +10,7 @@ ONE_IN, MOST_STROKES = 16, 96
 
 
 def with_drawings(x: Tensor, generator: torch.Generator) -> Tensor:
-    """Square patches, (B, 3, H, W). Some of the first half, which gets real damage, are drawn on."""
+    """Square patches, (B, 3, H, W), with some drawn on: in the half that gets real damage."""
     order = torch.randperm(len(x) // 2, generator=generator, device=x.device)
     rows = order[: max(1, len(x) // ONE_IN)]
     return x.index_copy(0, rows, _drawn(x[rows], Draws(x[rows], generator)))
