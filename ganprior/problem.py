@@ -134,6 +134,11 @@ def _image_shape(y: Tensor, operator: Operator, prior: Prior, given: Any) -> Sha
         return prior.image_shape
     # Without a batch axis, only an image with a few channels first is beyond doubt.
     is_image = y.ndim == 4 or (y.ndim == 3 and len(y) <= 3)
+    if y.ndim == 4 and y.shape[1] > 16 and y.shape[3] in (3, 4):
+        raise InputError(
+            f"y has shape {tuple(y.shape)}, but channels go first, as from y.permute(0, 3, 1, 2); "
+            "if they do, give shape=(channels, height, width)"
+        )
     measured, fitting = tuple(y.shape[-3:]), set()
     for shape in set(operator.image_shapes(measured if is_image else ())):
         with suppress(InputError):

@@ -1,5 +1,6 @@
 # The standard tests for photographs, on whole images. --data_dir holds the subfolders CBSD68,
-# Set11, Set5, kernels and validation, or else any photographs. --images 1 is a quick try.
+# Set11, Set5, kernels and validation, or else any photographs.
+# --images 1 --solvers '[auto]' is a quick try.
 prior: photo
 images: 68
 validation_images: 8

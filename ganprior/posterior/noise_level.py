@@ -8,7 +8,6 @@ from ganprior.posterior.model import Linearisation
 from ganprior.posterior.saved_noise import noise_in
 from ganprior.priors.stationary import opponent_colours
 from ganprior.runtime.dct import dct
-from ganprior.runtime.rows import TINY
 
 # The flattest share of the blocks shows the noise, if they are enough to give it within a tenth.
 BLOCK, FLAT_SHARE, FEWEST_BLOCKS = 8, 0.1, 3
@@ -64,7 +63,7 @@ def noise_in_residual(jacobian: Linearisation) -> Tensor:
 
     ratios = local_energy(jacobian.residual()) / local_energy(jacobian.probe("unit"))
     flattest, flat = ratios.nanquantile(ratios.new_tensor(RANKS), 2)
-    variances = flattest * (flattest / flat.clamp(min=TINY)).sqrt()
+    variances = (flattest - (flat - flattest) / 2).maximum(flattest / 4)
     variance = variances.where(variances.isfinite(), torch.inf).amin(1, keepdim=True)
     noise = variance.nan_to_num(posinf=0).relu().sqrt()
     return noise if ratios.shape[1] == 3 else noise / 2

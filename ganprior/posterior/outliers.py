@@ -1,6 +1,6 @@
-"""Where a denoiser changes a value by far more than the noise around it, one of them is wrong.
+"""Values that stand far out from the noise around them.
 
-Scattered such values are impulses. Others are lines, text or stars, which must be put back.
+Scattered ones are impulses. Others are lines, text or stars, which a denoiser must not remove.
 """
 
 from collections.abc import Callable
@@ -9,46 +9,63 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-from ganprior.runtime.rows import by_row, numbers_of
+from ganprior.runtime.rows import by_row
 
 BLOCK = 16
 # Noise stays within so many times the local median of its own size, and of the differences in y.
 # That is four deviations, even if it is clipped, or smeared over two pixels.
 REACH_IN_REMOVED, REACH_IN_DIFFERENCES = 7, 10
 FAINTEST_IMPULSE = 0.05
-# Shares of all values. Fewer impulses are not worth more passes, and fewer scattered values that
-# are neither black nor white may be stars.
-FEWEST_IMPULSES, MOST_STARS = 0.002, 0.01
+# A share of all values. Fewer scattered ones that are neither black nor white may be stars.
+MOST_STARS = 0.01
+# Under salt and pepper, nearly all values this far from their neighbours' median are black or
+# white. Under other noise, and among stars and letters, many are not.
+FAR, NEARLY_ALL, FEWEST_IMPULSES = 0.25, 0.8, 0.0005
+# Each clears more of the clumps that dense salt and pepper forms.
 ROUNDS = 3
 
 
 def denoise_with_care(y: Tensor, denoise: Callable[[Tensor], Tensor]) -> Tensor:
-    """Impulses are replaced by the estimate, and the rest is denoised again.
-
-    One pass smooths the intact values too, so this earns over 10 dB under salt and pepper.
-    """
-    x, mended = denoise(y).clamp(0, 1), y.clone()
-    rows = torch.arange(len(y), device=y.device)
-    for turn in range(ROUNDS + 1):
-        reach = _reach_of_noise(y, x)
-        impulses = _impulses(y, (y - x).abs() > reach + FAINTEST_IMPULSE)
-        mended[rows] = x.where(impulses, y)[rows]
-        rows = rows[numbers_of(_share(impulses)[rows] > FEWEST_IMPULSES)]
-        if turn == ROUNDS or not len(rows):
-            break
-        x[rows] = denoise(mended[rows]).clamp(0, 1)
-    # Beyond the reach, the change fades out again (Hampel 1974).
-    change = x - mended
-    return mended + change.sign() * change.abs().minimum(2 * reach - change.abs()).relu()
-
-
-def _reach_of_noise(y: Tensor, x: Tensor) -> Tensor:
-    """The most that noise can have changed each pixel, (B, 1, H, W)."""
-    differences = y - y.roll((2, 2), (2, 3))
-    return torch.minimum(
-        REACH_IN_REMOVED * _local_median((y - x).abs()),
-        REACH_IN_DIFFERENCES * _local_median(differences.abs()),
+    """`denoise(y)`, after any salt and pepper is out, and without changes too large for noise."""
+    y = _without_salt_and_pepper(y)
+    change = (x := denoise(y).clamp(0, 1)) - y
+    size = change.abs()
+    reach = torch.minimum(
+        REACH_IN_REMOVED * _local_median(size),
+        REACH_IN_DIFFERENCES * _local_median((y - y.roll((2, 2), (2, 3))).abs()),
     )
+    outlying = size > reach + FAINTEST_IMPULSE
+    impulses = outlying & (_neighbours(outlying) < 0.5)
+    # Beyond the reach, the change fades out again (Hampel 1974).
+    limited = y + change.sign() * size.minimum(2 * reach - size).relu()
+    return x.where(by_row(_share(impulses) > MOST_STARS, x), limited)
+
+
+def _without_salt_and_pepper(y: Tensor) -> Tensor:
+    """Only black and white values get their neighbours' median (Hwang and Haddad 1995).
+
+    A network smooths the intact values too, which costs 10 dB.
+    """
+    median, extreme = _median_of_nine(y), (y == 0) | (y == 1)
+    far = (y - median).abs() > FAR
+    share = _share(_if_scattered(far & extreme))
+    salted = by_row(share > (NEARLY_ALL * _share(far)).clamp(min=FEWEST_IMPULSES), y)
+    for _ in range(ROUNDS if salted.any() else 0):
+        y = _median_of_nine(y).where(salted & ((y == 0) | (y == 1)), y)
+    return y
+
+
+def _median_of_nine(y: Tensor) -> Tensor:
+    """Of each 3 × 3 neighbourhood, from its sorted columns. That is far quicker than a sort."""
+
+    def in_order(values: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
+        a, b, c = values.unfold(axis, 3, 1).unbind(-1)
+        low, high = a.minimum(b), a.maximum(b)
+        return low.minimum(c), c.clamp(low, high), high.maximum(c)
+
+    lows, middles, highs = in_order(pad(y, (1, 1, 1, 1), mode="replicate"), 2)
+    low, middle, high = in_order(lows, 3)[2], in_order(middles, 3)[1], in_order(highs, 3)[0]
+    return middle.clamp(low.minimum(high), low.maximum(high))
 
 
 def _local_median(values: Tensor) -> Tensor:
@@ -59,17 +76,16 @@ def _local_median(values: Tensor) -> Tensor:
     return interpolate(medians, scale_factor=BLOCK, mode="bilinear")[..., :height, :width]
 
 
-def _impulses(y: Tensor, outlying: Tensor) -> Tensor:
-    extreme = (y == 0) | (y == 1)
-    others = _if_scattered(outlying & ~extreme)
-    return _if_scattered(outlying & extreme) | others & by_row(_share(others) > MOST_STARS, y)
-
-
 def _if_scattered(marked: Tensor) -> Tensor:
     """By chance, a value has 8 times their share as neighbours. In a stroke it has two more."""
-    share, padded = _share(marked), pad(marked.float(), (1, 1, 1, 1))
-    neighbours = _share((9 * avg_pool2d(padded, 3, 1) - 1) * marked) / share
-    return marked & by_row(neighbours < 0.5 + 12 * share, marked)
+    share = _share(marked)
+    return marked & by_row(
+        _share(_neighbours(marked) * marked) < (0.5 + 12 * share) * share, marked
+    )
+
+
+def _neighbours(marked: Tensor) -> Tensor:
+    return 9 * avg_pool2d(pad(marked.float(), (1, 1, 1, 1)), 3, 1) - marked.float()
 
 
 def _share(values: Tensor) -> Tensor:

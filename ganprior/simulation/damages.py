@@ -34,6 +34,8 @@ from ganprior.solution import Solution
 
 # The most levels that are found unaided. With more, almost any 8-bit value lies beside a level.
 MOST_LEVELS = 64
+# A change between neighbours that is rare in a photograph.
+SHARP_EDGE = 0.3
 # Deblurring assumes at least the noise of rounding to 8 bits, or for JPEG this times the root of
 # its lowest frequencies' step. That was best on validation photographs at qualities 40 to 95.
 ROUNDING_NOISE, JPEG_NOISE = 0.0012, 0.0065
@@ -223,6 +225,7 @@ class Dequantize(Damage):
     """y = Q(x), where Q rounds to `levels` even values from 0 to 1. With 0, each image's own."""
 
     levels: int = 0
+    found: bool = False
 
     def for_image(self, y: Tensor) -> Damage:
         """With the fewest levels that y's values lie on, to within one step of 8 bits."""
@@ -232,14 +235,26 @@ class Dequantize(Damage):
         for levels in range(2, MOST_LEVELS + 1):
             steps = values * (levels - 1)
             if (steps - steps.round()).abs().max() <= 1.01 * (levels - 1) / 255:
-                return Dequantize(levels)
+                return Dequantize(levels, found=True)
         raise InputError("its values lie on no even levels from black to white; give --levels")
 
     def operator(self, y: Tensor) -> Operator:
         return operators.Quantise(self.levels)
 
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
+        if self.found and _is_drawing(y, self.levels):
+            raise InputError(
+                "it has sharp edges and no bands, as a drawing has; "
+                f"if it was a photograph, give --levels {self.levels}"
+            )
         return solver(y, self.operator(y), side=SIDE // 2)  # `auto` runs several chains.
+
+
+def _is_drawing(y: Tensor, levels: int) -> bool:
+    """Most changes in a rounded photograph are small, or to the next level. Two hide that."""
+    changes = y.diff().abs_()
+    jumps = (changes > max(SHARP_EDGE, 1.5 / (levels - 1))).count_nonzero()
+    return levels == 2 or bool(jumps > changes.count_nonzero() / 4)
 
 
 @dataclass(frozen=True)

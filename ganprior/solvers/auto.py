@@ -34,6 +34,8 @@ CHAINS = 4
 FIRST_SIGMA, FIRST_SIGMA_OF_SPARSE_PAIRS, FIRST_SIGMA_OF_PAIRS = 1.0, 0.35, 10.0
 # A prior for any size gets one pair, and less noise, which it could not undo: 0.9 dB at 3 levels.
 LOCAL_CHAINS, LOCAL_FIRST_SIGMA = 2, 0.5
+# It takes sharp strokes for more noise than this, before a quantiser, which costs them 4 dB.
+MOST_LOCAL_NOISE = 0.05
 # Chains mix badly against a bin's edge that is any sharper: 0.2 dB at five levels.
 SOFTEST_EDGE = 0.015
 # Up to this much noise, known pixels count as clean and are kept exactly.
@@ -192,11 +194,14 @@ class Auto(GeneratorSolver):
 def _anneal(posterior: Posterior) -> tuple[Tensor, Tensor]:
     """The mean of a few chains, and the noise's deviation, which one earlier chain finds."""
     noise, _ = annealing.estimate_unknowns(posterior)
-    plan, chains, first, assumed = annealing.AVERAGING, CHAINS, _first_sigma(posterior), noise
-    if isinstance(posterior.problem.operator, Quantiser):
-        plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(min=SOFTEST_EDGE)
+    plan, chains, first = annealing.AVERAGING, CHAINS, _first_sigma(posterior)
+    in_bins = isinstance(posterior.problem.operator, Quantiser)
     if posterior.sources[0].prior.image_shape is None:
         plan, chains, first = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS, LOCAL_FIRST_SIGMA
+        noise = noise.clamp(max=MOST_LOCAL_NOISE)
+    elif in_bins:
+        plan = annealing.AVERAGING_IN_BINS
+    assumed = noise.clamp(min=SOFTEST_EDGE) if in_bins else noise
     ends = annealing.run_chains(posterior, plan, chains, assumed, torch.full_like(noise, first))
     return ends.mean(1), noise
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from scipy.ndimage import center_of_mass, gaussian_filter, median_filter, shift
 from scipy.signal import fftconvolve
 from skimage import data, restoration
@@ -89,13 +89,35 @@ def test_clipped_noise_is_removed_better_than_by_non_local_means(name, restore, 
 
 def test_salt_and_pepper_is_removed_better_than_by_a_median(restore):
     y, x = restore("denoise", random_noise(TRUTH, "s&p", rng=0))
-    assert decibels(x) > decibels(median_filter(y, 3, axes=(0, 1))) + 1
+    assert decibels(x) > decibels(median_filter(y, 3, axes=(0, 1))) + 7
 
 
 @pytest.mark.parametrize("problem", ["denoise", "blind-deblur"])
 def test_a_clean_image_is_left_alone(problem, restore):
     truth = ASTRONAUT[60:260, 130:330]
     assert decibels(restore(problem, truth)[1], truth) > 40
+
+
+def drawing():
+    canvas = Image.new("RGB", (96, 96), "white")
+    pen = ImageDraw.Draw(canvas)
+    pen.ellipse((5, 5, 70, 70), "red", "black")
+    for top in range(10, 90, 11):
+        pen.line((0, top, 95, 100 - top), "black")
+    return np.asarray(canvas) / 255
+
+
+def test_lines_and_stars_are_not_taken_for_noise(restore):
+    stars = np.full((96, 96), 12 / 255)
+    stars[5::13, 3::17] = np.arange(60, 228, 4).reshape(7, 6) / 255
+    for truth in drawing(), stars:
+        assert decibels(restore("denoise", truth)[1], truth) > 60
+
+
+def test_a_drawing_is_not_dequantized_unasked(run, capsys):
+    assert run("dequantize", drawing()) == 1
+    assert "as a drawing has; if it was a photograph, give --levels 2" in capsys.readouterr().err
+    assert run("dequantize", drawing()[:16, :16], "--levels", 2) == 0
 
 
 @pytest.mark.parametrize("method", [Image.BOX, Image.LANCZOS, Image.NEAREST])
@@ -189,6 +211,12 @@ def test_jpeg_is_mended_from_its_own_tables(quality, grey, restore):
     truth = TRUTH.mean(2) if grey else TRUTH
     y, x = restore("dejpeg", truth, name="a.jpg", quality=quality)
     assert decibels(x, truth) > decibels(y, truth) + 1
+
+
+def test_a_good_jpeg_is_not_harmed(restore):
+    truth = data.camera()[300:396, 350:446] / 255  # Grass, whose grain is like JPEG's errors.
+    y, x = restore("dejpeg", truth, name="a.jpg", quality=95)
+    assert decibels(x, truth) > decibels(y, truth) - 0.1
 
 
 def test_simulated_jpeg_is_what_pillow_decodes(tmp_path):
