@@ -16,7 +16,7 @@ from ganprior.priors import Product
 from ganprior.simulation import PROBLEMS, find_simulation
 from lightning_modules.training.end_to_end import new_network
 
-HOME = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint", "zero-filled": "mri"}
+HOME = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint", "zero-filled": "mri", "fbp": "ct"}
 
 
 def learned(solver, options):

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, first_line, require_positive
-from ganprior.operators import Function, Operator, Parametric
-from ganprior.operators.physics import as_operator
-from ganprior.operators.probes import is_linear, probe
+from ganprior.operators import Operator, Parametric
+from ganprior.operators.physics import as_operator, joined
+from ganprior.operators.probes import is_linear, probed
 from ganprior.priors import Prior, Product
 from ganprior.runtime.rows import as_tensor, flat
 from ganprior.runtime.seeds import stream
@@ -53,10 +53,10 @@ class Problem:
         seed: int = 0,
     ) -> Self:
         """From the arguments of `solve`, checked once, and on the prior's device."""
-        y = as_numbers("y", y, prior.device)
+        y = as_numbers("y", joined(y), prior.device)
         operator = as_operator(operator, y.device)
         shape = _image_shape(y, operator, prior, shape)
-        operator, example = _probed(operator, shape, y.device)
+        operator, example = probed(operator, shape, y.device)
         y = _measurements(y, operator, example)
         return cls(y, operator, shape, torch.zeros(len(y), device=y.device), seed)
 
@@ -137,7 +137,7 @@ def _image_shape(y: Tensor, operator: Operator, prior: Prior, given: Any) -> Sha
     measured, fitting = tuple(y.shape[-3:]), set()
     for shape in set(operator.image_shapes(measured if is_image else ())):
         with suppress(InputError):
-            example = _probed(operator, (*pair, *shape), y.device)[1]
+            example = probed(operator, (*pair, *shape), y.device)[1]
             if example.shape[1:] in (y.shape, y.shape[1:]):
                 fitting.add(shape)
     if len(fitting) != 1:
@@ -146,18 +146,6 @@ def _image_shape(y: Tensor, operator: Operator, prior: Prior, given: Any) -> Sha
             "give shape=(channels, height, width)"
         )
     return *pair, *fitting.pop()
-
-
-def _probed(operator: Operator, shape: Shape, device: torch.device) -> tuple[Operator, Tensor]:
-    """The operator and a row of its output. A function over float64 arrays gets float64 images."""
-    try:
-        return operator, probe(operator, shape, device)
-    except InputError as error:
-        if not (isinstance(operator, Function) and "double" in str(error).lower()):
-            raise
-        function = operator.function
-    precise = replace(operator, function=lambda x, *others: function(x.double(), *others))
-    return precise, probe(precise, shape, device)
 
 
 def _measurements(y: Tensor, operator: Operator, example: Tensor) -> Tensor:

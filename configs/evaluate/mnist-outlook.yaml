@@ -9,6 +9,7 @@ problems:
   - {name: sensing, m: [100, 200]}
   - {name: block-sensing, share: 0.25, side: 14, solvers: [auto, map, tv, gaussian]}
   - inpaint
+  - {name: ct, views: 12, solvers: [auto, map, tv, gaussian, fbp]}
   - name: mri
     mask: [lines, radial]
     solvers: [auto, map, csgm, end-to-end, dictionary, group-sparse, tv, gaussian, zero-filled]

@@ -3,6 +3,7 @@
 from ganprior.operators.blocks import Blocks
 from ganprior.operators.blurring import blind_blur, blur
 from ganprior.operators.fourier import Fourier
+from ganprior.operators.implicit import Linear
 from ganprior.operators.jpeg import Jpeg
 from ganprior.operators.matrix import Magnitude, Matrix, Modulo, Sigmoid, Sinusoid
 from ganprior.operators.mixing import blind_grey, blind_mixture, grey, mixture
@@ -10,6 +11,7 @@ from ganprior.operators.operator import Function, Operator
 from ganprior.operators.parametric import LinearParametric, Parametric
 from ganprior.operators.pixels import Downsample, Identity, Mask
 from ganprior.operators.quantisers import Binarise, BlindBinarise, Quantise, Quantiser
+from ganprior.operators.radon import Radon
 
 __all__ = [
     "Binarise",
@@ -20,6 +22,7 @@ __all__ = [
     "Function",
     "Identity",
     "Jpeg",
+    "Linear",
     "LinearParametric",
     "Magnitude",
     "Mask",
@@ -29,6 +32,7 @@ __all__ = [
     "Parametric",
     "Quantise",
     "Quantiser",
+    "Radon",
     "Sigmoid",
     "Sinusoid",
     "blind_blur",

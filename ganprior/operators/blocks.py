@@ -31,6 +31,8 @@ class Blocks(Operator):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "matrix", Matrix(self.matrix).matrix)
+        if getattr(self.matrix, "layout", None) != torch.strided:
+            raise InputError("a block's A must be dense")
         if not 0 < self.side**2 == self.matrix.shape[1]:
             raise InputError(f"A's {self.matrix.shape[1]} columns do not make a square block")
 

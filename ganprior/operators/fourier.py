@@ -7,26 +7,56 @@ import torch
 from torch import Tensor
 from torch.fft import fft2, fftshift, ifftshift
 
+from ganprior.errors import InputError
 from ganprior.operators.operator import Operator
 from ganprior.operators.pixels import Mask
+from ganprior.runtime.rows import as_tensor
 
 PLANE = -2, -1
 
 
 @dataclass(frozen=True, eq=False)
 class Fourier(Operator):
-    """y = the `sampled` entries of the orthonormal 2-D transform, with frequency 0 in the middle.
+    """y = the `sampled` entries of the orthonormal 2-D transform of x, or of each coil's view of x.
 
     An image of two channels is one complex image: its real part, then its imaginary part.
+
+    Args:
+        coils: Complex sensitivities, (K, H, W) or (B, K, H, W). y is then (B, K, H, W).
+        centred_frequencies: Whether frequency 0 is in the middle of y and the mask, or first.
+        centred_image: Whether position 0 is in the middle of the image, or its first pixel.
     """
 
     sampled: Mask
+    coils: Tensor | None = None
+    centred_frequencies: bool = True
+    centred_image: bool = True
 
-    by_row = ("sampled",)
+    by_row = "sampled", "coils"
+
+    def __post_init__(self) -> None:
+        if self.coils is not None:
+            coils = as_tensor(self.coils).to(torch.complex64)
+            if coils.ndim not in (3, 4) or not coils.isfinite().all():
+                raise InputError("coils must be finite, (K, H, W) or (B, K, H, W)")
+            object.__setattr__(self, "coils", coils if coils.ndim == 4 else coils[None])
 
     def __call__(self, x: Tensor) -> Tensor:
         planes = torch.complex(x[:, :1], x[:, 1:]) if x.shape[1] == 2 else x
-        return self.sampled(fftshift(fft2(ifftshift(planes, PLANE), norm="ortho"), PLANE))
+        if self.coils is not None:
+            if planes.shape[1:] != (1, *self.coils.shape[2:]):
+                raise InputError(
+                    f"coils of shape {tuple(self.coils.shape[1:])} need grey or complex images "
+                    f"of their size, not {tuple(x.shape[1:])}"
+                )
+            planes = planes * self.coils
+        spectrum = fft2(ifftshift(planes, PLANE) if self.centred_image else planes, norm="ortho")
+        return self.sampled(fftshift(spectrum, PLANE) if self.centred_frequencies else spectrum)
+
+    def image_shapes(self, measured: tuple[int, ...]) -> list[tuple[int, ...]]:
+        if self.coils is None:
+            return super().image_shapes(measured)
+        return [(1, *self.coils.shape[2:])]
 
     def observed(self, y: Tensor) -> Tensor:
         return self.sampled.known
@@ -51,3 +81,11 @@ def radial_mask(height: int, width: int, share: float) -> Mask:
 
     masks = map(spokes, range(1, 2 * max(height, width)))
     return Mask(min(masks, key=lambda mask: abs(mask.float().mean().item() - share)))
+
+
+def coil_ring(height: int, width: int, count: int) -> Tensor:
+    """Sensitivities of straight wires around the image, (K, H, W). Their squares sum to 1."""
+    pixels = torch.linspace(-1, 1, width) + 1j * torch.linspace(-1, 1, height)[:, None]
+    wires = 1.5 * torch.exp(2j * math.pi / count * torch.arange(count))
+    fields = 1 / (pixels - wires[:, None, None])
+    return fields / fields.abs().norm(dim=0)

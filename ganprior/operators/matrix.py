@@ -1,7 +1,8 @@
-"""Measurements through a dense matrix, with or without a nonlinearity after it."""
+"""Measurements through a matrix, with or without a nonlinearity after it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.functional import softplus
 from torch.special import entr
 
 from ganprior.errors import InputError, require_positive
+from ganprior.operators.implicit import Products, as_csr
 from ganprior.operators.operator import Operator
 from ganprior.runtime.kernels import AffineMap, rows_times
 from ganprior.runtime.rows import as_tensor
@@ -21,20 +23,13 @@ class Matrix(Operator):
     """y = Ax.
 
     Args:
-        matrix: A, real, (m, C·H·W).
+        matrix: A, real, (m, C·H·W). It may be sparse, or SciPy's `LinearOperator`, and stays so.
     """
 
-    matrix: Tensor
+    matrix: Any
 
     def __post_init__(self) -> None:
-        matrix = as_tensor(self.matrix).detach()
-        if matrix.ndim != 2 or matrix.is_complex():
-            raise InputError(
-                f"A must be a real (m, C·H·W) matrix, not {matrix.dtype} {tuple(matrix.shape)}"
-            )
-        if not matrix.sum().isfinite():
-            raise InputError("A holds NaN or infinite values")
-        object.__setattr__(self, "matrix", matrix.float())
+        object.__setattr__(self, "matrix", _checked(self.matrix))
 
     @classmethod
     def gaussian(cls, m: int, n: int, seed: int = 0) -> Self:
@@ -49,14 +44,44 @@ class Matrix(Operator):
                 f"A has {columns} columns, but an image of shape {tuple(x.shape[1:])} "
                 f"has {x.shape[1:].numel()} values"
             )
+        if self._products:
+            return self._products(x.flatten(1))
         return rows_times(x.flatten(1), self.matrix.T.to(x.dtype))
 
     def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
-        return rows_times(y, self.matrix).view(-1, *image_shape)
+        x = self._products.adjoint(y) if self._products else rows_times(y, self.matrix)
+        return x.view(-1, *image_shape)
 
     def prepared(self, dtype: torch.dtype = torch.float32) -> Operator:
-        # A user's subclass may measure otherwise.
-        return _LaidOut(AffineMap(self.matrix.to(dtype))) if type(self) is Matrix else self
+        if self._products or type(self) is not Matrix:  # A user's subclass may measure otherwise.
+            return self
+        return _LaidOut(AffineMap(self.matrix.to(dtype)))
+
+    @cached_property
+    def _products(self) -> Products | None:
+        """Unless A is dense."""
+        if not torch.is_tensor(self.matrix):
+            return Products.of_numpy(self.matrix.matvec, self.matrix.rmatvec)
+        is_dense = self.matrix.layout == torch.strided
+        return None if is_dense else Products.of_sparse(self.matrix, self.matrix.device)
+
+
+def _checked(matrix: Any) -> Any:
+    """A in float32, dense or in compressed rows, or else the `LinearOperator` itself."""
+    is_implicit, is_sparse = hasattr(matrix, "rmatvec"), hasattr(matrix, "tocsr")
+    if not (is_implicit or is_sparse):
+        matrix = as_tensor(matrix).detach()
+        is_sparse = matrix.layout != torch.strided
+    if len(matrix.shape) != 2 or "complex" in str(matrix.dtype):
+        raise InputError(
+            f"A must be a real (m, C·H·W) matrix, not {matrix.dtype} {tuple(matrix.shape)}"
+        )
+    if is_implicit:
+        return matrix
+    matrix = as_csr(matrix) if is_sparse else matrix.float()
+    if not (matrix.values() if is_sparse else matrix).sum().isfinite():
+        raise InputError("A holds NaN or infinite values")
+    return matrix
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,6 +74,10 @@ class Operator(ABC):
         """As a search runs it: many times, in `dtype` if it can, with one derivative at most."""
         return self
 
+    def other_forms(self) -> list[Operator]:
+        """The same, with x in other number types, to be tried if this fails on float32 images."""
+        return []
+
     def image_shapes(self, measured: tuple[int, ...]) -> list[tuple[int, ...]]:
         """The shapes of image that may give measurements of this shape, (C, H, W) or ()."""
         return [measured, (3, *measured[1:])] if measured else []
@@ -117,6 +121,10 @@ class Function(Operator):
         if self.images not in (None, len(x)):
             raise InputError(f"the operator is for {self.images} images, not {len(x)}")
         return self.function(x, self.per_image.expand(len(x), *self.per_image.shape[1:]))
+
+    def other_forms(self) -> list[Operator]:
+        """For a function over float64 arrays."""
+        return [replace(self, function=lambda x, *others: self.function(x.double(), *others))]
 
 
 def as_rows(name: str, values: Tensor, axes: int) -> Tensor:

@@ -1,5 +1,6 @@
 """A deepinv `Physics` as an operator. deepinv itself is never imported."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,7 +10,10 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from ganprior.errors import InputError
+from ganprior.operators.implicit import Linear
+from ganprior.operators.matrix import Matrix
 from ganprior.operators.operator import Function, Operator
+from ganprior.runtime.rows import flat
 
 # deepinv's names for what may differ between images.
 PER_IMAGE = "mask", "filter", "angle", "coil_maps", "Fh", "Fhc", "Fh2"
@@ -17,14 +21,16 @@ PER_IMAGE = "mask", "filter", "angle", "coil_maps", "Fh", "Fhc", "Fh2"
 
 @dataclass(frozen=True, eq=False)
 class Physics(Operator):
-    """y = physics.A(x), which is without the noise that `physics(x)` adds.
+    """y = sensor(physics.A(x)), which is `physics(x)` without its noise.
 
     Args:
         per_image: The physics' masks and filters that have a row for each image, by name.
+        form: Turns real images into what the physics takes.
     """
 
     noiseless: nn.Module
     per_image: dict[str, Tensor]
+    form: Callable[[Tensor], Tensor] = torch.positive
 
     @classmethod
     def of(cls, physics: nn.Module, device: torch.device) -> Self:
@@ -36,8 +42,12 @@ class Physics(Operator):
 
     def __call__(self, x: Tensor) -> Tensor:
         if not self.per_image:
-            return self.noiseless(x)
-        return functional_call(self.noiseless, self.per_image, (x,))
+            return self.noiseless(self.form(x))
+        return functional_call(self.noiseless, self.per_image, (self.form(x),))
+
+    def other_forms(self) -> list[Operator]:
+        """deepinv takes a complex image as such, or as two channels."""
+        return [replace(self, form=form) for form in (Tensor.cfloat, _with_imaginary_channel)]
 
     @property
     def images(self) -> int | None:
@@ -52,12 +62,27 @@ class Physics(Operator):
 
 
 def as_operator(operator: Any, device: torch.device) -> Operator:
-    """Whatever a caller gives as an operator: an `Operator`, a physics, or any function."""
+    """Whatever a caller gives as an operator: an `Operator`, a physics, a function or a pair."""
+    if isinstance(operator, tuple) and len(operator) == 2 and all(map(callable, operator)):
+        return Linear(*operator)
+    if hasattr(operator, "rmatvec"):  # SciPy's `LinearOperator` is callable, but not on images.
+        return Matrix(operator)
     if not callable(operator):
         raise InputError("the operator must be callable; wrap a matrix in operators.Matrix")
     if _is_physics(operator):
         return Physics.of(operator, device)
     return (operator if isinstance(operator, Operator) else Function(operator)).to(device)
+
+
+def joined(y: Any) -> Any:
+    """A stacked physics gives a `TensorList`. Its parts go end to end, as real numbers."""
+    if type(y).__name__ != "TensorList":
+        return y
+    return torch.cat([flat(joined(part)) for part in y], 1)
+
+
+def _with_imaginary_channel(x: Tensor) -> Tensor:
+    return torch.cat([x, torch.zeros_like(x)], 1)
 
 
 def _is_physics(operator: object) -> bool:
@@ -74,4 +99,5 @@ class _Noiseless(nn.Module):
         self.physics = physics
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.physics.A(x)  # type: ignore[operator]
+        physics: Any = self.physics
+        return joined(getattr(physics, "sensor", torch.positive)(physics.A(x)))

@@ -4,14 +4,32 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, first_line
+from ganprior.operators.implicit import Linear
+from ganprior.operators.matrix import Matrix
 from ganprior.operators.operator import Operator
 from ganprior.operators.parametric import LinearParametric
-from ganprior.runtime.rows import flat
+from ganprior.runtime.rows import energy, flat
 from ganprior.runtime.seeds import stream
 
 # Loose enough for a caller who has allowed TF32 matrix products.
 TOLERANCE = 5e-3
+# Projectors for tomography often pair two interpolations, which agree about this well.
+ADJOINT_TOLERANCE = 0.1
 PER_IMAGE_HINT = "pass what differs between images as operators.Function(function, per_image)"
+
+
+def probed(
+    operator: Operator, image_shape: tuple[int, ...], device: torch.device
+) -> tuple[Operator, Tensor]:
+    """The first form of the operator that passes `probe`, and its row of measurements."""
+    errors = []
+    for form in operator, *operator.other_forms():
+        try:
+            return form, probe(form, image_shape, device)
+        except InputError as error:
+            errors.append(error)
+    # A form that ran and broke a rule says more than one that did not run.
+    raise min(errors, key=lambda error: error.__cause__ is not None)
 
 
 def probe(operator: Operator, image_shape: tuple[int, ...], device: torch.device) -> Tensor:
@@ -23,8 +41,10 @@ def probe(operator: Operator, image_shape: tuple[int, ...], device: torch.device
         alone, together = _measure(operator, x[:1]), _measure(operator, x)
         if _differ(together[:1], alone):
             raise InputError("the operator must treat each image alone, and add no random noise")
-        energy = (together + 1).abs().square().sum()
-        gradient = torch.autograd.grad(energy, x, allow_unused=True)[0] if energy.grad_fn else None
+        if _has_own_adjoint(operator):
+            _require_adjoint(operator, x.detach() - 0.5)
+        total = (together + 1).abs().square().sum()
+        gradient = torch.autograd.grad(total, x, allow_unused=True)[0] if total.grad_fn else None
     if gradient is None or not gradient.any():
         raise InputError("the operator has no gradient; write it with differentiable torch calls")
     if together.isfinite().all() and gradient.isnan().any():
@@ -40,6 +60,28 @@ def is_linear(operator: Operator, image_shape: tuple[int, ...], device: torch.de
     found = operator.smooth(2 * a - 3 * b)
     rows = zip(found, expected, strict=True)
     return bool(expected.isfinite().all()) and not any(_differ(*row) for row in rows)
+
+
+def _has_own_adjoint(operator: Operator) -> bool:
+    is_implicit = isinstance(operator, Matrix) and not torch.is_tensor(operator.matrix)
+    return is_implicit or isinstance(operator, Linear)
+
+
+def _require_adjoint(operator: Operator, x: Tensor) -> None:
+    """‖Tx‖² = ⟨x, TᵀTx⟩, on white noise and on a ramp, since either can hide an error."""
+    x = torch.stack([x[0], torch.linspace(0, 1, x[0].numel()).to(x).view_as(x[0])])
+    y = operator(x)
+    try:
+        found = (x * operator.adjoint(y, x.shape[1:])).flatten(1).sum(1)
+    except (IndexError, NotImplementedError, TypeError, ValueError) as error:
+        raise InputError(f"the operator's adjoint fails: {first_line(error)}") from error
+    expected = energy(flat(y))
+    if not (found - expected).abs().le(ADJOINT_TOLERANCE * expected + 1e-6 * expected.max()).all():
+        ratios = " and ".join(f"{ratio:.3g}" for ratio in (found / expected).tolist())
+        raise InputError(
+            f"the second function is not the adjoint of the first: ⟨x, AᵀAx⟩ / ‖Ax‖² is {ratios} "
+            "on two test images, and must be 1"
+        )
 
 
 def _require_linear_in_alpha(operator: LinearParametric, x: Tensor) -> Operator:

@@ -1,9 +1,10 @@
-"""Problems whose measurements are no image: random projections, and Fourier coefficients."""
+"""Problems whose measurements are no image: random projections, sinograms and k-space."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, require_positive, unknown_name
@@ -14,10 +15,11 @@ from ganprior.operators import (
     Matrix,
     Modulo,
     Operator,
+    Radon,
     Sigmoid,
     Sinusoid,
 )
-from ganprior.operators.fourier import line_mask, radial_mask
+from ganprior.operators.fourier import coil_ring, line_mask, radial_mask
 from ganprior.runtime.seeds import stream
 from ganprior.simulation.simulation import Simulation
 
@@ -125,17 +127,33 @@ class Mri(Simulation):
     Attributes:
         mask: The pattern of the frequencies that M keeps: lines or radial.
         share: The share of them that it keeps.
+        coils: With more than one, each sees x through its own sensitivity.
     """
 
     mask: str = "lines"
     share: float = 0.25
+    coils: int = 1
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         height, width = x.shape[2:]
         if not 0 < self.share <= 1:
             raise InputError(f"share must be above 0 and at most 1, not {self.share}")
+        require_positive(coils=self.coils)
+        coils = coil_ring(height, width, self.coils) if self.coils > 1 else None
         if self.mask == "lines":
-            return Fourier(line_mask(height, width, self.share, stream("lines", seed)))
+            return Fourier(line_mask(height, width, self.share, stream("lines", seed)), coils)
         if self.mask == "radial":
-            return Fourier(radial_mask(height, width, self.share))
+            return Fourier(radial_mask(height, width, self.share), coils)
         raise unknown_name("mask", self.mask, ["lines", "radial"])
+
+
+@dataclass(frozen=True)
+class Ct(Simulation):
+    """y = Rx + σε, where R sums the whole image along parallel rays, from evenly spread `views`."""
+
+    views: int = 30
+
+    def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
+        require_positive(views=self.views)
+        angles = torch.arange(self.views) * 180 / self.views
+        return Radon(angles, circle=False, size=(x.shape[2], x.shape[3]))

@@ -14,7 +14,7 @@ from ganprior.errors import InputError, first_line, look_up
 from ganprior.importing import imported, is_import_path
 from ganprior.operators import Operator, Quantiser
 from ganprior.operators.physics import as_operator
-from ganprior.operators.probes import probe
+from ganprior.operators.probes import probed
 from ganprior.runtime.rows import as_tensor
 from ganprior.runtime.seeds import seeded_weights, stream
 from ganprior.simulation.table import PROBLEMS, load_class
@@ -92,10 +92,9 @@ class Custom(Simulation):
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         operator = as_operator(self._built, x.device)
         try:
-            probe(operator, tuple(x.shape[1:]), x.device)
+            return probed(operator, tuple(x.shape[1:]), x.device)[0]
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from error
-        return operator
 
     @cached_property
     def _built(self) -> Any:

@@ -67,6 +67,7 @@ PROBLEMS = {
     "phase-retrieval": NamedProblem("sensing:PhaseRetrieval"),
     "modulo": NamedProblem("sensing:ModuloSensing"),
     "mri": NamedProblem("sensing:Mri"),
+    "ct": NamedProblem("sensing:Ct"),
     "denoise": NamedProblem("imaging:Denoise", "damages:Denoise"),
     "inpaint": NamedProblem(
         "imaging:Inpaint",

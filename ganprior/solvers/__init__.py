@@ -12,6 +12,7 @@ from ganprior.objectives.latent import (
     squared_error,
 )
 from ganprior.solvers.auto import Auto
+from ganprior.solvers.back_projection import FilteredBackProjection
 from ganprior.solvers.convex import GroupSparse, Sparse, SparseGen
 from ganprior.solvers.descent import Descent
 from ganprior.solvers.dictionary import Dictionary
@@ -28,6 +29,7 @@ __all__ = [
     "Descent",
     "Dictionary",
     "EndToEnd",
+    "FilteredBackProjection",
     "GaussianPosterior",
     "GroupSparse",
     "Harmonic",

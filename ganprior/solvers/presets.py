@@ -11,6 +11,7 @@ from ganprior.objectives import latent as terms
 from ganprior.objectives.sparsity import BASES
 from ganprior.priors.prior import Prior, as_prior
 from ganprior.solvers.auto import Auto
+from ganprior.solvers.back_projection import FilteredBackProjection
 from ganprior.solvers.convex import GroupSparse, Sparse, SparseGen
 from ganprior.solvers.descent import Descent, by_encoder, layer_by_layer
 from ganprior.solvers.dictionary import Dictionary
@@ -106,6 +107,7 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
         "dictionary": Dictionary(),
         "end-to-end": EndToEnd(),
         "zero-filled": ZeroFilled(),
+        "fbp": FilteredBackProjection(),
         "harmonic": Harmonic(),
         "gaussian": GaussianPosterior(),
     }

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, NotApplicable, look_up
-from ganprior.operators import Fourier, Magnitude, Mask, Parametric
+from ganprior.operators import Fourier, Magnitude, Mask, Parametric, Radon
 from ganprior.optim.minimise import Minimum
 from ganprior.priors.prior import PARTS, Prior
 from ganprior.problem import Problem, as_numbers
@@ -27,6 +27,7 @@ REQUIREMENTS: dict[str, tuple[str, Callable[[Problem], bool]]] = {
     "linear": ("a linear operator", Problem.is_linear),
     "mask": ("a mask", lambda p: isinstance(p.operator, Mask)),
     "fourier": ("Fourier measurements", lambda p: isinstance(p.operator, Fourier)),
+    "sinogram": ("a sinogram", lambda p: isinstance(p.operator, Radon)),
     "magnitudes": ("magnitude measurements", lambda p: isinstance(p.operator, Magnitude)),
     "phases": ("phases; phase-pgd does not", lambda p: not isinstance(p.operator, Magnitude)),
 }
