@@ -60,8 +60,8 @@ def as_csr(matrix: Any) -> Tensor:
             return matrix.detach().float().to_sparse_csr()
         rows = matrix.tocsr().astype(np.float32)
         rows.sum_duplicates()
-        parts = map(as_tensor, (rows.indptr, rows.indices, rows.data))
-        return torch.sparse_csr_tensor(*parts, rows.shape)  # type: ignore[call-arg]
+        starts, columns, values = map(as_tensor, (rows.indptr, rows.indices, rows.data))
+        return torch.sparse_csr_tensor(starts, columns, values, rows.shape)
 
 
 class _Product(torch.autograd.Function):
@@ -75,7 +75,7 @@ class _Product(torch.autograd.Function):
         context.shape, context.is_complex = x.shape, x.is_complex()
 
     @staticmethod
-    def backward(context: Any, y: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, y: Tensor) -> tuple[Tensor, None]:
         forward, adjoint = context.products
         x = Products(adjoint, lambda v: forward(v.reshape(context.shape)))(y)
         if x.numel() != context.shape.numel():
@@ -86,7 +86,7 @@ class _Product(torch.autograd.Function):
         return (x if context.is_complex else x.real).reshape(context.shape), None
 
     @staticmethod
-    def jvp(context: Any, tangent: Tensor, _: None) -> Tensor:  # type: ignore[override]
+    def jvp(context: Any, tangent: Tensor, _: None) -> Tensor:
         return context.products(tangent)
 
 

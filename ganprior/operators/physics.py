@@ -47,7 +47,7 @@ class Physics(Operator):
 
     def other_forms(self) -> list[Operator]:
         """deepinv takes a complex image as such, or as two channels."""
-        return [replace(self, form=form) for form in (Tensor.cfloat, _with_imaginary_channel)]
+        return [replace(self, form=form) for form in (_complex, _with_imaginary_channel)]
 
     @property
     def images(self) -> int | None:
@@ -79,6 +79,10 @@ def joined(y: Any) -> Any:
     if type(y).__name__ != "TensorList":
         return y
     return torch.cat([flat(joined(part)) for part in y], 1)
+
+
+def _complex(x: Tensor) -> Tensor:
+    return x.to(torch.complex64)
 
 
 def _with_imaginary_channel(x: Tensor) -> Tensor:

@@ -27,9 +27,9 @@ def test_tiles_that_disagree_are_cross_faded():
 
 
 @pytest.mark.parametrize("size", [(4000, 6000), (1073, 1073), (10_240, 11_264), (3, 50_000)])
-def test_margins_add_under_a_tenth(size):
+def test_margins_add_under_a_sixth(size):
     areas = [math.prod(span.stop - span.start for span in window) for window in windows(size)]
-    assert sum(areas) < 1.1 * math.prod(size) and max(areas) < 1100**2
+    assert sum(areas) < 1.16 * math.prod(size) and max(areas) < 700**2
 
 
 def test_tiles_start_at_the_multiple():
@@ -43,5 +43,5 @@ def test_the_denoiser_sees_a_long_image_in_tiles(random):
     denoiser.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[-1]))
     x, sigma = torch.rand(1, 3, 16, 2000, generator=random), torch.tensor([0.1])
     tiled = denoiser(x, sigma)
-    assert seen == [1024, 1024]
+    assert seen == [520, 552, 544, 528]
     assert (tiled[..., :1200] - denoiser(x[..., :1200], sigma))[..., :1100].abs().max() < 0.1 / 255

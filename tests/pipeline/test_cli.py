@@ -4,7 +4,6 @@ import sys
 import pytest
 import yaml
 
-from ganprior.priors import LocalDenoiser, Prior, save_prior
 from lightning_modules.cli.main import COMMANDS
 from lightning_modules.cli.parsing import bundled_configs
 
@@ -100,9 +99,8 @@ def test_every_bundled_experiment_is_valid(config, command, capsys):
     assert "sensing m=100: PSNR" in capsys.readouterr().out
 
 
-def test_the_photo_experiment_is_valid(command, image_folder, tmp_path, capsys):
-    save_prior(Prior(denoiser=LocalDenoiser(2)), path := tmp_path / "photo.safetensors")
-    line = "--config", "photo", "--prior", path, "--data_dir", image_folder
+def test_the_photo_experiment_is_valid(command, image_folder, capsys):
+    line = "--config", "photo", "--data_dir", image_folder
     assert command("dashboard", *line, "--dry_run") == 0
     assert "block-sensing" in capsys.readouterr().out
 

@@ -423,8 +423,6 @@ def test_an_own_operators_arguments_keep_their_words_and_lose_their_files():
 @pytest.mark.parametrize("path", bundled_configs("evaluate").values(), ids=lambda path: path.stem)
 def test_the_bundled_configs_keep_their_names(path):
     config = yaml.safe_load(path.read_bytes())
-    if path.stem == "photo":  # Its prior is a user's file, whose path stays private.
-        del config["prior"]
     tasks = parse_tasks([*config["problems"], {"name": "denoise", "rotated": True}], ["map"])
     assert anonymous_config(config) == config
     assert list(map(anonymous_task, tasks)) == tasks
