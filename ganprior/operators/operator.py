@@ -75,7 +75,7 @@ class Operator(ABC):
         return self
 
     def other_forms(self) -> list[Operator]:
-        """The same, with x in other number types, to be tried if this fails on float32 images."""
+        """Other ways to call the same model, to be tried if this one fails its probe."""
         return []
 
     def image_shapes(self, measured: tuple[int, ...]) -> list[tuple[int, ...]]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Self
 
 import torch
@@ -26,11 +27,13 @@ class Physics(Operator):
     Args:
         per_image: The physics' masks and filters that have a row for each image, by name.
         form: Turns real images into what the physics takes.
+        sensed: Whether the sensor is applied. One that has no gradient is taken for noise.
     """
 
     noiseless: nn.Module
     per_image: dict[str, Tensor]
     form: Callable[[Tensor], Tensor] = torch.positive
+    sensed: bool = True
 
     @classmethod
     def of(cls, physics: nn.Module, device: torch.device) -> Self:
@@ -42,12 +45,14 @@ class Physics(Operator):
 
     def __call__(self, x: Tensor) -> Tensor:
         if not self.per_image:
-            return self.noiseless(self.form(x))
-        return functional_call(self.noiseless, self.per_image, (self.form(x),))
+            return self.noiseless(self.form(x), self.sensed)
+        return functional_call(self.noiseless, self.per_image, (self.form(x), self.sensed))
 
     def other_forms(self) -> list[Operator]:
         """deepinv takes a complex image as such, or as two channels."""
-        return [replace(self, form=form) for form in (_complex, _with_imaginary_channel)]
+        forms = torch.positive, _complex, _with_imaginary_channel
+        choices = product((True, False), forms)
+        return [replace(self, sensed=sensed, form=form) for sensed, form in choices][1:]
 
     @property
     def images(self) -> int | None:
@@ -102,6 +107,7 @@ class _Noiseless(nn.Module):
         super().__init__()
         self.physics = physics
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, sensed: bool) -> Tensor:
         physics: Any = self.physics
-        return joined(getattr(physics, "sensor", torch.positive)(physics.A(x)))
+        y = physics.A(x)
+        return joined(physics.sensor(y) if sensed and hasattr(physics, "sensor") else y)

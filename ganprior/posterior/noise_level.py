@@ -35,10 +35,10 @@ def noise_in_flat_blocks(y: Tensor) -> Tensor:
 
 
 def noise_beside_texture(y: Tensor, most_texture: float = torch.inf) -> Tensor:
-    """The same, for a sharp image. Little of its fine texture is in colour, so that is believed.
+    """`noise_in_flat_blocks` of the colour differences, which hold little of an image's texture.
 
     Args:
-        most_texture: Unless all planes show so many times more, which is then noise in brightness.
+        most_texture: If the whole image shows so many times more, its noise is taken to be grey.
     """
     noise = noise_in_flat_blocks(y)
     if y.shape[1] != 3:

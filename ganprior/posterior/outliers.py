@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-from ganprior.runtime.rows import by_row
+from ganprior.runtime.rows import numbers_of, where_rows
 
 BLOCK = 16
 # Noise stays within so many times the local median of its own size, and of the differences in y.
@@ -18,41 +18,46 @@ REACH_IN_REMOVED, REACH_IN_DIFFERENCES = 7, 10
 FAINTEST_IMPULSE = 0.05
 # A share of all values. Fewer scattered ones that are neither black nor white may be stars.
 MOST_STARS = 0.01
-# Under salt and pepper, nearly all values this far from their neighbours' median are black or
-# white. Under other noise, and among stars and letters, many are not.
-FAR, NEARLY_ALL, FEWEST_IMPULSES = 0.25, 0.8, 0.0005
+# With a smaller share of black and white impulses, an image has no salt and pepper.
+FEWEST_IMPULSES = 0.0001
 # Each clears more of the clumps that dense salt and pepper forms.
 ROUNDS = 3
 
 
 def denoise_with_care(y: Tensor, denoise: Callable[[Tensor], Tensor]) -> Tensor:
-    """`denoise(y)`, after any salt and pepper is out, and without changes too large for noise."""
-    y = _without_salt_and_pepper(y)
-    change = (x := denoise(y).clamp(0, 1)) - y
-    size = change.abs()
-    reach = torch.minimum(
-        REACH_IN_REMOVED * _local_median(size),
+    """`denoise(y)`, without salt and pepper, and without changes that are too large for noise."""
+    x = denoise(y).clamp(0, 1)
+    reach = _reach_of_noise(y, x)
+    impulses = ((y == 0) | (y == 1)) & ((x - y).abs() > reach + FAINTEST_IMPULSE)
+    if len(rows := numbers_of(_are_scattered(impulses) & (_share(impulses) > FEWEST_IMPULSES))):
+        y = y.index_copy(0, rows, _without_salt_and_pepper(y[rows], x[rows]))
+        x[rows] = denoise(y[rows]).clamp(0, 1)
+        reach = _reach_of_noise(y, x)
+    size = (x - y).abs()
+    outlying = size > reach + FAINTEST_IMPULSE
+    has_other_impulses = _share(outlying & (_neighbours(outlying) < 0.5)) > MOST_STARS
+    # Beyond the reach, the change fades out again (Hampel 1974).
+    limited = y + (x - y).sign() * size.minimum(2 * reach - size).relu()
+    return where_rows(has_other_impulses, x, limited)
+
+
+def _without_salt_and_pepper(y: Tensor, x: Tensor) -> Tensor:
+    """Black and white values get their neighbours' median (Hwang and Haddad 1995).
+
+    Those that the estimate x keeps stay. x itself is 10 dB worse, since it smooths intact values.
+    """
+    for _ in range(ROUNDS):
+        median = _median_of_nine(y)
+        y = median.where(((y == 0) | (y == 1)) & ((x - y).abs() > (median - y).abs() / 3), y)
+    return y
+
+
+def _reach_of_noise(y: Tensor, x: Tensor) -> Tensor:
+    """The most that noise can have changed each pixel, (B, 1, H, W)."""
+    return torch.minimum(
+        REACH_IN_REMOVED * _local_median((x - y).abs()),
         REACH_IN_DIFFERENCES * _local_median((y - y.roll((2, 2), (2, 3))).abs()),
     )
-    outlying = size > reach + FAINTEST_IMPULSE
-    impulses = outlying & (_neighbours(outlying) < 0.5)
-    # Beyond the reach, the change fades out again (Hampel 1974).
-    limited = y + change.sign() * size.minimum(2 * reach - size).relu()
-    return x.where(by_row(_share(impulses) > MOST_STARS, x), limited)
-
-
-def _without_salt_and_pepper(y: Tensor) -> Tensor:
-    """Only black and white values get their neighbours' median (Hwang and Haddad 1995).
-
-    A network smooths the intact values too, which costs 10 dB.
-    """
-    median, extreme = _median_of_nine(y), (y == 0) | (y == 1)
-    far = (y - median).abs() > FAR
-    share = _share(_if_scattered(far & extreme))
-    salted = by_row(share > (NEARLY_ALL * _share(far)).clamp(min=FEWEST_IMPULSES), y)
-    for _ in range(ROUNDS if salted.any() else 0):
-        y = _median_of_nine(y).where(salted & ((y == 0) | (y == 1)), y)
-    return y
 
 
 def _median_of_nine(y: Tensor) -> Tensor:
@@ -76,12 +81,10 @@ def _local_median(values: Tensor) -> Tensor:
     return interpolate(medians, scale_factor=BLOCK, mode="bilinear")[..., :height, :width]
 
 
-def _if_scattered(marked: Tensor) -> Tensor:
-    """By chance, a value has 8 times their share as neighbours. In a stroke it has two more."""
+def _are_scattered(marked: Tensor) -> Tensor:
+    """By chance, each has 8 times their share as neighbours. In a stroke it has two more."""
     share = _share(marked)
-    return marked & by_row(
-        _share(_neighbours(marked) * marked) < (0.5 + 12 * share) * share, marked
-    )
+    return _share(_neighbours(marked) * marked) < (0.5 + 12 * share) * share
 
 
 def _neighbours(marked: Tensor) -> Tensor:

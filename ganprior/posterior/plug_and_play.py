@@ -20,10 +20,9 @@ from ganprior.posterior.noise_level import (
     noise_in_residual,
 )
 from ganprior.posterior.saved_noise import noise_in
+from ganprior.posterior.vamp import LOWEST_SIGMA
 from ganprior.runtime.rows import in_groups, mean_square, numbers_of, where_rows
 
-# Our denoisers are trained down to this.
-LOWEST_SIGMA = 0.002
 # Under noise of 5/255, a photograph's texture raises the estimate by at most 2.3 times.
 MOST_TEXTURE = 2.5
 # A blur leaves at least this many measurements for each unknown, and shrinking far fewer.
@@ -127,7 +126,8 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
 
     v ← argmin ‖y − Tv‖²/s² + ‖v − (x − u)‖²/σ²,  u ← u + v − x,  x ← D(v + u, σ).
 
-    u is kept as Tᵀw, so that conjugate gradients need find only the change in w.
+    u is kept as Tᵀw, so that conjugate gradients need find only the change in w. The denoiser
+    sees u clipped to `LARGEST_DUAL`.
     """
     x, jacobian = posterior.start, Linearisation(posterior, posterior.start)
     dual, total = torch.zeros_like(jacobian.measured), torch.zeros_like(x)

@@ -244,14 +244,14 @@ class Dequantize(Damage):
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
         if self.found and _is_drawing(y, self.levels):
             raise InputError(
-                "it has sharp edges and no bands, as a drawing has; "
+                "it may be a drawing, which this would blur; "
                 f"if it was a photograph, give --levels {self.levels}"
             )
         return solver(y, self.operator(y), side=SIDE // 2)  # `auto` runs several chains.
 
 
 def _is_drawing(y: Tensor, levels: int) -> bool:
-    """Most changes in a rounded photograph are small, or to the next level. Two hide that."""
+    """A rounded photograph mostly steps to the next level. With two levels, so does a drawing."""
     changes = y.diff().abs_()
     jumps = (changes > max(SHARP_EDGE, 1.5 / (levels - 1))).count_nonzero()
     return levels == 2 or bool(jumps > changes.count_nonzero() / 4)

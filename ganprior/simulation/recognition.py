@@ -20,6 +20,8 @@ CELL = 4
 # Each model takes the likeliest of these variances for the cells' noise, and that of photographs
 # the likeliest of these factors on its covariance.
 NOISE_VARIANCES, CONTRASTS = torch.logspace(-5, -1, 13), torch.logspace(-3, 2, 21)
+# Of a shift in brightness, since clipped noise lifts a black background.
+OFFSET_VARIANCE = 0.02
 # Under noise, holes or shrinking, 95% of validation faces and digits are above 17, and 95% of
 # photographs of their sizes below 0.
 LEAST_EVIDENCE = 10
@@ -43,7 +45,7 @@ def evidence(prior: Prior, y: Tensor, missing: np.ndarray | None = None) -> floa
 
     def log_likelihood(model: Gaussian, contrasts: Tensor) -> float:
         mean, covariance = _of_thumbnails(model, side)
-        spectrum, axes = torch.linalg.eigh(covariance[seen][:, seen])
+        spectrum, axes = torch.linalg.eigh(covariance[seen][:, seen] + OFFSET_VARIANCE)
         power = ((cells - mean[seen]) @ axes).square()
         variances = contrasts[:, None, None] * spectrum.relu() + NOISE_VARIANCES[:, None]
         return -float((power / variances + variances.log()).sum(2).min()) / 2

@@ -194,14 +194,14 @@ class Auto(GeneratorSolver):
 def _anneal(posterior: Posterior) -> tuple[Tensor, Tensor]:
     """The mean of a few chains, and the noise's deviation, which one earlier chain finds."""
     noise, _ = annealing.estimate_unknowns(posterior)
-    plan, chains, first = annealing.AVERAGING, CHAINS, _first_sigma(posterior)
+    plan, chains, first, assumed = annealing.AVERAGING, CHAINS, _first_sigma(posterior), noise
     in_bins = isinstance(posterior.problem.operator, Quantiser)
     if posterior.sources[0].prior.image_shape is None:
         plan, chains, first = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS, LOCAL_FIRST_SIGMA
-        noise = noise.clamp(max=MOST_LOCAL_NOISE)
+        assumed = noise.clamp(max=MOST_LOCAL_NOISE)
     elif in_bins:
         plan = annealing.AVERAGING_IN_BINS
-    assumed = noise.clamp(min=SOFTEST_EDGE) if in_bins else noise
+    assumed = assumed.clamp(min=SOFTEST_EDGE) if in_bins else assumed
     ends = annealing.run_chains(posterior, plan, chains, assumed, torch.full_like(noise, first))
     return ends.mean(1), noise
 

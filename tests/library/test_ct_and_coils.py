@@ -119,6 +119,10 @@ PHYSICS = {
         lambda: physics.Inpainting(SHAPE, HALF, sensor_model=lambda y: (2 * y).tanh() / 3),
         torch.clone,
     ),
+    "rounding sensor": (
+        lambda: physics.Inpainting(SHAPE, HALF, sensor_model=lambda y: (255 * y).round() / 255),
+        torch.clone,
+    ),
     "mri": (lambda: physics.MRI(HALF), two_channels),
     "coils": (lambda: physics.MultiCoilMRI(HALF, coil_ring(28, 28, 4)), two_channels),
 }

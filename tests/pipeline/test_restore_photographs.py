@@ -87,8 +87,9 @@ def test_clipped_noise_is_removed_better_than_by_non_local_means(name, restore, 
     assert "a.png: prior photo; converged; noise 0.0" in capsys.readouterr().err
 
 
-def test_salt_and_pepper_is_removed_better_than_by_a_median(restore):
-    y, x = restore("denoise", random_noise(TRUTH, "s&p", rng=0))
+@pytest.mark.parametrize("share", [0.002, 0.05])
+def test_salt_and_pepper_is_removed_better_than_by_a_median(share, restore):
+    y, x = restore("denoise", random_noise(TRUTH, "s&p", rng=0, amount=share))
     assert decibels(x) > decibels(median_filter(y, 3, axes=(0, 1))) + 7
 
 
@@ -116,7 +117,7 @@ def test_lines_and_stars_are_not_taken_for_noise(restore):
 
 def test_a_drawing_is_not_dequantized_unasked(run, capsys):
     assert run("dequantize", drawing()) == 1
-    assert "as a drawing has; if it was a photograph, give --levels 2" in capsys.readouterr().err
+    assert "this would blur; if it was a photograph, give --levels 2" in capsys.readouterr().err
     assert run("dequantize", drawing()[:16, :16], "--levels", 2) == 0
 
 
