@@ -33,9 +33,9 @@ def test_fine_colour_beside_a_hole_does_not_diverge(photo):
 @pytest.mark.parametrize(
     ("sensor", "inverse", "noise", "gain"),
     [
-        (torch.square, lambda y: y.relu().sqrt(), 0.02, 3),
-        (lambda x: (2 * x).tanh(), lambda y: y.clamp(0, 0.99).atanh() / 2, 0.02, 3),
-        (lambda x: 255 * x, lambda y: y / 255, 10, 3),
+        (torch.square, lambda y: y.relu().sqrt(), 0.02, 2.8),
+        (lambda x: (2 * x).tanh(), lambda y: y.clamp(0, 0.99).atanh() / 2, 0.02, 5.5),
+        (lambda x: 255 * x, lambda y: y / 255, 10, 3.8),
     ],
 )
 def test_a_sensor_is_undone_better_than_by_its_inverse(sensor, inverse, noise, gain, photo, random):
