@@ -52,7 +52,7 @@ class Physics(Operator):
         """deepinv takes a complex image as such, or as two channels."""
         forms = torch.positive, _complex, _with_imaginary_channel
         choices = product((True, False), forms)
-        return [replace(self, sensed=sensed, form=form) for sensed, form in choices][1:]
+        return [replace(self, sensed=sensed, form=form) for sensed, form in list(choices)[1:]]
 
     @property
     def images(self) -> int | None:

@@ -10,6 +10,7 @@ from ganprior import InputError, load_prior, solve
 from ganprior.operators import Identity, Mask
 from ganprior.posterior.noise_level import noise_beside_texture
 from ganprior.posterior.outliers import _median_of_nine
+from ganprior.priors import bundled_priors
 from lightning_modules.evaluation.metrics import psnr
 
 ASTRONAUT = torch.tensor(data.astronaut()).permute(2, 0, 1)[None] / 255
@@ -19,6 +20,12 @@ FACE, BADGE = ASTRONAUT[..., 88:136, 196:244], ASTRONAUT[..., 340:396, 140:196]
 @pytest.fixture(scope="module")
 def photo():
     return load_prior("photo")
+
+
+def test_it_is_small_frozen_and_has_a_card(photo):
+    path = bundled_priors()["photo"]
+    assert path.stat().st_size < 8e6 and path.with_suffix(".md").exists()
+    assert not any(weight.requires_grad for weight in photo.parameters())
 
 
 def test_fine_colour_beside_a_hole_does_not_diverge(photo):

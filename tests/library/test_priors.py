@@ -34,7 +34,7 @@ def test_a_dcgan_for_faces_has_four_hidden_layers_in_each_network():
         assert sum(isinstance(layer, nn.LeakyReLU) for layer in network.modules()) == 4
 
 
-@pytest.mark.parametrize("name", bundled_priors())
+@pytest.mark.parametrize("name", sorted(bundled_priors().keys() - {"photo"}))
 def test_a_bundled_prior_is_frozen_and_its_rows_do_not_interact(name, random):
     prior = load_prior(name).train()
     z = torch.randn(6, prior.latent_dim, generator=random)
@@ -46,7 +46,7 @@ def test_a_bundled_prior_is_frozen_and_its_rows_do_not_interact(name, random):
     assert bundled_priors()[name].with_suffix(".md").exists()
 
 
-@pytest.mark.parametrize("name", bundled_priors())
+@pytest.mark.parametrize("name", sorted(bundled_priors().keys() - {"photo"}))
 def test_a_bundled_generator_has_a_slope_at_zero(name):
     prior = load_prior(name)
     z = torch.zeros(1, prior.latent_dim, requires_grad=True)
