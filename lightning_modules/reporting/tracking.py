@@ -88,7 +88,7 @@ def wandb_run(
         return wandb.init(
             settings.entity,
             settings.project,
-            dir=out,
+            dir=out.resolve(),  # W&B's service may have started in another folder.
             name=printable(out.resolve().name) if settings.images else None,
             job_type=job_type,
             config=anonymous_config(config) | {"wandb": asdict(settings), "datasets": datasets},
