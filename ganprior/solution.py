@@ -55,6 +55,17 @@ class Solution:
     deviation: Tensor | None = None
     history: Tensor | None = None
 
+    def with_rows(self, rows: Tensor, other: Solution) -> Solution:
+        """With the images numbered `rows` taken from a solution of those alone."""
+        places = {row: place for place, row in enumerate(rows.tolist())}
+
+        def merged(own: Any, new: Any) -> Any:
+            if isinstance(own, tuple):
+                return tuple(new[places[n]] if n in places else old for n, old in enumerate(own))
+            return own if own is None else own.index_copy(0, rows, new)
+
+        return Solution(*map(merged, vars(self).values(), vars(other).values(), strict=True))
+
     @staticmethod
     def join(parts: Iterable[Solution], count: int) -> Solution:
         """`count` images from their batches, of which it holds only one at a time."""

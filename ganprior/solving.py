@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ganprior.operators import Identity
 from ganprior.priors.prior import Prior, as_prior
-from ganprior.problem import Problem
+from ganprior.problem import Problem, as_numbers
 from ganprior.solution import Solution
 from ganprior.solvers.latent import LatentSearch
 from ganprior.solvers.presets import find_solver
@@ -38,6 +38,8 @@ def solve(
     """
     prior = as_prior(prior)
     chosen = find_solver(solver, prior, **options)
+    if getattr(chosen, "noise", None) == "poisson":  # Counts often come as integers.
+        y = 1.0 * as_numbers("y", y, None)
     with search_mode():
         return chosen(Problem.of(y, operator, prior, shape, seed), prior)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.special import log_ndtr
 
-from ganprior.errors import look_up
+from ganprior.errors import InputError, look_up
 from ganprior.objectives.latent import DataTerm, absolute_error, for_each_row, squared_error
 from ganprior.operators import Parametric, Quantiser
 from ganprior.problem import Problem
@@ -15,6 +15,10 @@ from ganprior.runtime.rows import TINY, energy, flat
 
 # No measurement is trusted beyond 60 dB. Without a floor, clean data would leave no minimum.
 FLOOR = 1e-3
+# Against the deviation of y: errors below it are what the generator misses, and no impulses.
+ROUNDED_SHARE = 0.1
+# In counts. Where the generator shows black, a photon must not be impossible.
+FAINTEST_MEAN = 0.1
 
 
 class Noise(NamedTuple):
@@ -35,6 +39,28 @@ def log_absolute_error(x: Tensor, problem: Problem) -> Tensor:
     """2 log‖r‖₁: Laplace noise, with its scale eliminated."""
     floor = FLOOR * flat(problem.y).abs().sum(1) + TINY
     return 2 * (absolute_error(x, problem) + floor).log()
+
+
+def log_root_error(x: Tensor, problem: Problem) -> Tensor:
+    """4 log Σ√|r|: noise of density exp(−√|r/s|), whose heavy tails stand for impulses.
+
+    Its scale s is eliminated. Near r = 0 the root is rounded off, or no search could follow it.
+    """
+    spread = flat(problem.y).std(1, correction=0, keepdim=True)
+    rounded = problem.residual(x).square() + (ROUNDED_SHARE * spread) ** 2 + TINY
+    return 4 * (rounded**0.25).sum(1).log()
+
+
+def poisson_deviance(x: Tensor, problem: Problem) -> Tensor:
+    """2/N Σ μ − y + y log(y/μ), for counts y of means μ = T(x)."""
+    counts, means = flat(problem.y), problem.forward(x)
+    terms = means.abs() - counts + counts.xlogy(counts / (means.relu() + FAINTEST_MEAN) + TINY)
+    return 2 * terms.sum(1) / problem.measurement_count()
+
+
+def require_counts(y: Tensor) -> None:
+    if y.is_complex() or (y < 0).any():
+        raise InputError("with Poisson noise, y holds counts, which are real and never negative")
 
 
 def bin_likelihood(x: Tensor, problem: Problem) -> Tensor:
@@ -72,6 +98,8 @@ def _bin_deviation(x: Tensor, problem: Problem) -> Tensor:
 NOISES = {
     "gaussian": Noise(log_squared_error, _deviation),
     "laplace": Noise(log_absolute_error, _laplace_scale),
+    "impulse": Noise(log_root_error, _laplace_scale),
+    "poisson": Noise(poisson_deviance, _deviation),
 }
 # The noise before the rounding starts at e⁻², which is wide enough to feel any bin.
 BINS = Noise(bin_likelihood, _bin_deviation, guess=(-2.0,))
@@ -86,6 +114,8 @@ def find_noise(noise: str | Callable[[Tensor], Tensor], problem: Problem) -> Noi
             return 2 * negative_log_p / problem.measurement_count()
 
         return Noise(data, _deviation)
+    if noise == "poisson":
+        require_counts(problem.y)
     operator = problem.operator
     known = operator.given(operator.guess[None]) if isinstance(operator, Parametric) else operator
     rounded = isinstance(known, Quantiser) and noise == "gaussian"

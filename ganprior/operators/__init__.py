@@ -12,6 +12,7 @@ from ganprior.operators.parametric import LinearParametric, Parametric
 from ganprior.operators.pixels import Downsample, Identity, Mask
 from ganprior.operators.quantisers import Binarise, BlindBinarise, Quantise, Quantiser
 from ganprior.operators.radon import Radon
+from ganprior.operators.weighted import Weighted
 
 __all__ = [
     "Binarise",
@@ -35,6 +36,7 @@ __all__ = [
     "Radon",
     "Sigmoid",
     "Sinusoid",
+    "Weighted",
     "blind_blur",
     "blind_grey",
     "blind_mixture",

@@ -42,15 +42,17 @@ class ConjugateGradient:
         return _step(partial(self.times, problem), state, partial(self.precondition, problem))
 
 
-def roughly_solve(times: LinearMap, target: Tensor, steps: int) -> Tensor:
+def roughly_solve(
+    times: LinearMap, target: Tensor, steps: int, precondition: LinearMap = lambda r: r
+) -> Tensor:
     """K⁻¹b after a fixed number of steps."""
-    state = _start(target)
+    state = _start(target, precondition)
     for _ in range(steps):
-        state = _step(times, state)
+        state = _step(times, state, precondition)
     return state["point"]
 
 
-def _start(target: Tensor, precondition: LinearMap = lambda r: r) -> State:
+def _start(target: Tensor, precondition: LinearMap) -> State:
     direction = precondition(target)
     size = vecdot(target, direction)
     # An overflow must show in the value, which at w = 0 would be 0 whatever b is.
@@ -59,7 +61,7 @@ def _start(target: Tensor, precondition: LinearMap = lambda r: r) -> State:
     return {"point": torch.zeros_like(target), "value": value, **moving}
 
 
-def _step(times: LinearMap, state: State, precondition: LinearMap = lambda r: r) -> State:
+def _step(times: LinearMap, state: State, precondition: LinearMap) -> State:
     direction, product = state["direction"], times(state["direction"])
     curvature = vecdot(direction, product)
     length = torch.where(curvature > 0, state["size"] / curvature, 0)

@@ -139,7 +139,7 @@ def estimate_unknowns(
             alpha = blind.refine(posterior.images(x), problem.y, alpha, ALPHA_INERTIA)
             posterior = replace(posterior, problem=replace(problem, operator=blind.given(alpha)))
         step = DataStep(posterior, x, sigma, noise, plan.slack)
-        noise = step.likelier_noise(next(updates))
+        noise = step.likelier_noise(next(updates)).clamp(*posterior.known_noise)
         return step.x
 
     for _ in range(BLIND_CHAINS if blind else 1):
@@ -159,14 +159,14 @@ class DataStep:
         self, posterior: Posterior, x: Tensor, sigma: Tensor, noise: Tensor, slack: float
     ) -> None:
         self.jacobian = jacobian = Linearisation(posterior, x)
-        self.covariance = posterior.covariance(x, sigma)
+        self.covariance = posterior.covariance(sigma, x)
         self.assumed = noise.square() + jacobian.gain * (slack * sigma).square()
         if isinstance(posterior.problem.operator, Quantiser):
             residual, self.variance = _bins_as_gaussians(jacobian, self.covariance, self.assumed)
         else:
             residual, self.variance = jacobian.residual(), self.assumed
         self.weights = jacobian.solve(self.covariance, self.variance, residual)
-        self.x = x + self.covariance(jacobian.transposed(self.weights))
+        self.x = x + self.covariance.times(jacobian.transposed(self.weights))
 
     def likelier_noise(self, *key: object) -> Tensor:
         """s² ← s²·‖K⁻¹r‖² / tr K⁻¹, which is 1 at the likeliest s (MacKay 1992)."""
@@ -188,7 +188,8 @@ def _bins_as_gaussians(
     """
     problem, probe = jacobian.posterior.problem, jacobian.probe()
     assert isinstance(problem.operator, Quantiser)
-    error_variance = jacobian.mean(probe * jacobian.times(covariance(jacobian.transposed(probe))))
+    spread = jacobian.times(covariance.times(jacobian.transposed(probe)))
+    error_variance = jacobian.mean(probe * spread)
     deviation = (error_variance + noise).sqrt()
     edges = (flat(edge.expand_as(problem.y)) for edge in problem.operator.bin_of(problem.y))
     low, high = ((edge - jacobian.measured) / deviation for edge in edges)

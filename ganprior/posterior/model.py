@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ganprior.optim.conjugate_gradient import roughly_solve
+from ganprior.posterior.gram import Gram
 from ganprior.priors import Denoiser, Gaussian, LocalDenoiser, Prior, Product
 from ganprior.priors.prior import pair
 from ganprior.problem import Problem
@@ -35,8 +36,17 @@ WHITE_SHARE = 0.01
 MARGIN, DIFFERENCE = 4e-3, 3e-3
 # Of conjugate gradients in each linear step. The next step mends what they leave.
 SOLVE_STEPS = 4
+# As a σ, it stands for the whole of Σ. It bounds the condition number, so that few steps will do.
+BROADEST = 0.5
+# Of a ridge, what a preconditioned step still needs against float32's rounding.
+PRECONDITIONED_SHARE = 0.01
 
-type Covariance = Callable[[Tensor], Tensor]
+
+class Covariance(NamedTuple):
+    """v ↦ Cv, for the error of an image that was denoised at σ. By default, C = I."""
+
+    times: Callable[[Tensor], Tensor] = lambda v: v
+    sigma: Tensor | None = None
 
 
 class Source(NamedTuple):
@@ -59,12 +69,16 @@ class Posterior:
         sources: One, or two for a mixture. A row holds their images end to end.
         start: Where each row starts, (R, n): G(z), or else the mean image.
         linear: Whether the operator is linear.
+        gram: Its preconditioner, from `conditioned`.
+        known_noise: The least and the most that the noise's deviation can be.
     """
 
     problem: Problem
     sources: Sequence[Source]
     start: Tensor
     linear: bool
+    gram: Gram | None = None
+    known_noise: tuple[float, float] = 0, math.inf
 
     @classmethod
     def of(cls, problem: Problem, prior: Prior, z: Tensor | None) -> Self:
@@ -79,7 +93,8 @@ class Posterior:
         )
 
     def take(self, rows: Tensor) -> Self:
-        return replace(self, problem=self.problem.take(rows), start=self.start[rows])
+        gram = self.gram and self.gram.take(rows)
+        return replace(self, problem=self.problem.take(rows), start=self.start[rows], gram=gram)
 
     def images(self, rows: Tensor) -> Tensor:
         """As the operator takes them."""
@@ -109,14 +124,19 @@ class Posterior:
         """
         return self._each(partial(_denoise, turn=turn), sigma, rows, self.start).clamp(0, 1)
 
-    def draw(self, white: Tensor, sigma: Tensor) -> Tensor:
-        """White noise, coloured as `covariance_times` says, but for any principal components."""
-        return self._each(_coloured, sigma, white)
+    def draw(self, sigma: Tensor, *key: object) -> Tensor:
+        """Noise with nearly the covariance of `covariance_times`."""
+        white = (self.noise(self.start, *key, part) for part in ("spectrum", "principal"))
+        return self._each(_coloured, sigma, *white)
 
-    def covariance(self, x: Tensor, sigma: Tensor) -> Covariance:
-        """v ↦ Cv, for the covariance C of the error of x, an image that was denoised at σ."""
+    def covariance(self, sigma: Tensor, x: Tensor | None = None) -> Covariance:
+        """Of the error of an image that was denoised at σ: of any, or of x."""
+        if x is None:
+            return Covariance(lambda v: self.covariance_times(v, sigma), sigma)
         share, white = _deviation_share(x), WHITE_SHARE * sigma.square()
-        return lambda v: (white * v).addcmul_(share, self.covariance_times(share * v, sigma))
+        return Covariance(
+            lambda v: (white * v).addcmul_(share, self.covariance_times(share * v, sigma)), sigma
+        )
 
     def covariance_times(self, rows: Tensor, sigma: Tensor) -> Tensor:
         """By σ²Σ(Σ + σ²I)⁻¹: what denoising at σ leaves unknown, under the Gaussian model."""
@@ -167,10 +187,13 @@ def _mirrored_axes(prior: Prior, turn: int) -> list[int]:
     return [axis for bit, axis in enumerate(known) if turn >> bit & 1]
 
 
-def _coloured(source: Source, white: Tensor, sigma: Tensor) -> Tensor:
+def _coloured(source: Source, white: Tensor, more_white: Tensor, sigma: Tensor) -> Tensor:
     gaussian, noise = source.gaussian, by_row(sigma, white) ** 2
     deviations = (noise * gaussian.colour_variances / (gaussian.colour_variances + noise)).sqrt()
-    return inverse_dct((gaussian.colours * (deviations * white)[:, None]).sum(2))
+    spectral = inverse_dct((gaussian.colours * (deviations * white)[:, None]).sum(2))
+    shares = (noise.flatten(1) / (gaussian.principal_variances + noise.flatten(1))).sqrt()
+    weights = shares * more_white.flatten(1)[:, : len(gaussian.factors)]
+    return spectral + (weights @ gaussian.factors).view_as(white)
 
 
 def _covariance_times(source: Source, x: Tensor, sigma: Tensor) -> Tensor:
@@ -215,12 +238,30 @@ class Linearisation:
         self, covariance: Covariance, variance: Tensor, b: Tensor, steps: int = SOLVE_STEPS
     ) -> Tensor:
         """(JCJᵀ + diag(variance))⁻¹b."""
-        scale = variance.rsqrt()
+        scale, gram = variance.rsqrt(), self.posterior.gram
 
         def times(u: Tensor) -> Tensor:
-            return u.addcmul(scale, self.times(covariance(self.transposed(scale * u))))
+            return u.addcmul(scale, self.times(covariance.times(self.transposed(scale * u))))
 
-        return scale * roughly_solve(times, scale * b, steps)
+        if gram is None or not gram.helps.any():
+            return scale * roughly_solve(times, scale * b, steps)
+        inverse = gram.inverse(1 + gram.variances(covariance.sigma) / variance)
+
+        def precondition(u: Tensor) -> Tensor:
+            return (inverse(u) * self.observed).where(gram.helps, u)
+
+        return scale * roughly_solve(times, scale * b, steps, precondition)
+
+    def explain(
+        self, covariance: Covariance, variance: Tensor, residual: Tensor, steps: int = SOLVE_STEPS
+    ) -> Tensor:
+        """CJᵀ(JCJᵀ + diag(variance))⁻¹r: the likeliest change of x, under a Gaussian model."""
+        return covariance.times(self.transposed(self.solve(covariance, variance, residual, steps)))
+
+    def unless_preconditioned(self, ridge: Tensor) -> Tensor:
+        """A ridge that is there to spare steps, or a far smaller one where they need no sparing."""
+        gram = self.posterior.gram
+        return ridge if gram is None else (PRECONDITIONED_SHARE * ridge).where(gram.helps, ridge)
 
     def mean(self, values: Tensor) -> Tensor:
         """Over the entries that are measurements, (R, 1)."""

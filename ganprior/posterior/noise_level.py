@@ -4,15 +4,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from ganprior.posterior.model import Linearisation
+from ganprior.posterior.model import BROADEST, Linearisation
 from ganprior.posterior.saved_noise import noise_in
 from ganprior.priors.stationary import opponent_colours
 from ganprior.runtime.dct import dct
+from ganprior.runtime.rows import mean_square
 
 # The flattest share of the blocks shows the noise, if they are enough to give it within a tenth.
 BLOCK, FLAT_SHARE, FEWEST_BLOCKS = 8, 0.1, 3
-# A residual is weighed in larger blocks, since each may hold few measurements, and at these ranks.
-RESIDUAL_BLOCK, RANKS = 16, (0.05, 0.3)
+# A residual is weighed in larger blocks, since each may hold few measurements. By chance alone,
+# the flattest have up to this many times less power than the mean.
+RESIDUAL_BLOCK, SCATTER = 16, 1.5
+# The filters' ridges against the operator's gain, and their steps of conjugate gradients.
+FINEST_RIDGE, WIDE_RIDGE, FILTER_STEPS = 1e-4, 0.03, 8
+# Against the model's, the contrast of a usual image, and how many times more its finest detail may
+# have. The first counts for half where the filters differ by this share of the power.
+USUAL_CONTRAST, MOST_CONTRAST, DOUBT = 0.7, 4, 0.3
 
 
 def noise_in_flat_blocks(y: Tensor) -> Tensor:
@@ -26,7 +33,8 @@ def noise_in_flat_blocks(y: Tensor) -> Tensor:
     frequency = index[:, None] + index
     coarse, fine = power[..., (frequency > 0) & (frequency <= side)], power[..., frequency > side]
     # Clipped or painted blocks have lost their noise.
-    lost = ((blocks == 0) | (blocks == 1)).flatten(2).any(2) | (coarse.sum(2) < 1e-10)
+    painted = coarse.sum(2) < 1e-10 * mean_square(y.flatten(1))
+    lost = ((blocks == 0) | (blocks == 1)).flatten(2).any(2) | painted
     coarse = coarse.sum(2).masked_fill(lost, torch.nan)
     flat = coarse <= coarse.nanquantile(FLAT_SHARE, 1, keepdim=True)
     variance = fine.mean(2).where(flat, torch.nan).nanmean(1, keepdim=True)
@@ -48,22 +56,57 @@ def noise_beside_texture(y: Tensor, most_texture: float = torch.inf) -> Tensor:
     return noise.minimum(colours).where(believed, noise)
 
 
-def noise_in_residual(jacobian: Linearisation) -> Tensor:
-    """(B, 1), from what the smooth estimate at the `jacobian`'s point leaves unexplained.
+def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> Tensor:
+    """(B, 1), from the measurements in which the Gaussian model expects least of an image.
 
-    That is noise, which is everywhere, and texture. So the blocks' energies are extrapolated to a
-    block with no texture, in the faintest colour. In grey, even texture still looks like noise.
-    There the estimate is halved, since too little costs 0.2 dB and too much 0.9.
+    A filter K⁻¹ = (JΣJᵀ + ρI)⁻¹ picks those out, and finds a power of s² + a·t in them, where t is
+    that of a draw from the model. A second, broader filter gives the image's contrast a.
+
+    Args:
+        visible: Another estimate that texture can only raise, (B, 1).
     """
+    posterior, gain = jacobian.posterior, jacobian.gain
+    covariance = posterior.covariance(broad := torch.full_like(gain, BROADEST))
+    targets = jacobian.residual(), jacobian.probe("noise"), jacobian.times(posterior.draw(broad))
+    gram = posterior.gram
+    is_diagonal = gram and not torch.is_tensor(gram.basis) and jacobian.is_whole.all()
+
+    def filtered(ridge: Tensor) -> list[Tensor]:
+        return [jacobian.solve(covariance, ridge, b, FILTER_STEPS) for b in targets]
+
+    if gram and is_diagonal:
+        spectra, variances = list(map(gram.rotated, targets)), gram.variances(broad)
+
+        def filtered(ridge: Tensor) -> list[Tensor]:
+            return [spectrum / (variances + ridge) for spectrum in spectra]
+
+    def powers(parts: list[Tensor]) -> tuple[Tensor, Tensor]:
+        found, unit, modelled = map(mean_square, parts)
+        return found / unit, modelled / unit
+
+    rough, _ = powers(filtered(FINEST_RIDGE * gain))
+    narrow = filtered(rough / 2 + 1e-3 * FINEST_RIDGE * gain)
+    (power, texture), (wider, more) = powers(narrow), powers(filtered(rough + WIDE_RIDGE * gain))
+    # Where the filters see nearly the same, they cannot tell, and the contrast is the usual one.
+    apart = (more - texture).relu()
+    weight = apart / (apart + DOUBT * power)
+    contrast = (
+        weight * ((wider - power) / apart).nan_to_num().relu() + (1 - weight) * USUAL_CONTRAST
+    )
+    if visible is None:
+        variance = (power - contrast * texture).minimum(_in_flat_parts(jacobian, *narrow[:2]))
+    else:
+        variance = visible.square().minimum(power - contrast * texture / 2)
+    least = power - MOST_CONTRAST * contrast.clamp(min=1) * texture
+    return variance.maximum(least).nan_to_num().relu().sqrt().clamp(*posterior.known_noise)
+
+
+def _in_flat_parts(jacobian: Linearisation, residual: Tensor, unit: Tensor) -> Tensor:
+    """Noise is everywhere, and texture is not. So the least power in any part bounds the noise."""
 
     def local_energy(measured: Tensor) -> Tensor:
         images = jacobian.posterior.images(jacobian.transposed(measured)).flatten(1, -3)
-        images = opponent_colours(images) if images.shape[1] == 3 else images
-        return avg_pool2d(images.square(), RESIDUAL_BLOCK, ceil_mode=True).flatten(2)
+        return avg_pool2d(images.square().mean(1), RESIDUAL_BLOCK, ceil_mode=True).flatten(1)
 
-    ratios = local_energy(jacobian.residual()) / local_energy(jacobian.probe("unit"))
-    flattest, flat = ratios.nanquantile(ratios.new_tensor(RANKS), 2)
-    variances = (flattest - (flat - flattest) / 2).maximum(flattest / 4)
-    variance = variances.where(variances.isfinite(), torch.inf).amin(1, keepdim=True)
-    noise = variance.nan_to_num(posinf=0).relu().sqrt()
-    return noise if ratios.shape[1] == 3 else noise / 2
+    ratios = local_energy(residual) / local_energy(unit)
+    return SCATTER * ratios.nanquantile(FLAT_SHARE, 1, keepdim=True).nan_to_num(torch.inf)

@@ -1,95 +1,69 @@
-"""Values that stand far out from the noise around them.
-
-Scattered ones are impulses. Others are lines, text or stars, which a denoiser must not remove.
-"""
-
-from collections.abc import Callable
+"""Measurements that are plain wrong, under any operator: those far from what an estimate predicts."""
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, pad
+from torch.nn.functional import pad
 
-from ganprior.runtime.rows import numbers_of, where_rows
+from ganprior.posterior.impulses import MOST_STARS, are_scattered, median_of_nine
+from ganprior.posterior.saved_noise import MEDIAN_OF_NORMAL
+from ganprior.problem import Problem
+from ganprior.runtime.rows import flat, where_rows
+from ganprior.runtime.seeds import stream
 
-BLOCK = 16
-# Noise stays within so many times the local median of its own size, and of the differences in y.
-# That is four deviations, even if it is clipped, or smeared over two pixels.
-REACH_IN_REMOVED, REACH_IN_DIFFERENCES = 7, 10
-FAINTEST_IMPULSE = 0.05
-# A share of all values. Fewer scattered ones that are neither black nor white may be stars.
-MOST_STARS = 0.01
-# With a smaller share of black and white impulses, an image has no salt and pepper.
-FEWEST_IMPULSES = 0.0001
-# Each clears more of the clumps that dense salt and pepper forms.
-ROUNDS = 3
-
-
-def denoise_with_care(y: Tensor, denoise: Callable[[Tensor], Tensor]) -> Tensor:
-    """`denoise(y)`, without salt and pepper, and without changes that are too large for noise."""
-    x = denoise(y).clamp(0, 1)
-    reach = _reach_of_noise(y, x)
-    impulses = ((y == 0) | (y == 1)) & ((x - y).abs() > reach + FAINTEST_IMPULSE)
-    if len(rows := numbers_of(_are_scattered(impulses) & (_share(impulses) > FEWEST_IMPULSES))):
-        y = y.index_copy(0, rows, _without_salt_and_pepper(y[rows], x[rows]))
-        x[rows] = denoise(y[rows]).clamp(0, 1)
-        reach = _reach_of_noise(y, x)
-    size = (x - y).abs()
-    outlying = size > reach + FAINTEST_IMPULSE
-    has_other_impulses = _share(outlying & (_neighbours(outlying) < 0.5)) > MOST_STARS
-    # Beyond the reach, the change fades out again (Hampel 1974).
-    limited = y + (x - y).sign() * size.minimum(2 * reach - size).relu()
-    return where_rows(has_other_impulses, x, limited)
+# An outlier is so many deviations of the noise away, and further than this error in every pixel
+# would put it.
+FAR, PIXEL_ERROR = 3.5, 0.2
+# Outliers matter if they hold this share of the residual's energy. One in a hundred measurements
+# that passes `FAR` by chance does not.
+ENERGY_SHARE = 0.15
+# Noise may grow with the signal, so measurements are compared in groups of like value.
+MOST_GROUPS, SMALLEST_GROUP = 12, 48
+# Random images that show how sensitive each measurement is, and their deviation.
+PROBES, RIPPLE = 8, 0.05
 
 
-def _without_salt_and_pepper(y: Tensor, x: Tensor) -> Tensor:
-    """Black and white values get their neighbours' median (Hwang and Haddad 1995).
-
-    Those that the estimate x keeps stay. x itself is 10 dB worse, since it smooths intact values.
-    """
-    for _ in range(ROUNDS):
-        median = _median_of_nine(y)
-        y = median.where(((y == 0) | (y == 1)) & ((x - y).abs() > (median - y).abs() / 3), y)
-    return y
-
-
-def _reach_of_noise(y: Tensor, x: Tensor) -> Tensor:
-    """The most that noise can have changed each pixel, (B, 1, H, W)."""
-    return torch.minimum(
-        REACH_IN_REMOVED * _local_median((x - y).abs()),
-        REACH_IN_DIFFERENCES * _local_median((y - y.roll((2, 2), (2, 3))).abs()),
-    )
+def find_outliers(problem: Problem, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Which entries of y are far from T(x), shaped as y; and for each row, whether they matter."""
+    x = _without_spikes(x) if x.ndim == 4 else x
+    predicted = problem.operator.smooth(x)
+    size = problem.operator.difference(problem.y, predicted).abs().flatten(1)
+    gains = _gains(problem, x)
+    observed = (gains > 0) | (size > 0)
+    mean_gain = gains.sum(1, keepdim=True) / observed.sum(1, keepdim=True)
+    far = size > PIXEL_ERROR * gains.maximum(mean_gain).sqrt()
+    if far.any():
+        level = predicted.abs() if predicted.is_complex() else predicted
+        medians = _median_among_like(size.where(observed, torch.nan), level.flatten(1))
+        far &= size > FAR * medians / MEDIAN_OF_NORMAL
+    matter = (size * far).square().sum(1) > ENERGY_SHARE * size.square().sum(1)
+    return far.view(problem.y.shape), matter
 
 
-def _median_of_nine(y: Tensor) -> Tensor:
-    """Of each 3 × 3 neighbourhood, from its sorted columns. That is far quicker than a sort."""
-
-    def in_order(values: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
-        a, b, c = values.unfold(axis, 3, 1).unbind(-1)
-        low, high = a.minimum(b), a.maximum(b)
-        return low.minimum(c), c.clamp(low, high), high.maximum(c)
-
-    lows, middles, highs = in_order(pad(y, (1, 1, 1, 1), mode="replicate"), 2)
-    low, middle, high = in_order(lows, 3)[2], in_order(middles, 3)[1], in_order(highs, 3)[0]
-    return middle.clamp(low.minimum(high), low.maximum(high))
+def _without_spikes(x: Tensor) -> Tensor:
+    """An estimate that has taken the outliers in shows them as many lone pixels."""
+    median = median_of_nine(x)
+    spikes = (x - median).abs() > PIXEL_ERROR
+    many = spikes.float().mean((1, 2, 3)) > MOST_STARS
+    return where_rows(many & are_scattered(spikes), median.where(spikes, x), x) if many.any() else x
 
 
-def _local_median(values: Tensor) -> Tensor:
-    height, width = values.shape[2:]
-    padded = pad(values, (0, -width % BLOCK, 0, -height % BLOCK), value=torch.nan)
-    blocks = padded.unfold(2, BLOCK, BLOCK).unfold(3, BLOCK, BLOCK).flatten(4)
-    medians = blocks.nanmedian(4).values.amax(1, keepdim=True)
-    return interpolate(medians, scale_factor=BLOCK, mode="bilinear")[..., :height, :width]
+def _gains(problem: Problem, x: Tensor) -> Tensor:
+    """Each measurement's variance, for a unit variance of each pixel."""
+    draws, total = stream("gains"), torch.zeros(())
+    count = PROBES if flat(problem.y).shape[1] < 2**16 else PROBES // 4
+    for _ in range(count):
+        ripple = RIPPLE * torch.randn(x.shape[1:], generator=draws).to(x.device)
+        ends = (problem.operator.smooth((x + sign * ripple).clamp(0, 1)) for sign in (1, -1))
+        total = total + problem.operator.difference(*ends).abs().square().flatten(1)
+    return total / (count * (2 * RIPPLE) ** 2)
 
 
-def _are_scattered(marked: Tensor) -> Tensor:
-    """By chance, each has 8 times their share as neighbours. In a stroke it has two more."""
-    share = _share(marked)
-    return _share(_neighbours(marked) * marked) < (0.5 + 12 * share) * share
-
-
-def _neighbours(marked: Tensor) -> Tensor:
-    return 9 * avg_pool2d(pad(marked.float(), (1, 1, 1, 1)), 3, 1) - marked.float()
-
-
-def _share(values: Tensor) -> Tensor:
-    return values.float().mean((1, 2, 3))
+def _median_among_like(size: Tensor, level: Tensor) -> Tensor:
+    """The median of each entry's group, or of all entries if that is more. NaN is passed over."""
+    count = size.shape[1]
+    groups = max(1, min(MOST_GROUPS, count // SMALLEST_GROUP))
+    order, length = level.argsort(dim=1, stable=True), -(-count // groups)
+    grouped = pad(size.gather(1, order), (0, groups * length - count), value=torch.nan)
+    medians = grouped.unflatten(1, (groups, length)).nanmedian(2).values
+    medians = medians.fmax(size.nanmedian(1, keepdim=True).values)
+    return size.scatter(1, order, medians.repeat_interleave(length, 1)[:, :count])

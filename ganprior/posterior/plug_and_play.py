@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from ganprior.operators import Identity
-from ganprior.posterior.model import Linearisation, Posterior
+from ganprior.posterior.model import BROADEST, Covariance, Linearisation, Posterior
 from ganprior.posterior.noise_level import (
+    likeliest_noise,
     noise_beside_texture,
     noise_in_flat_blocks,
-    noise_in_residual,
 )
 from ganprior.posterior.saved_noise import noise_in
 from ganprior.posterior.vamp import LOWEST_SIGMA
@@ -33,9 +33,8 @@ ROUGHEST = 0.003
 BLUR_ERROR = 0.01
 # Of conjugate gradients in each step. More earn about 0.1 dB when deblurring.
 SOLVE_STEPS = 8
-# In the Gaussian estimate, no frequency deviates by more than the first, and the noise is at least
-# the second. That bounds the condition number, so that few steps will do.
-BROADEST, FAINTEST_NOISE = 0.5, 0.03
+# The Gaussian estimate assumes at least this noise, unless it has a preconditioner.
+FAINTEST_NOISE = 0.03
 # Against the operator's gain. Below it, float32's rounding would pass for a measurement.
 LOWEST_RIDGE = 1e-4
 # In units of σ. u piles up what the denoiser will not pass, such as fine detail in colour. Any more
@@ -67,11 +66,8 @@ class Schedule:
     last_pull: float = 0
 
 
-DEBLURRING = Schedule(8, first=5, last=1, averaged=2, memory=0.3, data_weight=4)
+DEBLURRING = Schedule(8, first=5, last=1, averaged=2, memory=0.3, data_weight=4, last_pull=0.25)
 FILLING = Schedule(50, first=4, last=1.5, averaged=12, memory=0.95, data_weight=2, last_pull=0.1)
-SMOOTHING = Schedule(8, first=4, last=2, averaged=2, memory=0.5, data_weight=1)
-# That fits much of the noise, which one more pass at this σ leaves in the residual.
-SMOOTHING_SIGMA = 0.1
 
 
 class Estimate(NamedTuple):
@@ -81,44 +77,43 @@ class Estimate(NamedTuple):
     noise: Tensor
 
 
-def plug_and_play(posterior: Posterior, least_noise: float = 0) -> Estimate:
+def plug_and_play(posterior: Posterior) -> Estimate:
     y = posterior.problem.y
     if isinstance(posterior.problem.operator, Identity):
-        noise = noise_beside_texture(y, MOST_TEXTURE).clamp(min=least_noise)
+        noise = noise_beside_texture(y, MOST_TEXTURE).clamp(*posterior.known_noise)
         denoise = partial(posterior.denoise, y.flatten(1), noise.clamp(min=LOWEST_SIGMA))
         return Estimate((denoise(turn=0) + denoise(turn=3)) / 2, noise)  # Upright and upside down.
-    posterior, takes_means = _from_local_means(posterior)
-    is_image = _gives_an_image(posterior)
+    jacobian = Linearisation(posterior, posterior.start)
+    white = jacobian.times(torch.ones_like(posterior.start))
     is_large = y[0].numel() >= NEARLY_COMPLETE * posterior.start.shape[1]
+    takes_means = jacobian.mean(((white - 1).abs() < 1e-3).float())[:, 0] > 0.5
+    takes_means &= posterior.linear and len(posterior.sources) == 1
+    is_image = torch.zeros_like(takes_means)
+    if y.ndim == 4 and not y.is_complex():  # Flat parts of x must be flat in y, to show the noise.
+        is_smooth = noise_in(white.view_as(y)).flatten() <= ROUGHEST * jacobian.gain[:, 0].sqrt()
+        is_image = jacobian.is_whole & is_smooth
     is_blur = takes_means & is_image & is_large
 
-    def deblur(rows: Tensor) -> Estimate:
-        noise = noise_in_flat_blocks(y[rows]).clamp(min=least_noise)
-        return Estimate(_admm(posterior.take(rows), noise, noise + BLUR_ERROR, DEBLURRING), noise)
-
-    def fill(rows: Tensor, image: bool = False) -> Estimate:
+    def estimate(rows: Tensor, image: bool, blur: bool = False) -> Estimate:
         part = posterior.take(rows)
-        if image:
-            noise = noise_beside_texture(y[rows], MOST_TEXTURE if is_large else torch.inf)
-        else:
-            smooth = _from_gaussian_estimate(part, torch.zeros_like(part.start[:, :1]), SMOOTHING)
-            smooth = part.denoise(smooth, torch.full_like(smooth[:, :1], SMOOTHING_SIGMA))
-            noise = noise_in_residual(Linearisation(part, smooth))
-        noise = noise.clamp(min=least_noise)
+        visible = None
+        if blur:
+            visible = noise_in_flat_blocks(y[rows])
+        elif image:
+            visible = noise_beside_texture(y[rows], MOST_TEXTURE if is_large else torch.inf)
+        noise = likeliest_noise(Linearisation(part, part.start), visible)
+        if takes_means[rows].any():
+            means = _local_means(Linearisation(part, part.start), white[rows])
+            part = replace(part, start=where_rows(takes_means[rows], means, part.start))
+        if blur:
+            return Estimate(_admm(part, noise, noise + BLUR_ERROR, DEBLURRING), noise)
         return Estimate(_from_gaussian_estimate(part, noise, FILLING), noise)
 
-    routes = (deblur, is_blur), (partial(fill, image=True), is_image & ~is_blur), (fill, ~is_image)
-    return in_groups((route, numbers_of(rows)) for route, rows in routes)
-
-
-def _gives_an_image(posterior: Posterior) -> Tensor:
-    """For each row, whether y is whole, and smooth where x is. Flat parts then show the noise."""
-    y, start = posterior.problem.y, posterior.start
-    if y.ndim != 4 or y.is_complex():
-        return torch.zeros_like(start[:, 0], dtype=torch.bool)
-    jacobian = Linearisation(posterior, start)
-    flat = jacobian.times(torch.ones_like(start)).view_as(y)
-    return jacobian.is_whole & (noise_in(flat).flatten() <= ROUGHEST * jacobian.gain[:, 0].sqrt())
+    routes = {(True, True): is_blur, (True, False): is_image & ~is_blur, (False, False): ~is_image}
+    return in_groups(
+        (partial(estimate, image=image, blur=blur), numbers_of(rows))
+        for (image, blur), rows in routes.items()
+    )
 
 
 def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule) -> Tensor:
@@ -133,12 +128,13 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
     dual, total = torch.zeros_like(jacobian.measured), torch.zeros_like(x)
     falling = schedule.steps - schedule.averaged
     lowest_ridge = (LOWEST_RIDGE if posterior.linear else LOWEST_NONLINEAR_RIDGE) * jacobian.gain
+    lowest_ridge = jacobian.unless_preconditioned(lowest_ridge)
 
     def data_step(x: Tensor, ridge: Tensor, dual: Tensor | float) -> Tensor:
         nonlocal jacobian
         jacobian = jacobian if posterior.linear else Linearisation(posterior, x)
         unexplained = jacobian.residual(x) - ridge * dual
-        return jacobian.solve(lambda v: v, ridge + lowest_ridge, unexplained, SOLVE_STEPS)
+        return jacobian.solve(Covariance(), ridge + lowest_ridge, unexplained, SOLVE_STEPS)
 
     for step in range(schedule.steps):
         height = (schedule.first / schedule.last) ** max(0, 1 - step / falling)
@@ -158,38 +154,28 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
 def _from_gaussian_estimate(posterior: Posterior, noise: Tensor, schedule: Schedule) -> Tensor:
     """ADMM from μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r. The expected error is that on a draw from N(μ, Σ)."""
     jacobian, limit = Linearisation(posterior, posterior.start), torch.full_like(noise, BROADEST)
-    variance = noise.square() + FAINTEST_NOISE**2 * jacobian.gain
-
-    def covariance(v: Tensor) -> Tensor:
-        return posterior.covariance_times(v, limit)
+    variance = noise.square() + jacobian.unless_preconditioned(FAINTEST_NOISE**2 * jacobian.gain)
 
     def explain(jacobian: Linearisation, residual: Tensor) -> Tensor:
-        weights = jacobian.solve(covariance, variance, residual, SOLVE_STEPS)
-        return covariance(jacobian.transposed(weights))
+        return jacobian.explain(posterior.covariance(limit), variance, residual, SOLVE_STEPS)
 
     x = posterior.start + explain(jacobian, jacobian.residual())
     for _ in range(0 if posterior.linear else GAUSS_NEWTON_STEPS):
         jacobian = Linearisation(posterior, x := x.clamp(0, 1))
         x = x + explain(jacobian, jacobian.residual(x)) / 2
-    draw = posterior.draw(posterior.noise(x, "draw"), limit)
+    draw = posterior.draw(limit, "draw")
     error = explain(jacobian, jacobian.times(draw) + noise * jacobian.probe("draw")) - draw
     return _admm(replace(posterior, start=x), noise, mean_square(error).sqrt(), schedule)
 
 
-def _from_local_means(posterior: Posterior) -> tuple[Posterior, Tensor]:
-    """Where T takes means of pixels, it starts from Tᵀy / TᵀT1 (Knutsson and Westin 1993).
+def _local_means(jacobian: Linearisation, white: Tensor) -> Tensor:
+    """Tᵀy / TᵀT1, for a T that takes means of pixels (Knutsson and Westin 1993). `white` is T1.
 
-    From flat grey, holes and the unseen rim of a blur would stay too grey. It gives those rows too.
+    From flat grey, holes and the unseen rim of a blur would stay too grey.
     """
-    start, shape = posterior.start, posterior.problem.shape
-    if not posterior.linear or len(shape) != 3:
-        return posterior, torch.zeros_like(start[:, 0], dtype=torch.bool)
-    jacobian = Linearisation(posterior, start)
-    gains = jacobian.times(torch.ones_like(start))
-    takes_means = jacobian.mean(((gains - 1).abs() < 1e-3).float())[:, 0] > 0.5
-    total, weight = (jacobian.transposed(v).view(-1, *shape) for v in (jacobian.residual(), gains))
-    means = start + _weighted_mean(total, weight.relu()).flatten(1)
-    return replace(posterior, start=where_rows(takes_means, means, start)), takes_means
+    images = jacobian.posterior.images
+    total, weight = (images(jacobian.transposed(v)) for v in (jacobian.residual(), white))
+    return jacobian.point + _weighted_mean(total, weight.relu()).flatten(1)
 
 
 def _weighted_mean(total: Tensor, weight: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ganprior.operators import Downsample, Identity, Jpeg
+from ganprior.posterior.impulses import denoise_with_care
 from ganprior.posterior.model import Posterior, precision_of
-from ganprior.posterior.outliers import denoise_with_care
 from ganprior.priors import LocalDenoiser, Prior
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ganprior.posterior.model import SOLVE_STEPS, Linearisation, Posterior
+from ganprior.posterior.model import SOLVE_STEPS, Covariance, Linearisation, Posterior
 from ganprior.runtime.rows import mean_square
 
 # The estimate has settled after ten rounds, and then only jitters, so the last are averaged.
@@ -50,7 +50,10 @@ def is_incoherent(posterior: Posterior) -> Tensor:
 
     kurtosis = mean_square(left.square()) / mean_square(left) ** 2  # White noise's is 3.
     is_white = (kurtosis < 5) & (smoothness(left) < 1.6 * smoothness(white))
-    return (is_white | (mean_square(left) < 1e-4 * mean_square(error)))[:, 0]
+    # Undoing a blur leaves no error, but it magnifies the finest noise.
+    noise = lmmse_step(jacobian, jacobian.probe("white"), 1e-3 * jacobian.gain, 0)
+    keeps_noise_white = smoothness(noise) > 0.6 * smoothness(white)
+    return ((is_white | (mean_square(left) < 1e-4 * mean_square(error))) & keeps_noise_white)[:, 0]
 
 
 def mixes_all_pixels(posterior: Posterior) -> Tensor:
@@ -65,6 +68,7 @@ def pass_messages(posterior: Posterior) -> Messages:
     """The posterior mean and the noise level, from the posterior's start."""
     x = extrinsic = posterior.start
     divergence, error_variance, rounds = torch.zeros_like(x[:, :1]), None, []
+    gram = posterior.gram
     for turn in range(ROUNDS):
         jacobian = Linearisation(posterior, x)
         residual = jacobian.residual(extrinsic)
@@ -72,7 +76,11 @@ def pass_messages(posterior: Posterior) -> Messages:
         ratio: Tensor | float = 0.1
         if error_variance is not None:  # What the message's own error does not explain is noise.
             ratio = (residual_variance / (jacobian.gain * error_variance) - 1).clamp(0.01, 1e4)
-        step = lmmse_step(jacobian, residual, ratio * jacobian.gain, turn)
+        ridge, noise_variance = ratio * jacobian.gain, residual_variance
+        if gram and error_variance is not None:  # The faintest measurements show the noise best.
+            noise_variance = gram.likeliest_noise(residual, error_variance)
+            ridge = (noise_variance / error_variance).where(gram.helps, ridge)
+        step = lmmse_step(jacobian, residual, ridge, turn)
         pseudo_data = extrinsic + step
         sigma = ((1 - divergence) * mean_square(step)).sqrt().clamp(min=LOWEST_SIGMA)
 
@@ -81,15 +89,16 @@ def pass_messages(posterior: Posterior) -> Messages:
         message = (x - divergence * pseudo_data) / (1 - divergence)
         extrinsic = extrinsic.lerp(message, DAMPING if turn else 1)
         error_variance = sigma.square() * divergence / (1 - divergence)
-        rounds.append((x, residual_variance, divergence * sigma.square()))
-    x, residual_variance, expected_error = (
+        rounds.append((x, residual_variance, noise_variance, divergence * sigma.square()))
+    x, residual_variance, noise_variance, expected_error = (
         torch.stack(each).mean(0) for each in zip(*rounds[-AVERAGED:], strict=True)
     )
     x = _fit_measurements(posterior, x, sigma, FITTING_COST * expected_error)
     # The fit takes up a share of the noise, and the message adds its error: take the middle.
     jacobian = Linearisation(posterior, x)
     noise = (jacobian.mean(jacobian.residual(x).square()) * residual_variance) ** 0.25
-    return Messages(x, noise, pseudo_data, sigma)
+    noise = noise_variance.sqrt().where(gram.helps, noise) if gram else noise
+    return Messages(x, noise.clamp(*posterior.known_noise), pseudo_data, sigma)
 
 
 def lmmse_step(jacobian: Linearisation, residual: Tensor, ridge: Tensor, turn: int) -> Tensor:
@@ -100,7 +109,7 @@ def lmmse_step(jacobian: Linearisation, residual: Tensor, ridge: Tensor, turn: i
         ridge: ρ, the noise variance over the estimate's error variance, (R, 1).
     """
     probe = jacobian.probe(turn)
-    weights, probed = (jacobian.solve(lambda v: v, ridge, b) for b in (residual, probe))
+    weights, probed = (jacobian.solve(Covariance(), ridge, b) for b in (residual, probe))
     trace = (probe * (probe - ridge * probed)).sum(1, keepdim=True)
     return jacobian.transposed(weights) / (trace.clamp(min=1e-6) / jacobian.point.shape[1])
 
@@ -123,10 +132,10 @@ def _fit_measurements(posterior: Posterior, x: Tensor, sigma: Tensor, budget: Te
     With few measurements, the rounds leave a residual by chance, which is cheap to remove. One that
     is dear to remove is noise.
     """
-    fitted, covariance = x, posterior.covariance(x, sigma)
+    fitted, covariance = x, posterior.covariance(sigma, x)
     for _ in range(FITTING_STEPS):
         jacobian = Linearisation(posterior, fitted)
         ridge = jacobian.gain * (0.01 * sigma).square()
-        weights = jacobian.solve(covariance, ridge, jacobian.residual(fitted), 2 * SOLVE_STEPS)
-        fitted = (fitted + covariance(jacobian.transposed(weights))).clamp(0, 1)
+        step = jacobian.explain(covariance, ridge, jacobian.residual(fitted), 2 * SOLVE_STEPS)
+        fitted = (fitted + step).clamp(0, 1)
     return x.lerp(fitted, (budget / mean_square(fitted - x)).nan_to_num().clamp(max=1))

@@ -51,6 +51,13 @@ def mean_square(rows: Tensor) -> Tensor:
     return rows.square().mean(1, keepdim=True)
 
 
+def mostly_equal(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The median of each flat row's values other than 0, and whether most of them equal it."""
+    median = rows.where(rows != 0, torch.nan).nanmedian(1).values
+    equal = (rows / median[:, None] - 1).abs() < 1e-3
+    return median, 2 * equal.sum(1) > rows.count_nonzero(1)
+
+
 def differentiate(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:
     """A function's value for each row, and its gradient there.
 

@@ -131,7 +131,8 @@ class Deblur(MotionBlur):
     kernel: str = ""
 
     def describe(self, chosen: Sequence[str]) -> dict[str, Any]:
-        return super().describe(chosen) if self.kernel else {"noise": self.noise}
+        named = super().describe(chosen)
+        return named if self.kernel else {"noise": self.noise} | self._describe_noise()
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         if not self.kernel:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property, partial
 from inspect import isclass
 from typing import Any, ClassVar, get_origin
@@ -12,12 +12,18 @@ from torch import Tensor
 
 from ganprior.errors import InputError, first_line, look_up
 from ganprior.importing import imported, is_import_path
-from ganprior.operators import Operator, Quantiser
+from ganprior.operators import Operator, Quantiser, Weighted
 from ganprior.operators.physics import as_operator
 from ganprior.operators.probes import probed
-from ganprior.runtime.rows import as_tensor
+from ganprior.runtime.rows import as_tensor, by_row, flat
 from ganprior.runtime.seeds import seeded_weights, stream
 from ganprior.simulation.table import PROBLEMS, load_class
+
+# Each kind, and the option that says how much of it there is.
+NOISE_KINDS = {"gaussian": "", "impulse": "impulse_share", "poisson": "peak"}
+OF_NOISE = "noise", "noise_kind", "impulse_share", "peak"
+# A blur by FFT leaves black this far below zero.
+ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,9 @@ class Simulation(ABC):
 
     Attributes:
         noise: σ. If T ends by rounding, the noise is added before that.
+        noise_kind: `gaussian`. With `impulse`, an `impulse_share` of the measurements are then set
+            to the least or the greatest of them. With `poisson`, y holds counts in place of all
+            that, and T gives their means: at most `peak`, for a white image.
         blind_operator: In a blind problem, what the solver gets in place of T: the same model,
             with unknown parameters.
         is_mixture: Whether x holds pairs of images, (B, 2, C, H, W).
@@ -36,6 +45,10 @@ class Simulation(ABC):
     """
 
     noise: float = 0.01
+    _: KW_ONLY
+    noise_kind: str = "gaussian"
+    impulse_share: float = 0.1
+    peak: float = 10.0
     blind_operator: ClassVar[Operator | None] = None
     is_mixture: ClassVar[bool] = False
     is_folded: ClassVar[bool] = False
@@ -54,24 +67,56 @@ class Simulation(ABC):
 
     def describe(self, chosen: Sequence[str]) -> dict[str, Any]:
         """The options that name a task: the first (or else the noise), and the `chosen` ones."""
-        first, *others = [*(f.name for f in fields(self) if f.name != "noise"), "noise"]
-        return {name: getattr(self, name) for name in (first, *others) if name in (first, *chosen)}
+        first, *others = [*(f.name for f in fields(self) if f.name not in OF_NOISE), "noise"]
+        first = "peak" if first == "noise" and self.noise_kind == "poisson" else first
+        named = {name: getattr(self, name) for name in (first, *others) if name in (first, *chosen)}
+        return named | self._describe_noise()
+
+    def _describe_noise(self) -> dict[str, Any]:
+        own = NOISE_KINDS[self.noise_kind]
+        return {name: getattr(self, name) for name in ("noise_kind", own)} if own else {}
 
     def measure(self, x: Tensor, ids: Sequence[str], seed: int) -> tuple[Tensor, Operator]:
         """y, (B, ...), and the true operator."""
         operator = self.operator(x, ids, seed).to(x.device)
+        if self.noise_kind == "poisson":
+            return self._counted(x, operator, ids, seed)
         clean = operator.smooth(x)
         kind = torch.complex64 if clean.is_complex() else torch.float32
         noise = each_image(
             "noise", ids, seed, lambda g: torch.randn(clean.shape[1:], generator=g, dtype=kind)
         )
         y = clean + self.deviation() * noise.to(x.device) * operator.observed(clean)
+        if self.noise_kind == "impulse":
+            draws = each_image("impulse", ids, seed, lambda g: torch.rand(y.shape[1:], generator=g))
+            y = _with_impulses(y, clean, draws.to(x.device) / self.impulse_share, operator)
         return operator.level_of(y) if isinstance(operator, Quantiser) else y, operator
+
+    def _counted(
+        self, x: Tensor, operator: Operator, ids: Sequence[str], seed: int
+    ) -> tuple[Tensor, Operator]:
+        clean, white = operator.smooth(x), operator.smooth(torch.ones_like(x))
+        is_plain = not (isinstance(operator, Quantiser) or self.blind_operator)
+        if not is_plain or clean.is_complex() or clean.min() < -ROUNDING * white.abs().max():
+            raise InputError("Poisson noise needs a known T with T(x) ≥ 0, that does not round")
+        brightest = flat(white).amax(1)[: operator.images or 1]
+        operator = Weighted(operator, by_row(self.peak / brightest, clean))
+        means = zip(operator(x).relu().cpu(), ids, strict=True)
+        counts = [torch.poisson(mean, stream("noise", seed, id_)) for mean, id_ in means]
+        return torch.stack(counts).to(x.device), operator
 
     def __call__(self, x: Tensor, ids: Sequence[str], seed: int) -> tuple[Tensor, Operator]:
         """y, and the operator that a solver may know."""
         y, operator = self.measure(x, ids, seed)
         return y, (self.blind_operator or operator).to(x.device)
+
+
+def _with_impulses(y: Tensor, clean: Tensor, draws: Tensor, operator: Operator) -> Tensor:
+    """Where a draw is below ½ the image's least measurement, and below 1 its greatest."""
+    low, high = (by_row(end, y) for end in flat(clean).aminmax(dim=1))
+    if y.ndim == 4 and not y.is_complex():  # In an image, they are at least black and white.
+        low, high = low.clamp(max=0), high.clamp(min=1)
+    return low.where(draws < 0.5, high).to(y).where((draws < 1) & operator.observed(y), y)
 
 
 @dataclass(frozen=True)
@@ -87,7 +132,7 @@ class Custom(Simulation):
     arguments: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def describe(self, chosen: Sequence[str]) -> dict[str, Any]:
-        return {**self.arguments, "noise": self.noise}
+        return {**self.arguments, "noise": self.noise} | self._describe_noise()
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         operator = as_operator(self._built, x.device)
@@ -115,19 +160,30 @@ def find_simulation(problem: str, **options: Any) -> Simulation:
     Each option must have its field's type, and a number must be finite and not negative.
     """
     if is_import_path(problem):
-        kind, noise = Custom, options.pop("noise", Custom.noise)
-        options = {"noise": noise, "path": problem, "arguments": options}
+        kind, own = Custom, OF_NOISE if "noise_kind" in options else ("noise",)
+        own = (*own, "share") if options.get("noise_kind") == "impulse" else own
+        noise = {name: options.pop(name) for name in own if name in options}
+        options = noise | {"path": problem, "arguments": options}
     else:
         kind = load_class(look_up("problem", problem, PROBLEMS).simulation)
     types: dict[str, Any] = {
         f.name: dict if get_origin(f.type) is dict else f.type for f in fields(kind)
     }
+    if options.get("noise_kind") == "impulse" and "share" in options and "share" not in types:
+        options["impulse_share"] = options.pop("share")
     for name, value in options.items():
         expected = look_up(f"option of {problem}", name, types)
         fits = isinstance(value, expected) or (type(value) is int and isinstance(0.0, expected))
         if not fits or (isinstance(value, int | float) and not 0 <= value < torch.inf):
             raise InputError(f"{value!r} is not a valid {name} for {problem}")
-    return kind(**options)
+    simulation = kind(**options)
+    used = look_up("noise_kind", simulation.noise_kind, NOISE_KINDS)
+    for noise_kind, name in NOISE_KINDS.items():
+        if name in options and name != used:
+            raise InputError(f"{name} needs noise_kind={noise_kind}")
+    if simulation.impulse_share > 1 or simulation.peak == 0:
+        raise InputError("the share of impulses must be at most 1, and peak must be positive")
+    return simulation
 
 
 def simulate(

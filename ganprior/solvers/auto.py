@@ -8,25 +8,29 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ganprior.errors import InputError, NotApplicable
-from ganprior.operators import Function, Identity, LinearParametric, Mask, Parametric, Quantiser
-from ganprior.operators.physics import Physics
+from ganprior.errors import InputError, NotApplicable, unknown_name
+from ganprior.objectives.likelihoods import require_counts
+from ganprior.operators import Identity, LinearParametric, Mask, Parametric, Quantiser
 from ganprior.posterior import annealing, misfit
+from ganprior.posterior.conditioning import conditioned
 from ganprior.posterior.model import Posterior
+from ganprior.posterior.outliers import find_outliers
 from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.saved_noise import unclipped
 from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
 from ganprior.priors import Gaussian, LocalDenoiser, Prior
 from ganprior.problem import Problem
-from ganprior.runtime.rows import in_groups, numbers_of, where_rows
-from ganprior.runtime.seeds import stream
+from ganprior.runtime.rows import flat, in_groups, numbers_of, where_rows
 from ganprior.solution import Solution, Status
 from ganprior.solvers.convex import cross_validated_tv
 from ganprior.solvers.latent import GeneratorSolver, Map
 from ganprior.solvers.levelling import Levelled, level_brightness, with_measured_brightness
+from ganprior.solvers.noise_models import in_units_of_photon_noise, settled_outliers, weighted
+from ganprior.solvers.plain_form import in_plain_form
 from ganprior.solvers.solver import conclude
 
+NOISES = "gaussian", "poisson", "impulse"
 # Averaged for the mean: two opposite pairs.
 CHAINS = 4
 # The σ at which chains leave from G(z). G splits a mixture well if one image is mostly blank, and
@@ -68,14 +72,18 @@ class Auto(GeneratorSolver):
 
     Args:
         samples: How many plausible images to draw beside x. Any number adds the uncertainty.
-        least_noise: Plug-and-play assumes at least this much, for errors that do not look white.
+        noise: `gaussian`, `poisson` if y holds counts and T gives their means, or `impulse`.
+        least_noise: It assumes at least this much, for errors that do not look white.
     """
 
     needs: tuple[str, ...] = ()
     samples: int = 0
+    noise: str = "gaussian"
     least_noise: float = 0.0
 
     def __post_init__(self) -> None:
+        if self.noise not in NOISES:
+            raise unknown_name("noise model", self.noise, NOISES)
         if type(self.samples) is not int or not 0 <= self.samples <= MOST_SAMPLES:
             raise InputError(f"samples must be 0 to {MOST_SAMPLES}, not {self.samples!r}")
 
@@ -88,21 +96,60 @@ class Auto(GeneratorSolver):
         return max(chains, super().values_per_image(problem, prior))
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
-        problem = _with_masks_recognised(problem)
+        if isinstance(problem.operator, Parametric | Quantiser):
+            if self.noise != "gaussian":
+                raise NotApplicable(
+                    f"{self.noise} noise needs a known operator that does not round"
+                )
+            return self._solve(problem, prior)
+        if self.noise == "poisson":
+            require_counts(problem.y)
+            x = replace(self, samples=0)._solve(problem, prior).x
+            found = self._solve(in_units_of_photon_noise(problem, x), prior, known_noise=1)
+            noise = flat(problem.y).mean(1).sqrt()
+            return replace(found, noise=noise, residual=problem.residual(found.x).norm(dim=1))
+        solution = self._solve(problem, prior)
+        return self._without_outliers(problem, prior, solution)
+
+    def _without_outliers(self, problem: Problem, prior: Prior, solution: Solution) -> Solution:
+        """With each image whose measurements hold outliers solved again without them."""
+        told = self.noise == "impulse"
+        # `repair` has dealt with impulses itself.
+        suspect = problem.lam.new_tensor([told or m != "repair" for m in solution.method]).bool()
+        if suspect.any() and not told:
+            suspect &= find_outliers(problem, solution.x)[1]
+        if len(rows := numbers_of(suspect)) == 0:
+            return solution
+        part, quick = problem.take(rows), replace(self, samples=0)
+        x = solution.x[rows]
+        if prior.generator is not None:
+            x = prior.generate(self._outline(part, prior, "impulse").z)
+        outliers, matter = settled_outliers(part, x, lambda p: quick._solve(p, prior).x)
+        if not matter.any():
+            return solution
+        part = weighted(part, ~outliers).take(numbers_of(matter))
+        return solution.with_rows(rows[matter], self._solve(part, prior))
+
+    def _solve(self, problem: Problem, prior: Prior, known_noise: float = 0) -> Solution:
+        """For Gaussian noise, of a deviation that is estimated unless it is known."""
+        problem, unit = in_plain_form(problem)
         learned = isinstance(prior.denoiser, LocalDenoiser)  # It knows clipped noise.
         if isinstance(problem.operator, Identity) and problem.y.ndim == 4 and not learned:
             problem = replace(problem, y=unclipped(problem.y))
         levelled = replace(level_brightness(problem, scattered=True), weights=1.0)
-        solution = self._refine(levelled, prior, self._outline(levelled, prior))
-        if not isinstance(levelled.operator, Levelled):
-            return solution
-        x = with_measured_brightness(problem, solution.x, levelled.operator)
-        return replace(solution, x=x, residual=problem.residual(x).norm(dim=1))
+        bounds = (known_noise,) * 2 if known_noise else (self.least_noise, math.inf)
+        outline = self._outline(levelled, prior, "gaussian")
+        solution = self._refine(levelled, prior, outline, bounds)
+        if isinstance(levelled.operator, Levelled):
+            x = with_measured_brightness(problem, solution.x, levelled.operator)
+            solution = replace(solution, x=x, residual=problem.residual(x).norm(dim=1))
+        assert solution.noise is not None
+        return replace(solution, noise=unit * solution.noise, residual=unit * solution.residual)
 
-    def _outline(self, problem: Problem, prior: Prior) -> Solution:
+    def _outline(self, problem: Problem, prior: Prior, noise: str) -> Solution:
         if prior.generator is not None:
             shared = {f.name: getattr(self, f.name) for f in fields(GeneratorSolver)}
-            return Map(**shared).run(problem, prior)
+            return Map(**shared, noise=noise).run(problem, prior)
         operator, parts = problem.operator, getattr(prior, "first", prior)
         if parts.denoiser is None and parts.gaussian is None:
             raise NotApplicable(
@@ -117,9 +164,14 @@ class Auto(GeneratorSolver):
             raise NotApplicable("these unknown parameters need a prior with a generator")
         return replace(grey, alpha=operator.guess.expand(len(problem), *operator.guess.shape))
 
-    def _refine(self, problem: Problem, prior: Prior, outline: Solution) -> Solution:
+    def _refine(
+        self, problem: Problem, prior: Prior, outline: Solution, bounds: tuple[float, float]
+    ) -> Solution:
         posterior = Posterior.of(problem.given(outline.alpha), prior, outline.z)
+        posterior = replace(posterior, known_noise=bounds)
         posterior, alpha = _refine_parameters(problem, posterior, outline.alpha)
+        if not is_repairable(posterior.problem, prior).all():
+            posterior = conditioned(posterior)
         known, methods = posterior.problem, self._choose(posterior, prior)
         mean, noise, draws = in_groups(
             (partial(self._estimate, name, posterior), numbers_of(rows))
@@ -129,7 +181,7 @@ class Auto(GeneratorSolver):
 
         unlikely, unsafe = _judge(posterior, prior, x, outline.z)
         if unsafe.any():
-            x[unsafe] = cross_validated_tv(known.take(numbers_of(unsafe)))
+            x[unsafe] = cross_validated_tv(known.take(numbers_of(unsafe)), prior)
         in_range = _is_in_range(problem, posterior.images(posterior.start), outline, noise)
         refined = mean.isfinite().all(1) & known.residual(x).norm(dim=1).isfinite() & ~in_range
         x = where_rows(refined, x, outline.x)
@@ -181,7 +233,7 @@ class Auto(GeneratorSolver):
         if method == "message-passing":
             x, noise, pseudo_data, first = pass_messages(posterior)
         elif method == "plug-and-play":
-            x, noise = plug_and_play(posterior, self.least_noise)
+            x, noise = plug_and_play(posterior)
         else:
             x, noise = repair(posterior) if method == "repair" else _anneal(posterior)
         if not self.draws:
@@ -221,20 +273,6 @@ def _refine_parameters(
     return replace(posterior, problem=problem.given(alpha)), alpha
 
 
-def _with_masks_recognised(problem: Problem) -> Problem:
-    """With a `Mask` or `Identity`, if a user's function is one, so that known pixels are kept."""
-    operator, shape, y = problem.operator, problem.shape, problem.y
-    if not isinstance(operator, Function | Physics) or y.shape[1:] != shape or y.is_complex():
-        return problem
-    x = torch.rand(shape, generator=stream("mask")).to(y.device) / 2 + 0.25
-    measured = operator(x.expand(operator.images or 1, *shape))
-    known = measured == x
-    # A threshold also gives x or 0, but is not linear.
-    if len(shape) > 3 or not ((known | (measured == 0)).all() and problem.is_linear()):
-        return problem
-    return replace(problem, y=y * known, operator=Identity() if known.all() else Mask(known))
-
-
 def _first_sigma(posterior: Posterior) -> float:
     if len(posterior.sources) == 1:
         return FIRST_SIGMA
@@ -272,6 +310,8 @@ def _is_in_range(problem: Problem, generated: Tensor, outline: Solution, noise: 
 
 
 def _status(searched: Status, refined: bool, unlikely: bool) -> Status:
-    if not refined:
+    if not refined or searched == Status.MISFIT:
         return searched
-    return Status.MISFIT if unlikely else Status.CONVERGED
+    if unlikely:
+        return Status.MISFIT
+    return Status.STEP_LIMIT if searched == Status.STEP_LIMIT else Status.CONVERGED

@@ -11,7 +11,7 @@ from torch.linalg import vecdot
 from ganprior.errors import look_up, require_positive
 from ganprior.objectives.latent import LatentObjective, Objective
 from ganprior.objectives.sparsity import BASES, L1, Sparsity, TotalVariation, WaveletGroups
-from ganprior.operators import Operator
+from ganprior.operators import Weighted
 from ganprior.optim.minimise import Minimum, Optimiser, minimise
 from ganprior.optim.splitting import ITERATIONS, DouglasRachford, PrimalDual
 from ganprior.priors import Prior
@@ -28,6 +28,8 @@ from ganprior.tuning import Schedule
 TOLERANCE = 0.01
 # With more, factorising the matrix would take longer than it saves, or too much memory.
 FEW_MEASUREMENTS, FEW_ENTRIES = 1000, 2**24
+# Against T's gain, a response to white below this is only rounding.
+BLIND = 1e-6
 # Cross-validation tries the default λ, and larger ones for noise. One must win by this many
 # standard errors, on this share of the measurements.
 LAMBDAS, STANDARD_ERRORS, HELD_OUT = (0.01, 0.04, 0.15, 0.5), 2.5, 1 / 8
@@ -71,11 +73,12 @@ class Convex(Solver):
 
         return minimum, optimiser.name
 
-    def sparsest(self, problem: Problem, sparsity: Sparsity) -> Solution:
+    def sparsest(self, problem: Problem, prior: Prior, sparsity: Sparsity) -> Solution:
         """The image at the minimum."""
         levelled = level_brightness(problem)
         minimum, method = self.minimiser(levelled, sparsity)
-        found = minimum(levelled.y, _uniform_start(problem))
+        usual = prior.gaussian_for(problem.shape, problem.device).mean.mean()
+        found = minimum(levelled.y, _uniform_start(problem, usual))
         return conclude(problem, found.point, method, found)
 
     def values_per_image(self, problem: Problem, prior: Prior) -> float:
@@ -94,7 +97,7 @@ class Sparse(Convex):
     sparsity: Sparsity = TotalVariation()  # noqa: RUF009
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
-        return self.sparsest(problem, self.sparsity)
+        return self.sparsest(problem, prior, self.sparsity)
 
     def values_per_image(self, problem: Problem, prior: Prior) -> float:
         factorised = isinstance(self.sparsity, L1) and _is_small_matrix(problem)
@@ -112,7 +115,7 @@ class GroupSparse(Convex):
     wavelet: str = "haar"
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
-        return self.sparsest(problem, WaveletGroups(self.wavelet))
+        return self.sparsest(problem, prior, WaveletGroups(self.wavelet))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,36 +163,31 @@ def _is_small_matrix(problem: Problem) -> bool:
     return problem.operator.is_shared and small and problem.y.ndim == 2
 
 
-def _uniform_start(problem: Problem) -> Tensor:
-    """The uniform image that fits best."""
+def _uniform_start(problem: Problem, usual: Tensor | float = 0) -> Tensor:
+    """The uniform image that fits best, or that of the `usual` level if T is blind to it."""
     white = problem.lam.new_ones(len(problem), *problem.shape)
     response = problem.forward(white)
-    level = vecdot(response, flat(problem.y)) / vecdot(response, response)
-    return by_row(level.nan_to_num().clamp(0, 1), white) * white
+    seen = vecdot(response, response)
+    level = (vecdot(response, flat(problem.y)) / seen).nan_to_num().clamp(0, 1)
+    is_blind = seen < BLIND * flat(problem.y).shape[1] * _gain(problem)
+    return by_row(level.where(~is_blind, usual), white) * white
 
 
-def cross_validated_tv(problem: Problem) -> Tensor:
+def _gain(problem: Problem) -> Tensor:
+    """The variance of a measurement, for a unit variance of each pixel, (B,)."""
+    white = torch.randn(problem.shape, generator=stream("gain")).to(problem.device)
+    return problem.forward(white.expand(len(problem), *white.shape)).square().mean(1)
+
+
+def cross_validated_tv(problem: Problem, prior: Prior) -> Tensor:
     """`tv`'s images, each at the λ that best predicts measurements that were held out."""
-    lambdas = problem.lam.new_tensor(LAMBDAS)
-    draws = torch.rand(problem.y.shape[1:], generator=stream("held out", problem.seed))
+    lambdas = problem.lam.new_tensor(LAMBDAS)[:, None] * _gain(problem)
+    draws = torch.rand(1, *problem.y.shape[1:], generator=stream("held out", problem.seed))
     kept = (draws > HELD_OUT).to(problem.device)
-    training = replace(problem, y=problem.y * kept, operator=_Subset(problem.operator, kept))
-    estimates = (Sparse(lam=lam)(training, Prior()).x for lam in lambdas)
+    training = replace(problem, y=problem.y * kept, operator=Weighted(problem.operator, kept))
+    estimates = (Sparse(lam=lam)(training, prior).x for lam in lambdas)
     errors = [flat((problem.y - problem.operator.smooth(x)) * ~kept).square() for x in estimates]
     # A larger λ must clearly win: its benefit is to remove noise, and there may be none.
     gains = errors[0] - torch.stack(errors)
     clear = gains.sum(2) * (gains.sum(2) > STANDARD_ERRORS * gains.norm(dim=2))
-    return Sparse(lam=lambdas[clear.argmax(0)])(problem, Prior()).x
-
-
-@dataclass(frozen=True, eq=False)
-class _Subset(Operator):
-    """Only the `kept` measurements of another operator."""
-
-    whole: Operator
-    kept: Tensor
-
-    by_row = ("whole",)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return self.whole.smooth(x) * self.kept
+    return Sparse(lam=lambdas.gather(0, clear.argmax(0)[None])[0])(problem, prior).x

@@ -189,7 +189,7 @@ class Map(GeneratorSolver):
     """z and α minimise log‖r‖² + ‖z‖²/N: the MAP estimate, with the noise level eliminated.
 
     Args:
-        noise: `gaussian`, `laplace`, or r, (B, N) → −log p(r), (B,).
+        noise: `gaussian`, `laplace`, `impulse`, `poisson`, or r, (B, N) → −log p(r), (B,).
         latent_density: z → log h(z), (B,). By default, the standard normal.
         hops: The most further searches for an image that is fitted almost exactly. There are none
             if `start`, `restarts` or `steps` is set.

@@ -9,7 +9,7 @@ from skimage.restoration import inpaint_biharmonic
 from ganprior import InputError, load_prior, solve
 from ganprior.operators import Identity, Mask
 from ganprior.posterior.noise_level import noise_beside_texture
-from ganprior.posterior.outliers import _median_of_nine
+from ganprior.posterior.impulses import median_of_nine
 from ganprior.priors import bundled_priors
 from lightning_modules.evaluation.metrics import psnr
 
@@ -60,7 +60,7 @@ def test_texture_is_not_taken_for_noise(random):
 
 def test_the_quick_median_is_that_of_scipy(random):
     y = torch.rand(2, 3, 9, 12, generator=random)
-    assert (_median_of_nine(y).numpy() == median_filter(y, 3, axes=(2, 3), mode="nearest")).all()
+    assert (median_of_nine(y).numpy() == median_filter(y, 3, axes=(2, 3), mode="nearest")).all()
 
 
 def test_channels_last_are_refused(photo):

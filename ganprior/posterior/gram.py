@@ -1,0 +1,112 @@
+"""JJᵀ, in a basis of the measurements that makes it nearly diagonal.
+
+That is the preconditioner for every linear step. Without it, a few steps of conjugate gradients
+never reach what an ill-conditioned operator measures only faintly, though it may be far above the
+noise.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool1d, interpolate
+
+from ganprior.runtime.dct import dct, inverse_dct
+
+# Against the largest gain. Below it, float32's rounding would pass for a measurement.
+LOWEST_GAIN = 3e-7
+# A spectrum is averaged down to this many bands along each axis of an image, or over this many
+# neighbouring eigenvalues.
+BANDS, NEIGHBOURS = 16, 9
+
+
+@dataclass(frozen=True, eq=False)
+class Gram:
+    """JJᵀ ≈ U diag(gains) Uᵀ and JΣJᵀ ≈ U diag(powers) Uᵀ, where Σ is the images' covariance.
+
+    Args:
+        basis: U, (R, N, N), or (1, N, N) for all rows. Or the shape of y, for its DCT.
+        gains, powers: (R, N).
+        helps: For each row, (R, 1), whether it is any better than no preconditioner.
+    """
+
+    basis: Tensor | torch.Size
+    gains: Tensor
+    powers: Tensor
+    helps: Tensor
+
+    @classmethod
+    def of_matrix(cls, matrix: Tensor, images: Tensor) -> Self:
+        """Exact, from JJᵀ itself, and J times draws from N(0, Σ), (draws, R, N)."""
+        gains, basis = (each.float() for each in torch.linalg.eigh(matrix.double()))
+        gains = gains.relu().expand_as(images[0])
+        gram = cls(basis, gains, gains, torch.ones_like(gains[:, :1], dtype=torch.bool))
+        powers = torch.stack([gram.rotated(each).square() for each in images]).mean(0)
+        shares = powers / (gains + gram.floor)  # These vary slowly, though the gains may jump.
+        shares = avg_pool1d(shares, NEIGHBOURS, 1, NEIGHBOURS // 2, count_include_pad=False)
+        return replace(gram, powers=shares * gains)
+
+    @classmethod
+    def of_image(cls, shape: torch.Size, white: Tensor, images: Tensor) -> Self:
+        """From J times white noise, and times draws from N(0, Σ), each (draws, R, N).
+
+        The DCT suits a blur, a shrunk image and a sinogram alike.
+        """
+
+        def spectrum(measured: Tensor) -> Tensor:
+            power = dct(measured.unflatten(2, shape)).square().mean((0, 2))[:, None]
+            bands = adaptive_avg_pool2d(power, [min(BANDS, side) for side in shape[1:]])
+            smooth = interpolate((bands + 1e-30).log(), shape[1:], mode="bilinear").exp()
+            return smooth.expand(-1, *shape).flatten(1)
+
+        helps = torch.ones_like(white[0, :, :1], dtype=torch.bool)
+        return cls(shape, spectrum(white), spectrum(images), helps)
+
+    def take(self, rows: Tensor) -> Self:
+        basis = self.basis
+        basis = basis[rows] if isinstance(basis, Tensor) and len(basis) > 1 else basis
+        return type(self)(basis, self.gains[rows], self.powers[rows], self.helps[rows])
+
+    @property
+    def floor(self) -> Tensor:
+        return LOWEST_GAIN * self.gains.amax(1, keepdim=True)
+
+    def rotated(self, u: Tensor) -> Tensor:
+        """Uᵀu."""
+        if isinstance(self.basis, Tensor):
+            return _times(u, self.basis)
+        return dct(u.unflatten(1, self.basis)).flatten(1)
+
+    def variances(self, sigma: Tensor | None) -> Tensor:
+        """The diagonal for an image's error after denoising at σ, or else for white noise."""
+        if sigma is None:
+            return self.gains + self.floor
+        white = sigma.square() * (self.gains + self.floor)
+        return white * ((self.powers + 1e-3 * white) / (self.powers + white))
+
+    def inverse(self, variances: Tensor) -> Callable[[Tensor], Tensor]:
+        """u ↦ U diag(variances)⁻¹ Uᵀu."""
+
+        def divide(u: Tensor) -> Tensor:
+            scaled = self.rotated(u) / variances
+            if isinstance(self.basis, Tensor):
+                return _times(scaled, self.basis.mT)
+            return inverse_dct(scaled.unflatten(1, self.basis)).flatten(1)
+
+        return divide
+
+    def likeliest_noise(self, residual: Tensor, error_variance: Tensor) -> Tensor:
+        """The likeliest s², (R, 1), if r = Je + s·noise, for a white error e of this variance."""
+        squares = self.rotated(residual).square()
+        signal = error_variance * self.variances(None)
+        noises = squares.mean(1, keepdim=True) * 2.0 ** -torch.arange(24, device=squares.device)
+        totals = (signal + noise[:, None] for noise in noises.T)
+        costs = torch.stack([(total.log() + squares / total).sum(1) for total in totals], 1)
+        return noises.gather(1, costs.nan_to_num(math.inf).argmin(1, keepdim=True))
+
+
+def _times(rows: Tensor, matrices: Tensor) -> Tensor:
+    return rows @ matrices[0] if len(matrices) == 1 else (rows[:, None] @ matrices)[:, 0]
