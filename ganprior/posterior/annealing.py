@@ -139,7 +139,7 @@ def estimate_unknowns(
             alpha = blind.refine(posterior.images(x), problem.y, alpha, ALPHA_INERTIA)
             posterior = replace(posterior, problem=replace(problem, operator=blind.given(alpha)))
         step = DataStep(posterior, x, sigma, noise, plan.slack)
-        noise = step.likelier_noise(next(updates)).clamp(*posterior.known_noise)
+        noise = posterior.within_limits(step.likelier_noise(next(updates)))
         return step.x
 
     for _ in range(BLIND_CHAINS if blind else 1):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ganprior.operators import Identity
+from ganprior.operators import Identity, Mask
 from ganprior.optim.conjugate_gradient import roughly_solve
 from ganprior.posterior.gram import Gram
 from ganprior.posterior.model import BROADEST, Linearisation, Posterior
@@ -25,7 +25,7 @@ TRIAL_STEPS, LEFT, RIDGE = 8, 0.2, 1e-4
 def conditioned(posterior: Posterior) -> Posterior:
     """With its `gram`, where one can be had."""
     problem = posterior.problem
-    if not posterior.linear or len(posterior.sources) > 1 or isinstance(problem.operator, Identity):
+    if not posterior.linear or len(posterior.sources) > 1 or isinstance(problem.operator, Identity | Mask):
         return posterior
     jacobian = Linearisation(posterior, posterior.start)
     count, is_image = jacobian.measured.shape[1], problem.y.ndim == 4 and not problem.y.is_complex()

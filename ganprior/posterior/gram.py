@@ -71,6 +71,10 @@ class Gram:
         return type(self)(basis, self.gains[rows], self.powers[rows], self.helps[rows])
 
     @property
+    def is_spectrum(self) -> bool:
+        return not isinstance(self.basis, Tensor)
+
+    @property
     def floor(self) -> Tensor:
         return LOWEST_GAIN * self.gains.amax(1, keepdim=True)
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from ganprior.optim.conjugate_gradient import roughly_solve
+from ganprior.optim.conjugate_gradient import LinearMap, roughly_solve
 from ganprior.posterior.gram import Gram
 from ganprior.priors import Denoiser, Gaussian, LocalDenoiser, Prior, Product
 from ganprior.priors.prior import pair
@@ -38,6 +38,9 @@ MARGIN, DIFFERENCE = 4e-3, 3e-3
 SOLVE_STEPS = 4
 # As a σ, it stands for the whole of Σ. It bounds the condition number, so that few steps will do.
 BROADEST = 0.5
+# Above the first σ, a local denoiser sees too few pixels, and by the second the Wiener filter has
+# taken its place. On validation photographs, they are equally good halfway.
+LOCAL_SIGMA, WIENER_SIGMA = 0.5, 2.5
 # Of a ridge, what a preconditioned step still needs against float32's rounding.
 PRECONDITIONED_SHARE = 0.01
 
@@ -45,7 +48,7 @@ PRECONDITIONED_SHARE = 0.01
 class Covariance(NamedTuple):
     """v ↦ Cv, for the error of an image that was denoised at σ. By default, C = I."""
 
-    times: Callable[[Tensor], Tensor] = lambda v: v
+    times: LinearMap = lambda v: v
     sigma: Tensor | None = None
 
 
@@ -70,7 +73,7 @@ class Posterior:
         start: Where each row starts, (R, n): G(z), or else the mean image.
         linear: Whether the operator is linear.
         gram: Its preconditioner, from `conditioned`.
-        known_noise: The least and the most that the noise's deviation can be.
+        noise_limits: The least and the most that the noise's deviation can be, (R, 2).
     """
 
     problem: Problem
@@ -78,7 +81,7 @@ class Posterior:
     start: Tensor
     linear: bool
     gram: Gram | None = None
-    known_noise: tuple[float, float] = 0, math.inf
+    noise_limits: Tensor | None = None
 
     @classmethod
     def of(cls, problem: Problem, prior: Prior, z: Tensor | None) -> Self:
@@ -93,8 +96,13 @@ class Posterior:
         )
 
     def take(self, rows: Tensor) -> Self:
+        taken: Any = {name: t[rows] for name, t in vars(self).items() if isinstance(t, Tensor)}
         gram = self.gram and self.gram.take(rows)
-        return replace(self, problem=self.problem.take(rows), start=self.start[rows], gram=gram)
+        return replace(self, problem=self.problem.take(rows), gram=gram, **taken)
+
+    def within_limits(self, noise: Tensor) -> Tensor:
+        """An estimate of the noise, (R, 1), held to what is known of it."""
+        return noise if self.noise_limits is None else noise.clamp(*self.noise_limits.chunk(2, 1))
 
     def images(self, rows: Tensor) -> Tensor:
         """As the operator takes them."""
@@ -172,7 +180,11 @@ def _denoise(source: Source, x: Tensor, start: Tensor, sigma: Tensor, turn: int)
         with precision_of(denoiser, device):
             return (checked_images("the denoiser", denoiser(x[rows], sigma[rows]), x[rows]),)
 
-    return in_passes(one_pass, x, x.shape[1:], pad=False)[0]
+    (denoised,) = in_passes(one_pass, x, x.shape[1:], pad=False)
+    if source.prior.image_shape or sigma.max() <= LOCAL_SIGMA:
+        return denoised
+    share = ((sigma - LOCAL_SIGMA) / (WIENER_SIGMA - LOCAL_SIGMA)).clamp(0, 1)
+    return denoised.lerp(source.gaussian.denoise(x, sigma), by_row(share, x))
 
 
 def precision_of(denoiser: object, device: str) -> torch.autocast:
@@ -237,20 +249,24 @@ class Linearisation:
     def solve(
         self, covariance: Covariance, variance: Tensor, b: Tensor, steps: int = SOLVE_STEPS
     ) -> Tensor:
-        """(JCJᵀ + diag(variance))⁻¹b."""
+        """(JCJᵀ + diag(variance))⁻¹b. Several b end to end get one and the same linear filter."""
         scale, gram = variance.rsqrt(), self.posterior.gram
+        helped = gram if gram and gram.helps.any() else None
+        inverse = helped and helped.inverse(1 + helped.variances(covariance.sigma) / variance)
 
         def times(u: Tensor) -> Tensor:
             return u.addcmul(scale, self.times(covariance.times(self.transposed(scale * u))))
 
-        if gram is None or not gram.helps.any():
-            return scale * roughly_solve(times, scale * b, steps)
-        inverse = gram.inverse(1 + gram.variances(covariance.sigma) / variance)
-
         def precondition(u: Tensor) -> Tensor:
-            return (inverse(u) * self.observed).where(gram.helps, u)
+            return (inverse(u) * self.observed).where(helped.helps, u) if helped and inverse else u
 
-        return scale * roughly_solve(times, scale * b, steps, precondition)
+        def for_each(function: LinearMap) -> LinearMap:
+            count = self.measured.shape[1]
+            if b.shape[1] == count:
+                return function
+            return lambda u: torch.cat([function(part) for part in u.split(count, 1)], 1)
+
+        return scale * roughly_solve(for_each(times), scale * b, steps, for_each(precondition))
 
     def explain(
         self, covariance: Covariance, variance: Tensor, residual: Tensor, steps: int = SOLVE_STEPS

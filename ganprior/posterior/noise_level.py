@@ -1,10 +1,13 @@
 """The deviation of white noise, where an image's own texture could be mistaken for it."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from ganprior.posterior.model import BROADEST, Linearisation
+from ganprior.posterior.model import BROADEST, Covariance, Linearisation
 from ganprior.posterior.saved_noise import noise_in
 from ganprior.priors.stationary import opponent_colours
 from ganprior.runtime.dct import dct
@@ -56,57 +59,84 @@ def noise_beside_texture(y: Tensor, most_texture: float = torch.inf) -> Tensor:
     return noise.minimum(colours).where(believed, noise)
 
 
+class Filtered(NamedTuple):
+    """What a filter leaves of the residual, of unit noise, and of a draw from the model."""
+
+    residual: Tensor
+    unit: Tensor
+    draw: Tensor
+
+    @property
+    def power(self) -> Tensor:
+        """s² + a·t, for noise of deviation s and an image of a times the model's contrast."""
+        return mean_square(self.residual) / mean_square(self.unit)
+
+    @property
+    def texture(self) -> Tensor:
+        """t."""
+        return mean_square(self.draw) / mean_square(self.unit)
+
+
 def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> Tensor:
     """(B, 1), from the measurements in which the Gaussian model expects least of an image.
 
-    A filter K⁻¹ = (JΣJᵀ + ρI)⁻¹ picks those out, and finds a power of s² + a·t in them, where t is
-    that of a draw from the model. A second, broader filter gives the image's contrast a.
+    The filter (JΣJᵀ + ρI)⁻¹ picks those out. A second, with a larger ρ, gives the image's contrast.
 
     Args:
-        visible: Another estimate that texture can only raise, (B, 1).
+        visible: Another estimate, which texture can only raise, (B, 1).
     """
-    posterior, gain = jacobian.posterior, jacobian.gain
-    covariance = posterior.covariance(broad := torch.full_like(gain, BROADEST))
-    targets = jacobian.residual(), jacobian.probe("noise"), jacobian.times(posterior.draw(broad))
-    gram = posterior.gram
-    is_diagonal = gram and not torch.is_tensor(gram.basis) and jacobian.is_whole.all()
-
-    def filtered(ridge: Tensor) -> list[Tensor]:
-        return [jacobian.solve(covariance, ridge, b, FILTER_STEPS) for b in targets]
-
-    if gram and is_diagonal:
-        spectra, variances = list(map(gram.rotated, targets)), gram.variances(broad)
-
-        def filtered(ridge: Tensor) -> list[Tensor]:
-            return [spectrum / (variances + ridge) for spectrum in spectra]
-
-    def powers(parts: list[Tensor]) -> tuple[Tensor, Tensor]:
-        found, unit, modelled = map(mean_square, parts)
-        return found / unit, modelled / unit
-
-    rough, _ = powers(filtered(FINEST_RIDGE * gain))
-    narrow = filtered(rough / 2 + 1e-3 * FINEST_RIDGE * gain)
-    (power, texture), (wider, more) = powers(narrow), powers(filtered(rough + WIDE_RIDGE * gain))
+    filtered, gain = _filters(jacobian), jacobian.gain
+    rough = filtered(FINEST_RIDGE * gain).power
+    narrow, wide = filtered(rough / 2 + FINEST_RIDGE**2 * gain), filtered(rough + WIDE_RIDGE * gain)
     # Where the filters see nearly the same, they cannot tell, and the contrast is the usual one.
-    apart = (more - texture).relu()
-    weight = apart / (apart + DOUBT * power)
-    contrast = (
-        weight * ((wider - power) / apart).nan_to_num().relu() + (1 - weight) * USUAL_CONTRAST
-    )
+    apart = (wide.texture - narrow.texture).relu()
+    contrast = ((wide.power - narrow.power) / apart).nan_to_num(posinf=0).relu()
+    doubt = (DOUBT * narrow.power / (apart + DOUBT * narrow.power)).nan_to_num()
+    contrast = contrast.lerp(torch.full_like(contrast, USUAL_CONTRAST), doubt)
     if visible is None:
-        variance = (power - contrast * texture).minimum(_in_flat_parts(jacobian, *narrow[:2]))
+        variance = narrow.power - contrast * narrow.texture
+        if not (jacobian.posterior.gram and jacobian.posterior.gram.is_spectrum):
+            variance = variance.minimum(_in_flat_parts(jacobian, narrow))
     else:
-        variance = visible.square().minimum(power - contrast * texture / 2)
-    least = power - MOST_CONTRAST * contrast.clamp(min=1) * texture
-    return variance.maximum(least).nan_to_num().relu().sqrt().clamp(*posterior.known_noise)
+        variance = visible.square().minimum(narrow.power - contrast * narrow.texture / 2)
+    most_texture = MOST_CONTRAST * contrast.clamp(min=1)
+    variance = variance.maximum(narrow.power - most_texture * narrow.texture)
+    # Measurements that repeat each other differ by noise alone.
+    repeats = filtered(FINEST_RIDGE * gain, white=True)
+    variance = repeats.power.where(most_texture * repeats.texture < repeats.power / 4, variance)
+    return jacobian.posterior.within_limits(variance.nan_to_num().relu().sqrt())
 
 
-def _in_flat_parts(jacobian: Linearisation, residual: Tensor, unit: Tensor) -> Tensor:
+def _filters(jacobian: Linearisation) -> Callable[..., Filtered]:
+    """ρ ↦ the filter (JΣJᵀ + ρI)⁻¹, or with `white`, (JJᵀ + ρI)⁻¹."""
+    posterior, gram, scale = jacobian.posterior, jacobian.posterior.gram, jacobian.gain.sqrt()
+    model = posterior.covariance(broad := torch.full_like(scale, BROADEST))
+    targets = [jacobian.residual(), jacobian.probe("noise"), jacobian.times(posterior.draw(broad))]
+
+    def by_steps(ridge: Tensor, white: bool = False) -> Filtered:
+        # At the others' scale, or the steps would be fitted to the unit noise alone.
+        together = torch.cat([targets[0], scale * targets[1], targets[2]], 1)
+        found = jacobian.solve(Covariance() if white else model, ridge, together, FILTER_STEPS)
+        residual, unit, draw = found.chunk(3, 1)
+        return Filtered(residual, unit / scale, draw)
+
+    if not (gram and gram.is_spectrum and jacobian.is_whole.all()):
+        return by_steps
+    spectra = list(map(gram.rotated, targets))
+
+    def by_spectrum(ridge: Tensor, white: bool = False) -> Filtered:
+        variances = gram.variances(None if white else broad) + ridge
+        return Filtered(*(spectrum / variances for spectrum in spectra))
+
+    return by_spectrum
+
+
+def _in_flat_parts(jacobian: Linearisation, filtered: Filtered) -> Tensor:
     """Noise is everywhere, and texture is not. So the least power in any part bounds the noise."""
 
     def local_energy(measured: Tensor) -> Tensor:
         images = jacobian.posterior.images(jacobian.transposed(measured)).flatten(1, -3)
         return avg_pool2d(images.square().mean(1), RESIDUAL_BLOCK, ceil_mode=True).flatten(1)
 
-    ratios = local_energy(residual) / local_energy(unit)
+    ratios = local_energy(filtered.residual) / local_energy(filtered.unit)
     return SCATTER * ratios.nanquantile(FLAT_SHARE, 1, keepdim=True).nan_to_num(torch.inf)

@@ -4,6 +4,7 @@ Annealed chains add strong noise, which only a denoiser that knows the whole ima
 adds none, so it suits any denoiser. Its constants were chosen on validation photographs.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from ganprior.operators import Identity
+from ganprior.posterior.annealing import Annealing, run_chains
 from ganprior.posterior.model import BROADEST, Covariance, Linearisation, Posterior
 from ganprior.posterior.noise_level import (
     likeliest_noise,
@@ -68,6 +70,10 @@ class Schedule:
 
 DEBLURRING = Schedule(8, first=5, last=1, averaged=2, memory=0.3, data_weight=4, last_pull=0.25)
 FILLING = Schedule(50, first=4, last=1.5, averaged=12, memory=0.95, data_weight=2, last_pull=0.1)
+# Noise above this many times the expected error comes back from ADMM's data step as blotches, which
+# the denoiser keeps. Two chains hide it under white noise, and stay at a quarter of their first σ.
+HEAVY_NOISE, FIRST_OF_CHAINS = 1.3, 10
+THROUGH_NOISE = Annealing(8, root=3, keeps_noise=False, last=math.inf, averaged=16)
 
 
 class Estimate(NamedTuple):
@@ -80,7 +86,7 @@ class Estimate(NamedTuple):
 def plug_and_play(posterior: Posterior) -> Estimate:
     y = posterior.problem.y
     if isinstance(posterior.problem.operator, Identity):
-        noise = noise_beside_texture(y, MOST_TEXTURE).clamp(*posterior.known_noise)
+        noise = posterior.within_limits(noise_beside_texture(y, MOST_TEXTURE))
         denoise = partial(posterior.denoise, y.flatten(1), noise.clamp(min=LOWEST_SIGMA))
         return Estimate((denoise(turn=0) + denoise(turn=3)) / 2, noise)  # Upright and upside down.
     jacobian = Linearisation(posterior, posterior.start)
@@ -107,7 +113,7 @@ def plug_and_play(posterior: Posterior) -> Estimate:
             part = replace(part, start=where_rows(takes_means[rows], means, part.start))
         if blur:
             return Estimate(_admm(part, noise, noise + BLUR_ERROR, DEBLURRING), noise)
-        return Estimate(_from_gaussian_estimate(part, noise, FILLING), noise)
+        return _from_gaussian_estimate(part, noise)
 
     routes = {(True, True): is_blur, (True, False): is_image & ~is_blur, (False, False): ~is_image}
     return in_groups(
@@ -151,8 +157,8 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
     return x.clamp(0, 1)
 
 
-def _from_gaussian_estimate(posterior: Posterior, noise: Tensor, schedule: Schedule) -> Tensor:
-    """ADMM from μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r. The expected error is that on a draw from N(μ, Σ)."""
+def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Estimate:
+    """From μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r. The expected error is that on a draw from N(μ, Σ)."""
     jacobian, limit = Linearisation(posterior, posterior.start), torch.full_like(noise, BROADEST)
     variance = noise.square() + jacobian.unless_preconditioned(FAINTEST_NOISE**2 * jacobian.gain)
 
@@ -165,7 +171,18 @@ def _from_gaussian_estimate(posterior: Posterior, noise: Tensor, schedule: Sched
         x = x + explain(jacobian, jacobian.residual(x)) / 2
     draw = posterior.draw(limit, "draw")
     error = explain(jacobian, jacobian.times(draw) + noise * jacobian.probe("draw")) - draw
-    return _admm(replace(posterior, start=x), noise, mean_square(error).sqrt(), schedule)
+    posterior, error = replace(posterior, start=x), mean_square(error).sqrt()
+
+    def by_admm(rows: Tensor) -> Estimate:
+        return Estimate(_admm(posterior.take(rows), noise[rows], error[rows], FILLING), noise[rows])
+
+    def by_chains(rows: Tensor) -> Estimate:
+        first = FIRST_OF_CHAINS * error[rows]
+        ends = run_chains(posterior.take(rows), THROUGH_NOISE, 2, noise[rows], first)
+        return Estimate(ends.mean(1), noise[rows])
+
+    is_noisy = (noise > HEAVY_NOISE * jacobian.gain.sqrt() * error)[:, 0]
+    return in_groups([(by_chains, numbers_of(is_noisy)), (by_admm, numbers_of(~is_noisy))])
 
 
 def _local_means(jacobian: Linearisation, white: Tensor) -> Tensor:

@@ -98,7 +98,7 @@ def pass_messages(posterior: Posterior) -> Messages:
     jacobian = Linearisation(posterior, x)
     noise = (jacobian.mean(jacobian.residual(x).square()) * residual_variance) ** 0.25
     noise = noise_variance.sqrt().where(gram.helps, noise) if gram else noise
-    return Messages(x, noise.clamp(*posterior.known_noise), pseudo_data, sigma)
+    return Messages(x, posterior.within_limits(noise), pseudo_data, sigma)
 
 
 def lmmse_step(jacobian: Linearisation, residual: Tensor, ridge: Tensor, turn: int) -> Tensor:

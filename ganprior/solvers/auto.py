@@ -26,7 +26,7 @@ from ganprior.solution import Solution, Status
 from ganprior.solvers.convex import cross_validated_tv
 from ganprior.solvers.latent import GeneratorSolver, Map
 from ganprior.solvers.levelling import Levelled, level_brightness, with_measured_brightness
-from ganprior.solvers.noise_models import in_units_of_photon_noise, settled_outliers, weighted
+from ganprior.solvers.noise_models import by_stabilising, in_units_of_photon_noise, settled_outliers, weighted
 from ganprior.solvers.plain_form import in_plain_form
 from ganprior.solvers.solver import conclude
 
@@ -103,13 +103,20 @@ class Auto(GeneratorSolver):
                 )
             return self._solve(problem, prior)
         if self.noise == "poisson":
-            require_counts(problem.y)
-            x = replace(self, samples=0)._solve(problem, prior).x
-            found = self._solve(in_units_of_photon_noise(problem, x), prior, known_noise=1)
-            noise = flat(problem.y).mean(1).sqrt()
-            return replace(found, noise=noise, residual=problem.residual(found.x).norm(dim=1))
+            return self._from_counts(problem, prior)
         solution = self._solve(problem, prior)
         return self._without_outliers(problem, prior, solution)
+
+    def _from_counts(self, problem: Problem, prior: Prior) -> Solution:
+        require_counts(problem.y)
+        plain, peak = in_plain_form(problem)
+        if prior.image_shape is None and isinstance(plain.operator, Identity | Mask):
+            found = by_stabilising(plain, peak, lambda p, noise: self._solve(p, prior, noise))
+        else:
+            x = replace(self, samples=0)._solve(problem, prior).x
+            found = self._solve(in_units_of_photon_noise(problem, x), prior, torch.ones_like(peak))
+        noise = (flat(problem.y).sum(1) / problem.measurement_count()).sqrt()
+        return replace(found, noise=noise, residual=problem.residual(found.x).norm(dim=1))
 
     def _without_outliers(self, problem: Problem, prior: Prior, solution: Solution) -> Solution:
         """With each image whose measurements hold outliers solved again without them."""
@@ -130,16 +137,16 @@ class Auto(GeneratorSolver):
         part = weighted(part, ~outliers).take(numbers_of(matter))
         return solution.with_rows(rows[matter], self._solve(part, prior))
 
-    def _solve(self, problem: Problem, prior: Prior, known_noise: float = 0) -> Solution:
+    def _solve(self, problem: Problem, prior: Prior, noise: Tensor | None = None) -> Solution:
         """For Gaussian noise, of a deviation that is estimated unless it is known."""
         problem, unit = in_plain_form(problem)
         learned = isinstance(prior.denoiser, LocalDenoiser)  # It knows clipped noise.
         if isinstance(problem.operator, Identity) and problem.y.ndim == 4 and not learned:
             problem = replace(problem, y=unclipped(problem.y))
         levelled = replace(level_brightness(problem, scattered=True), weights=1.0)
-        bounds = (known_noise,) * 2 if known_noise else (self.least_noise, math.inf)
+        limits = unit.new_tensor([self.least_noise, math.inf]) if noise is None else noise[:, None].expand(-1, 2)
         outline = self._outline(levelled, prior, "gaussian")
-        solution = self._refine(levelled, prior, outline, bounds)
+        solution = self._refine(levelled, prior, outline, limits / unit[:, None])
         if isinstance(levelled.operator, Levelled):
             x = with_measured_brightness(problem, solution.x, levelled.operator)
             solution = replace(solution, x=x, residual=problem.residual(x).norm(dim=1))
@@ -165,10 +172,10 @@ class Auto(GeneratorSolver):
         return replace(grey, alpha=operator.guess.expand(len(problem), *operator.guess.shape))
 
     def _refine(
-        self, problem: Problem, prior: Prior, outline: Solution, bounds: tuple[float, float]
+        self, problem: Problem, prior: Prior, outline: Solution, limits: Tensor
     ) -> Solution:
         posterior = Posterior.of(problem.given(outline.alpha), prior, outline.z)
-        posterior = replace(posterior, known_noise=bounds)
+        posterior = replace(posterior, noise_limits=limits)
         posterior, alpha = _refine_parameters(problem, posterior, outline.alpha)
         if not is_repairable(posterior.problem, prior).all():
             posterior = conditioned(posterior)
