@@ -18,6 +18,9 @@ from ganprior.runtime.seeds import stream
 
 type Shape = tuple[int, ...]
 
+# An image with more, and a width of 3 or 4, has its channels last by mistake.
+MOST_CHANNELS = 16
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -78,6 +81,9 @@ class Problem:
             return replace(self, operator=self.operator.given(alpha))
         return self
 
+    def calibrated(self) -> Self:
+        return replace(self, operator=self.operator.calibrated(self.y, self.shape))
+
     def is_linear(self) -> bool:
         return is_linear(self.operator, self.shape, self.device)
 
@@ -134,11 +140,6 @@ def _image_shape(y: Tensor, operator: Operator, prior: Prior, given: Any) -> Sha
         return prior.image_shape
     # Without a batch axis, only an image with a few channels first is beyond doubt.
     is_image = y.ndim == 4 or (y.ndim == 3 and len(y) <= 3)
-    if y.ndim == 4 and y.shape[1] > 16 and y.shape[3] in (3, 4):
-        raise InputError(
-            f"y has shape {tuple(y.shape)}, but channels go first, as from y.permute(0, 3, 1, 2); "
-            "if they do, give shape=(channels, height, width)"
-        )
     measured, fitting = tuple(y.shape[-3:]), set()
     for shape in set(operator.image_shapes(measured if is_image else ())):
         with suppress(InputError):
@@ -150,7 +151,13 @@ def _image_shape(y: Tensor, operator: Operator, prior: Prior, given: Any) -> Sha
             "neither the prior, the operator nor y settles the images' shape; "
             "give shape=(channels, height, width)"
         )
-    return *pair, *fitting.pop()
+    shape = fitting.pop()
+    if shape[0] > MOST_CHANNELS and y.shape[-1] in (3, 4):
+        raise InputError(
+            f"y has shape {tuple(y.shape)}, but channels go first, as from y.permute(0, 3, 1, 2); "
+            "if they do, give shape=(channels, height, width)"
+        )
+    return *pair, *shape
 
 
 def _measurements(y: Tensor, operator: Operator, example: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ class Status(StrEnum):
     DIVERGED = "diverged"
     """It was never finite, so x means nothing. Check the scale of y, and the operator for NaN."""
     MISFIT = "misfit"
-    """The image is not of the kind that the prior knows, so do not trust what `auto` filled in."""
+    """The image is not of the prior's kind, or y is on another scale. Do not trust x."""
     UNKNOWN = "unknown"
     """A user's function gave finite images, and did not say how its search ended."""
 

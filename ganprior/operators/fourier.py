@@ -1,16 +1,17 @@
 """Subsampled Fourier measurements, as in MRI."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.fft import fft2, fftshift, ifftshift
 
 from ganprior.errors import InputError
-from ganprior.operators.operator import Operator
+from ganprior.operators.operator import Operator, as_rows
+from ganprior.operators.phase import smooth_phase
 from ganprior.operators.pixels import Mask
-from ganprior.runtime.rows import as_tensor
 
 PLANE = -2, -1
 
@@ -36,10 +37,7 @@ class Fourier(Operator):
 
     def __post_init__(self) -> None:
         if self.coils is not None:
-            coils = as_tensor(self.coils).to(torch.complex64)
-            if coils.ndim not in (3, 4) or not coils.isfinite().all():
-                raise InputError("coils must be finite, (K, H, W) or (B, K, H, W)")
-            object.__setattr__(self, "coils", coils if coils.ndim == 4 else coils[None])
+            object.__setattr__(self, "coils", as_rows("coils", self.coils, 3, torch.complex64))
 
     def __call__(self, x: Tensor) -> Tensor:
         planes = torch.complex(x[:, :1], x[:, 1:]) if x.shape[1] == 2 else x
@@ -52,6 +50,14 @@ class Fourier(Operator):
             planes = planes * self.coils
         spectrum = fft2(ifftshift(planes, PLANE) if self.centred_image else planes, norm="ortho")
         return self.sampled(fftshift(spectrum, PLANE) if self.centred_frequencies else spectrum)
+
+    def calibrated(self, y: Tensor, image_shape: Sequence[int]) -> Operator:
+        """A grey image may have a smooth phase, which then counts as part of the coils."""
+        if tuple(image_shape[:-2]) != (1,):
+            return self
+        coils = y.new_ones(1, *image_shape) if self.coils is None else self.coils
+        phase = smooth_phase(self, y, coils.abs().square().sum(1))
+        return replace(self, coils=coils * (1j * phase[:, None]).exp()) if phase.any() else self
 
     def image_shapes(self, measured: tuple[int, ...]) -> list[tuple[int, ...]]:
         if self.coils is None:

@@ -74,6 +74,10 @@ class Operator(ABC):
         """As a search runs it: many times, in `dtype` if it can, with one derivative at most."""
         return self
 
+    def calibrated(self, y: Tensor, image_shape: Sequence[int]) -> Operator:
+        """With whatever can be read from y alone filled in, such as the phase of an MRI scan."""
+        return self
+
     def other_forms(self) -> list[Operator]:
         """Other ways to call the same model, to be tried if this one fails its probe."""
         return []
@@ -127,9 +131,9 @@ class Function(Operator):
         return [replace(self, function=lambda x, *others: self.function(x.double(), *others))]
 
 
-def as_rows(name: str, values: Tensor, axes: int) -> Tensor:
+def as_rows(name: str, values: Tensor, axes: int, dtype: torch.dtype = torch.float32) -> Tensor:
     """Parameters with `axes` axes, for all images or for each, with a leading row axis."""
-    values = as_tensor(values).float()
+    values = as_tensor(values).to(dtype)
     if values.ndim not in (axes, axes + 1) or not values.isfinite().all():
         raise InputError(f"{name} must be finite, with {axes} or {axes + 1} axes")
     return values if values.ndim > axes else values[None]

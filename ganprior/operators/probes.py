@@ -15,6 +15,8 @@ from ganprior.runtime.seeds import stream
 TOLERANCE = 5e-3
 # Projectors for tomography often pair two interpolations, which agree about this well.
 ADJOINT_TOLERANCE = 0.1
+# Of brightness, at which an operator must be flat to be refused.
+LEVELS = 64
 PER_IMAGE_HINT = "pass what differs between images as operators.Function(function, per_image)"
 
 
@@ -43,13 +45,20 @@ def probe(operator: Operator, image_shape: tuple[int, ...], device: torch.device
             raise InputError("the operator must treat each image alone, and add no random noise")
         if _has_own_adjoint(operator):
             _require_adjoint(operator, x.detach() - 0.5)
-        total = (together + 1).abs().square().sum()
-        gradient = torch.autograd.grad(total, x, allow_unused=True)[0] if total.grad_fn else None
+        gradient = _gradient(together, x)
+        if gradient is not None and not gradient.any():  # A sensor may saturate on such images.
+            x = (x[0] * torch.linspace(0, 2, LEVELS).to(x).view(-1, *[1] * x[0].ndim)).clamp(max=1)
+            gradient = _gradient(_measure(operator, x), x)
     if gradient is None or not gradient.any():
         raise InputError("the operator has no gradient; write it with differentiable torch calls")
     if together.isfinite().all() and gradient.isnan().any():
         raise InputError("the operator's gradient is NaN, as that of a root or a power is at 0")
     return alone.detach()
+
+
+def _gradient(y: Tensor, x: Tensor) -> Tensor | None:
+    total = (y + 1).abs().square().sum()
+    return torch.autograd.grad(total, x, allow_unused=True)[0] if total.grad_fn else None
 
 
 def is_linear(operator: Operator, image_shape: tuple[int, ...], device: torch.device) -> bool:

@@ -81,6 +81,7 @@ AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged
 # against four of the above.
 AVERAGING_LOCALLY = Annealing(6, root=3, keeps_noise=False, last=0.03, averaged=4)
 SAMPLING = Annealing(24, root=5, keeps_noise=True, last=0.004, momentum=0.5)
+SAMPLING_LOCALLY = replace(SAMPLING, steps=10, last=0.01)
 ESTIMATING = Annealing(12, root=7, keeps_noise=True)
 # A wrong α must not be fitted exactly, or the images would only confirm it: 1.4 dB.
 ESTIMATING_BLIND = replace(ESTIMATING, slack=0.3)

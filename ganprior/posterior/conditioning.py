@@ -25,7 +25,11 @@ TRIAL_STEPS, LEFT, RIDGE = 8, 0.2, 1e-4
 def conditioned(posterior: Posterior) -> Posterior:
     """With its `gram`, where one can be had."""
     problem = posterior.problem
-    if not posterior.linear or len(posterior.sources) > 1 or isinstance(problem.operator, Identity | Mask):
+    if (
+        not posterior.linear
+        or len(posterior.sources) > 1
+        or isinstance(problem.operator, Identity | Mask)
+    ):
         return posterior
     jacobian = Linearisation(posterior, posterior.start)
     count, is_image = jacobian.measured.shape[1], problem.y.ndim == 4 and not problem.y.is_complex()

@@ -36,7 +36,7 @@ def leaves_an_image(posterior: Posterior, x: Tensor) -> Tensor:
     visible = (mean_square(residual) > mean_square(faint))[:, 0]
     beyond_any_image = (jacobian.mean(residual.square()) > 4 * jacobian.gain)[:, 0]
     # A prior for any size knows no kind of image that x could fail to be.
-    if not visible.any() or posterior.sources[0].prior.image_shape is None:
+    if not visible.any() or posterior.is_local:
         return visible & beyond_any_image
 
     def agreement(down: int, across: int) -> Tensor:

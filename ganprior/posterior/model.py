@@ -100,6 +100,11 @@ class Posterior:
         gram = self.gram and self.gram.take(rows)
         return replace(self, problem=self.problem.take(rows), gram=gram, **taken)
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the prior is for any size, and so knows patches but no whole image."""
+        return self.sources[0].prior.image_shape is None
+
     def within_limits(self, noise: Tensor) -> Tensor:
         """An estimate of the noise, (R, 1), held to what is known of it."""
         return noise if self.noise_limits is None else noise.clamp(*self.noise_limits.chunk(2, 1))

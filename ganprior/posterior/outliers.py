@@ -1,4 +1,4 @@
-"""Measurements that are plain wrong, under any operator: those far from what an estimate predicts."""
+"""Measurements that are plain wrong, under any operator: those far from an estimate's."""
 
 import torch
 from torch import Tensor
@@ -13,9 +13,9 @@ from ganprior.runtime.seeds import stream
 # An outlier is so many deviations of the noise away, and further than this error in every pixel
 # would put it.
 FAR, PIXEL_ERROR = 3.5, 0.2
-# Outliers matter if they hold this share of the residual's energy. One in a hundred measurements
-# that passes `FAR` by chance does not.
-ENERGY_SHARE = 0.15
+# Outliers matter if they hold this share of the residual's energy. On validation problems, they
+# mostly hold over 0.6, and detail that the estimate has missed under 0.4.
+ENERGY_SHARE = 0.45
 # Noise may grow with the signal, so measurements are compared in groups of like value.
 MOST_GROUPS, SMALLEST_GROUP = 12, 48
 # Random images that show how sensitive each measurement is, and their deviation.

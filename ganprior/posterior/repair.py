@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 from ganprior.operators import Downsample, Identity, Jpeg
 from ganprior.posterior.impulses import denoise_with_care
 from ganprior.posterior.model import Posterior, precision_of
-from ganprior.priors import LocalDenoiser, Prior
+from ganprior.priors import LocalDenoiser
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
 from ganprior.runtime.rows import mean_square
@@ -18,9 +18,12 @@ from ganprior.runtime.rows import mean_square
 LARGEST_FACTOR = 4
 
 
-def is_repairable(problem: Problem, prior: Prior) -> Tensor:
+def is_repairable(posterior: Posterior) -> Tensor:
     """For each row. Noise that passes black or white was never saved, so it counts as white."""
-    rows = torch.full_like(problem.lam, isinstance(prior.denoiser, LocalDenoiser), dtype=torch.bool)
+    problem, denoiser = posterior.problem, posterior.sources[0].prior.denoiser
+    rows = torch.full_like(problem.lam, isinstance(denoiser, LocalDenoiser), dtype=torch.bool)
+    if posterior.noise_limits is not None:  # Noise of a known level is white too.
+        rows &= posterior.noise_limits[:, 1].isinf()
     match problem.operator:
         case Jpeg() | Downsample(filter="unknown"):
             return rows

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from ganprior.errors import InputError, require_positive, unknown_name
 from ganprior.operators import (
@@ -21,7 +22,7 @@ from ganprior.operators import (
 )
 from ganprior.operators.fourier import coil_ring, line_mask, radial_mask
 from ganprior.runtime.seeds import stream
-from ganprior.simulation.simulation import Simulation
+from ganprior.simulation.simulation import Simulation, each_image
 
 # In entries. It is 4 GiB of float32, which an ordinary computer can still hold.
 LARGEST_MATRIX = 2**30
@@ -128,11 +129,25 @@ class Mri(Simulation):
         mask: The pattern of the frequencies that M keeps: lines or radial.
         share: The share of them that it keeps.
         coils: With more than one, each sees x through its own sensitivity.
+        phase: x gets a smooth phase of its own, of up to about so many radians. Solvers are not told.
     """
 
     mask: str = "lines"
     share: float = 0.25
     coils: int = 1
+    phase: float = 0.0
+
+    def measure(self, x: Tensor, ids: Sequence[str], seed: int) -> tuple[Tensor, Operator]:
+        if not self.phase:
+            return super().measure(x, ids, seed)
+        if x.shape[1] != 1:
+            raise InputError("only grey images can be given a phase")
+        knots = each_image("phase", ids, seed, lambda g: torch.rand(1, 3, 3, generator=g))
+        phase = self.phase * interpolate(
+            2 * knots - 1, x.shape[2:], mode="bicubic", align_corners=True
+        )
+        turned = x * torch.cat([phase.cos(), phase.sin()], 1).to(x.device)
+        return super().measure(turned, ids, seed)
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         height, width = x.shape[2:]

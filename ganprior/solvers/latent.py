@@ -30,9 +30,9 @@ from ganprior.problem import Problem, as_numbers
 from ganprior.runtime.kernels import has_bfloat16
 from ganprior.runtime.rows import in_groups, numbers_of
 from ganprior.runtime.seeds import stream
-from ganprior.solution import Solution
+from ganprior.solution import Solution, Status
 from ganprior.solvers.solver import Solver, conclude
-from ganprior.solvers.starts import STARTS, can_encode
+from ganprior.solvers.starts import STARTS, can_encode, is_out_of_scale
 from ganprior.tuning import PLAIN_BFGS, Schedule, Search
 
 # Up to this many latents, a dense inverse Hessian costs less than a pass of a small generator.
@@ -206,7 +206,11 @@ class Map(GeneratorSolver):
         if noise is BINS:  # Inside the bins the objective is flat, and shortcuts stop anywhere.
             search = search.changed(**PLAIN_BFGS)
         objective = MapObjective(problem, prior, noise.data, self.penalty, noise.guess)
-        return self.solution(objective, search, noise.level)
+        solution = self.solution(objective, search, noise.level)
+        wrong = is_out_of_scale(problem.given(solution.alpha), prior).tolist()
+        verdicts = zip(solution.status, wrong, strict=True)
+        status = (Status.MISFIT if w and s != Status.DIVERGED else s for s, w in verdicts)
+        return replace(solution, status=tuple(status))
 
     def penalty(self, z: Tensor, x: Tensor, prior: Prior) -> Tensor:
         """−2 log h(z)."""

@@ -1,6 +1,6 @@
 """Noise that is not Gaussian, as Gaussian noise on weighted measurements.
 
-Both methods reweight and solve again (Holland and Welsch 1977), so they serve every route of `auto`.
+Both methods reweight and solve again (Holland and Welsch 1977), so they serve all of `auto`.
 """
 
 from collections.abc import Callable
@@ -55,7 +55,7 @@ def by_stabilising(
     return replace(found, x=back(x), samples=samples, deviation=deviation)
 
 
-def settled_outliers(
+def settle_outliers(
     problem: Problem, x: Tensor, estimate: Callable[[Problem], Tensor]
 ) -> tuple[Tensor, Tensor]:
     """`find_outliers`, against estimates that were made without them.

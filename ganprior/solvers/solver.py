@@ -56,7 +56,9 @@ class Solver(ABC):
         with search_mode():
             problem = self.with_own_rows(problem, prior)
             parts = batches(len(problem), self.values_per_image(problem, prior), problem.device)
-            return Solution.join((self.run(problem.take(r), prior) for r in parts), len(problem))
+            return Solution.join(
+                (self.run(problem.take(r).calibrated(), prior) for r in parts), len(problem)
+            )
 
     def with_options(self, **options: Any) -> Self:
         """A copy in which each option replaces the field of its name."""

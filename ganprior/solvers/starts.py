@@ -15,7 +15,7 @@ from ganprior.operators import Modulo
 from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
-from ganprior.runtime.rows import by_row, flat
+from ganprior.runtime.rows import by_row, flat, mean_square
 from ganprior.runtime.seeds import stream
 
 # The bank has as many members as fill 16 MB, within these bounds.
@@ -32,6 +32,8 @@ GAIN_IMAGES, TRIALS = 16, 4
 MOST_OVERSHOOT = 2.5
 # In deviations of z. Measurements on a wild scale would send the encoder anywhere.
 FARTHEST = 4
+# No real image's measurements are so many times beyond those of all generated ones.
+WRONG_SCALE = 12
 
 
 def zero(problem: Problem, prior: Prior, count: int) -> Tensor:
@@ -125,6 +127,26 @@ def gain(problem: Problem, prior: Prior) -> Tensor:
     else:
         spread = problem.forward(images)[:, None].var(0).sum(1)
     return (spread / images.var(0).sum()).clamp(min=1e-20).expand(len(problem))
+
+
+def is_out_of_scale(problem: Problem, prior: Prior) -> Tensor:
+    """For each row, whether y is far larger or smaller than generated images give, as if by 255."""
+    images = _typical_images(prior, problem.device)
+
+    def judge(rows: Tensor) -> tuple[Tensor]:
+        part = problem.take(rows)
+        shape = part.operator.images or 1, *problem.shape
+        black = part.forward(images.new_zeros(shape))
+        usual = torch.stack([mean_square(part.forward(x.expand(shape)) - black) for x in images])
+        squares = (flat(part.y) - black).square()
+        # By a rank, so that outliers do not count.
+        most = squares.kthvalue(math.ceil(0.9 * squares.shape[1]), 1, keepdim=True).values
+        # Under a mask, some images may show nothing, and then a faint y means nothing.
+        always_seen = usual.amin(0) > usual.mean(0) / WRONG_SCALE
+        faint = always_seen & (WRONG_SCALE**2 * squares.mean(1, keepdim=True) < usual.amin(0))
+        return ((faint | (most > WRONG_SCALE**2 * usual.amax(0)))[:, 0],)
+
+    return in_passes(judge, problem.y, problem.shape, pad=False)[0]
 
 
 def bank(

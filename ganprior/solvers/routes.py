@@ -1,0 +1,102 @@
+"""Which of `auto`'s methods suits each image, and that method's mean and draws."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ganprior.operators import Quantiser
+from ganprior.posterior import annealing
+from ganprior.posterior.model import Posterior
+from ganprior.posterior.plug_and_play import plug_and_play
+from ganprior.posterior.repair import is_repairable, repair
+from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
+
+# Averaged for the mean: two opposite pairs.
+CHAINS = 4
+# The σ at which chains leave from G(z). G splits a mixture well if one image is mostly blank, and
+# noise would undo that: 1 dB. Otherwise its split is one of many, which chains must forget: 0.7 dB.
+FIRST_SIGMA, FIRST_SIGMA_OF_SPARSE_PAIRS, FIRST_SIGMA_OF_PAIRS = 1.0, 0.35, 10.0
+# A prior for any size gets one pair, and less noise, which it could not undo: 0.9 dB at 3 levels.
+LOCAL_CHAINS, LOCAL_FIRST_SIGMA = 2, 0.5
+# It takes sharp strokes for more noise than this, before a quantiser, which costs them 4 dB.
+MOST_LOCAL_NOISE = 0.05
+# Chains mix badly against a bin's edge that is any sharper: 0.2 dB at five levels.
+SOFTEST_EDGE = 0.015
+# Fewer draws give a ragged deviation.
+FEWEST_DRAWS = 12
+
+
+class Estimate(NamedTuple):
+    """On flat rows: the mean, (B, n), the noise's deviation, (B, 1), and draws, (B, S, n)."""
+
+    x: Tensor
+    noise: Tensor
+    draws: Tensor
+
+
+def draws_for(samples: int) -> int:
+    return samples and max(samples, FEWEST_DRAWS)
+
+
+def choose_routes(posterior: Posterior) -> dict[str, Tensor]:
+    """Each method's name, and the rows that it suits."""
+    if isinstance(posterior.problem.operator, Quantiser):
+        return {"annealing": torch.ones_like(posterior.problem.lam, dtype=torch.bool)}
+    if not posterior.is_local:
+        by_messages = is_incoherent(posterior)
+        return {"message-passing": by_messages, "annealing": ~by_messages}
+    if (repairable := is_repairable(posterior)).all():
+        return {"repair": repairable}
+    mixed = mixes_all_pixels(posterior)
+    mixed = mixed & is_incoherent(posterior) if mixed.any() else mixed
+    return {
+        "repair": repairable,
+        "message-passing": mixed & ~repairable,
+        "plug-and-play": ~(repairable | mixed),
+    }
+
+
+def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) -> Estimate:
+    """By the method of that name. Chains leave from `reach` times their usual σ."""
+    pseudo_data, plan = None, annealing.SAMPLING
+    first = torch.full_like(posterior.start[:, :1], 2 * reach * _first_sigma(posterior))
+    match method:
+        case "message-passing":
+            x, noise, pseudo_data, first = pass_messages(posterior)
+        case "plug-and-play":
+            x, noise = plug_and_play(posterior)
+        case "repair":
+            x, noise = repair(posterior)
+        case _:
+            x, noise = _anneal(posterior, reach)
+    if not draws:
+        return Estimate(x, noise, x[:, None][:, :0])
+    if posterior.is_local and pseudo_data is None:  # Its denoiser could not find the mean again.
+        posterior, plan = replace(posterior, start=x), annealing.SAMPLING_LOCALLY
+        first = torch.full_like(first, LOCAL_FIRST_SIGMA)
+    return Estimate(
+        x, noise, annealing.run_chains(posterior, plan, draws, noise, first, pseudo_data)
+    )
+
+
+def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
+    """The mean of a few chains, and the noise's deviation, which one earlier chain finds."""
+    noise, _ = annealing.estimate_unknowns(posterior)
+    plan, chains, first, assumed = annealing.AVERAGING, CHAINS, _first_sigma(posterior), noise
+    if isinstance(posterior.problem.operator, Quantiser):
+        plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(min=SOFTEST_EDGE)
+    if posterior.is_local:
+        plan, chains, first = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS, LOCAL_FIRST_SIGMA
+        assumed = assumed.clamp(max=MOST_LOCAL_NOISE)
+    first_sigma = torch.full_like(noise, reach * first)
+    return annealing.run_chains(posterior, plan, chains, assumed, first_sigma).mean(1), noise
+
+
+def _first_sigma(posterior: Posterior) -> float:
+    if len(posterior.sources) == 1:
+        return FIRST_SIGMA
+    means = (source.gaussian.mean for source in posterior.sources)
+    sparse = any(mean.minimum(1 - mean).median() < 0.1 for mean in means)
+    return FIRST_SIGMA_OF_SPARSE_PAIRS if sparse else FIRST_SIGMA_OF_PAIRS
