@@ -42,8 +42,10 @@ def split_name(path: Path) -> tuple[Path, str | None]:
     return path, None
 
 
-def read_array(path: Path, axes: tuple[int, ...], largest: int) -> Tensor:
-    """A file's array of real, finite numbers, in float32.
+def read_array(
+    path: Path, axes: tuple[int, ...], largest: int, may_be_complex: bool = False
+) -> Tensor:
+    """A file's array of finite numbers, in single precision.
 
     Args:
         path: A file with one array, or `file:name` for one of several.
@@ -64,13 +66,19 @@ def read_array(path: Path, axes: tuple[int, ...], largest: int) -> Tensor:
         raise InputError(f"cannot read {file}: it holds more than tensors") from error
     except Exception as error:  # On a damaged file, these parsers raise errors of every kind.
         raise InputError(f"cannot read {file}: {first_line(error)}") from error
-    if array.ndim not in axes or array.size == 0 or array.dtype.kind not in "biuf":
+    if (
+        array.ndim not in axes
+        or array.size == 0
+        or array.dtype.kind not in "biuf" + "c" * may_be_complex
+    ):
         wanted = " or ".join(map(str, axes))
         raise InputError(
-            f"{path} must hold real numbers on {wanted} axes, not {array.dtype} {array.shape}"
+            f"{path} must hold {'' if may_be_complex else 'real '}numbers on {wanted} axes, "
+            f"not {array.dtype} {array.shape}"
         )
+    single = np.complex64 if array.dtype.kind == "c" else np.float32
     with np.errstate(over="ignore"):
-        values = torch.from_numpy(np.array(array, np.float32, order="C"))
+        values = torch.from_numpy(np.array(array, single, order="C"))
     if not values.sum().isfinite():
         raise InputError(f"{path} holds NaN or infinite values")
     return values
@@ -143,7 +151,8 @@ def _mat_7_3(file: Path) -> dict[str, Stored]:
     def read(name: str) -> np.ndarray:
         with h5py.File(file) as variables:
             if isinstance(node := variables[name], h5py.Dataset):
-                return node[()].T
+                values = node[()].T
+                return values["real"] + 1j * values["imag"] if values.dtype.names else values
             parts = tuple(node[part][()] for part in ("data", "ir", "jc"))
             return csc_array(parts, shape_of(node)).toarray()
 

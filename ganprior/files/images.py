@@ -10,7 +10,7 @@ from types import ModuleType
 from PIL import Image, UnidentifiedImageError
 
 from ganprior.errors import InputError, first_line
-from ganprior.files import photos, png
+from ganprior.files import photos, png, stack
 from ganprior.files.atomic import atomic_path
 from ganprior.files.page import MOST_PIXELS, Page, require_within_limit
 
@@ -25,7 +25,8 @@ SUFFIXES = LOSSY_SUFFIXES | NETPBM_SUFFIXES | TIFF_SUFFIXES | {".apng", ".bmp", 
 def list_files(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> tuple[list[Path], list[Path]]:
     """The files in and below `folder`, sorted: those with one of `suffixes`, and the others.
 
-    Links are followed. Hidden files are left out, and so are W&B's folders.
+    If there is none of the first, NumPy stacks count. Links are followed. Hidden files are left
+    out, and so are W&B's folders.
     """
     wanted: list[Path] = []
     others: list[Path] = []
@@ -38,6 +39,9 @@ def list_files(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> tuple[list[
         folders[:] = sorted(name for name in folders if name[0] != "." and name != "wandb")
         for path in (Path(parent, name) for name in files if name[0] != "."):
             (wanted if path.suffix.lower() in suffixes else others).append(path)
+    if not wanted:  # Beside images, an array is more likely their labels or a kernel.
+        wanted = [path for path in others if path.suffix.lower() == stack.SUFFIX]
+        others = [path for path in others if path not in wanted]
     return sorted(wanted), sorted(others)
 
 
@@ -56,7 +60,8 @@ def read_pages(path: Path, most_pixels: int = MOST_PIXELS) -> list[Page]:
     """
     check_pixels = partial(require_within_limit, f"the image {path}", most=most_pixels)
     try:
-        return _tiff_or(photos, path).read(path, check_pixels)
+        reader = stack if path.suffix.lower() == stack.SUFFIX else _tiff_or(photos, path)
+        return reader.read(path, check_pixels)
     except InputError:
         raise
     except Image.DecompressionBombError as error:

@@ -58,7 +58,7 @@ class Gram:
 
         def spectrum(measured: Tensor) -> Tensor:
             power = dct(measured.unflatten(2, shape)).square().mean((0, 2))[:, None]
-            bands = adaptive_avg_pool2d(power, [min(BANDS, side) for side in shape[1:]])
+            bands = adaptive_avg_pool2d(power, (min(BANDS, shape[1]), min(BANDS, shape[2])))
             smooth = interpolate((bands + 1e-30).log(), shape[1:], mode="bilinear").exp()
             return smooth.expand(-1, *shape).flatten(1)
 

@@ -28,7 +28,7 @@ from ganprior.simulation.holes import fill_holes
 from ganprior.simulation.imaging import KERNEL_SIZE
 from ganprior.simulation.sensing import LARGEST_MATRIX
 from ganprior.simulation.simulation import Simulation, find_simulation
-from ganprior.simulation.table import PROBLEMS, load_class
+from ganprior.simulation.table import RESTORABLE, load_class
 from ganprior.simulation.tiled import TiledSolver
 from ganprior.solution import Solution
 
@@ -81,8 +81,8 @@ class Damage:
 
 
 def find_damage(problem: str, **options: Any) -> Damage:
-    """The damage that `PROBLEMS` gives for a name. It reads the files that its options name."""
-    kind = load_class(PROBLEMS[problem].damage)
+    """The damage that the table gives for a name. It reads the files that its options name."""
+    kind = load_class(RESTORABLE[problem].damage)
     return kind(find_simulation(problem, **options)) if kind is AsSimulated else kind(**options)
 
 
@@ -121,7 +121,7 @@ class Inpaint(Damage):
         self.known = ~torch.from_numpy(self.missing)
 
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
-        return solver.conclude(fill_holes(y, self.known, solver))
+        return solver.conclude(fill_holes(solver.as_certain(y), self.known, solver))
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ class BlindDeblur(Damage):
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
         kernel = estimate_kernel(y[0])
         if kernel.numel() == 1:
-            return replace(solver.conclude(y.clone()), alpha=kernel[None])
+            return replace(solver.conclude(solver.as_certain(y.clone())), alpha=kernel[None])
         least_noise = max(KERNEL_NOISE, _noise_of_saving(page))
         return replace(_deconvolve(y, kernel, solver, least_noise), alpha=kernel[None])
 
@@ -200,7 +200,8 @@ class Dejpeg(Damage):
         # Mirrored so that the blocks start at the top left, as they did before any EXIF rotation.
         axes = [2 + axis for axis in reversed_axes]
         solution = solver(y.flip(axes), operator, multiple=BLOCK * math.lcm(*subsampling))
-        return replace(solution, x=solution.x.flip(axes))
+        deviation = None if solution.deviation is None else solution.deviation.flip(axes)
+        return replace(solution, x=solution.x.flip(axes), deviation=deviation)
 
 
 class Colorize(Damage):

@@ -6,6 +6,7 @@ answer at full size. Each has a default, and a case for the damages that can do 
 
 from dataclasses import replace
 from functools import singledispatch
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,15 +36,17 @@ from ganprior.solving import solve
 DECONVOLUTION_RIDGE, DECONVOLUTION_STEPS = 0.02, 8
 
 
-def restore(y: Tensor, damage: Damage, prior: Prior, solver: str, seed: int) -> Solution:
+def restore(y: Tensor, damage: Damage, prior: Prior, solver: str, **options: Any) -> Solution:
     """The solution for images y, (B, C, H, W), with x at full size and on the CPU."""
     frame = frame_for(damage, (y.shape[2], y.shape[3]), prior)
-    solution = solve(*make_problem(damage, y, frame), prior, solver, seed=seed)
+    solution = solve(*make_problem(damage, y, frame), prior, solver, **options)
     alpha = None if solution.alpha is None else solution.alpha.cpu()
     x = finish(damage, frame.view(solution.x.cpu(), frame.size), y, frame, alpha)
     # Scaling down averages noise away, so the solver's estimate would mislead.
     noise = solution.noise if max(y.shape[2:]) <= frame.side else None
-    return replace(solution, x=x, alpha=alpha, noise=noise)
+    if (deviation := solution.deviation) is not None:
+        deviation = frame.view(deviation.cpu(), frame.size).relu()
+    return replace(solution, x=x, alpha=alpha, noise=noise, deviation=deviation)
 
 
 def frame_for(damage: Damage, size: Size, prior: Prior) -> Frame:

@@ -25,7 +25,7 @@ SIDES = SIDE // 8, SIDE // 4, SIDE // 2, SIDE
 
 
 def fill_holes(y: Tensor, known: Tensor, solver: TiledSolver, share: float = 1) -> Tensor:
-    """y, (1, C, H, W), with its pixels outside `known`, (H, W), filled in.
+    """y, from `solver.as_certain`, with its pixels outside `known`, (H, W), filled in.
 
     Args:
         share: Of the progress bar, for this scale and the coarser ones.
@@ -43,10 +43,16 @@ def fill_holes(y: Tensor, known: Tensor, solver: TiledSolver, share: float = 1) 
     work = {side: sum(_area(boxes(w)) for w in windows(known.shape, side)) for side in SIDES}
     side = min(SIDES, key=work.__getitem__)
 
+    colours = y.shape[1] // (1 + solver.uncertainty)
+
     def fill_tile(window: Window) -> Tensor:
         x = y[..., *window].clone()
         if box := boxes(window):
-            x[..., *box] = solver.solve(x[..., *box], Mask(known[window][box]))
+            part = x[..., *box]
+            found = solver.solve(part[:, :colours], Mask(known[window][box]))
+            part[:, :colours] = found[:, :colours]
+            # What a coarser scale has filled in stays as uncertain as it was there.
+            part[:, colours:] = part[:, colours:].hypot(found[:, colours:])
             solver.progress(share * _area(box) / work[side])
         return x
 

@@ -129,7 +129,7 @@ class Mri(Simulation):
         mask: The pattern of the frequencies that M keeps: lines or radial.
         share: The share of them that it keeps.
         coils: With more than one, each sees x through its own sensitivity.
-        phase: x gets a smooth phase of its own, of up to about so many radians. Solvers are not told.
+        phase: x gets a smooth phase of its own, of up to so many radians. Solvers are not told.
     """
 
     mask: str = "lines"

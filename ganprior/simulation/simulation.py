@@ -135,14 +135,14 @@ class Custom(Simulation):
         return {**self.arguments, "noise": self.noise} | self._describe_noise()
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
-        operator = as_operator(self._built, x.device)
+        operator = as_operator(self.built, x.device)
         try:
             return probed(operator, tuple(x.shape[1:]), x.device)[0]
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from error
 
     @cached_property
-    def _built(self) -> Any:
+    def built(self) -> Any:
         # Whatever the user's code draws, every rank and every run must get the same operator.
         with seeded_weights("operator", self.path):
             target = imported("operator", self.path)
@@ -160,8 +160,8 @@ def find_simulation(problem: str, **options: Any) -> Simulation:
     Each option must have its field's type, and a number must be finite and not negative.
     """
     if is_import_path(problem):
-        kind, own = Custom, OF_NOISE if "noise_kind" in options else ("noise",)
-        own = (*own, "share") if options.get("noise_kind") == "impulse" else own
+        kind, own = Custom, [*OF_NOISE] if "noise_kind" in options else ["noise"]
+        own += ["share"] * (options.get("noise_kind") == "impulse")
         noise = {name: options.pop(name) for name in own if name in options}
         options = noise | {"path": problem, "arguments": options}
     else:

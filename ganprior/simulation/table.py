@@ -66,8 +66,26 @@ PROBLEMS = {
     "sigmoid": NamedProblem("sensing:SigmoidSensing"),
     "phase-retrieval": NamedProblem("sensing:PhaseRetrieval"),
     "modulo": NamedProblem("sensing:ModuloSensing"),
-    "mri": NamedProblem("sensing:Mri"),
-    "ct": NamedProblem("sensing:Ct"),
+    "mri": NamedProblem(
+        "sensing:Mri",
+        "scans:KSpace",
+        (
+            Option("coils", Path, "their complex sensitivities, (K, H, W), as an array file."),
+            Option("origin", str, "where position 0 lies in the image: centre, or corner."),
+        ),
+        advice="is the k-space zero wherever it was not sampled",
+    ),
+    "ct": NamedProblem(
+        "sensing:Ct",
+        "scans:Sinograms",
+        (
+            Option("angles", Path, "degrees, as an array file. By default, even over 180."),
+            Option(
+                "size", int, "a slice's side, if the detector spans its diagonal.", positive=True
+            ),
+        ),
+        advice="are --angles right",
+    ),
     "denoise": NamedProblem("imaging:Denoise", "damages:Denoise"),
     "inpaint": NamedProblem(
         "imaging:Inpaint",
@@ -107,6 +125,18 @@ PROBLEMS = {
     "blind-separate": NamedProblem("imaging:BlindSeparate"),
     "separate-nonlinear": NamedProblem("imaging:SeparateNonlinear"),
 }
+
+# Of `restore` alone. In an experiment, the operator's import path is the problem's name.
+OWN_OPERATOR = NamedProblem(
+    "simulation:Custom",
+    "scans:OwnOperator",
+    (
+        Option("operator", str, "your own, as module:name.", required=True),
+        Option("shape", int, "C H W of an image, if nothing else settles it.", nargs=3),
+    ),
+    advice="is --range right",
+)
+RESTORABLE = {name: each for name, each in PROBLEMS.items() if each.damage} | {"own": OWN_OPERATOR}
 
 
 def load_class(name: str) -> Any:

@@ -16,11 +16,17 @@ from ganprior.solvers.presets import find_solver
 from ganprior.solving import solve
 
 
+def sampling(uncertainty: bool) -> dict[str, Any]:
+    """The options of `solve` that give a deviation, if one is wanted."""
+    return {"samples": 1} if uncertainty else {}
+
+
 @dataclass(frozen=True)
 class TiledSolver:
     """It serves one image, (1, C, H, W), and keeps how each of its tiles ended.
 
     Attributes:
+        uncertainty: Whether a tile's deviation follows its x, as further channels.
         reports: The tiles' solutions so far, without their pixels.
     """
 
@@ -28,6 +34,7 @@ class TiledSolver:
     solver: str
     seed: int
     progress: Progress
+    uncertainty: bool = False
     reports: list[Solution] = field(default_factory=list)
 
     def solve(
@@ -37,9 +44,16 @@ class TiledSolver:
         solver = find_solver(self.solver, self.prior)
         if isinstance(solver, Auto) and least_noise:
             solver = solver.with_options(least_noise=least_noise)
-        solution = solve(y, operator, self.prior, solver, shape=shape, seed=self.seed)
-        self.reports.append(replace(solution, x=torch.empty(0)))
-        return solution.x.cpu()
+        options = {"shape": shape, "seed": self.seed} | sampling(self.uncertainty)
+        solution = solve(y, operator, self.prior, solver, **options)
+        self.reports.append(replace(solution, x=torch.empty(0), samples=None, deviation=None))
+        if solution.deviation is None:
+            return solution.x.cpu()
+        return torch.cat([solution.x, solution.deviation], 1).cpu()
+
+    def as_certain(self, y: Tensor) -> Tensor:
+        """y, laid out as `solve` gives a tile."""
+        return torch.cat([y, torch.zeros_like(y)], 1) if self.uncertainty else y
 
     def __call__(self, y: Tensor, operator: Operator, **tiling: int) -> Solution:
         """For an operator that acts alike on every tile. `tiling` goes to `in_tiles`."""
@@ -57,8 +71,10 @@ class TiledSolver:
         tiles, statuses = self.reports, {tile.status[0] for tile in self.reports}
         worst_first = Status.DIVERGED, Status.MISFIT, Status.STEP_LIMIT
         noises = [tile.noise.cpu() for tile in tiles if tile.noise is not None]
+        x, deviation = x.chunk(2, 1) if self.uncertainty else (x, None)
         return Solution(
             x=x,
+            deviation=deviation,
             residual=torch.tensor([float(tile.residual) for tile in tiles]).norm()[None],
             steps=torch.tensor([max((int(tile.steps) for tile in tiles), default=0)]),
             status=(next((each for each in worst_first if each in statuses), Status.CONVERGED),),

@@ -90,7 +90,9 @@ class Auto(GeneratorSolver):
         part, x, quick = problem.take(rows), solution.x[rows], replace(self, samples=0)
         is_ample = part.is_linear() and 2 * part.y[0].numel() >= x[0].numel()
         if prior.generator is not None and not is_ample:  # Outliers can then mislead x wholly.
-            x = prior.generate(self._outline(part, prior, "impulse").z)
+            z = self._outline(part, prior, "impulse").z
+            assert z is not None
+            x = prior.generate(z)
         outliers, matter = noise_models.settle_outliers(part, x, lambda p: quick._solve(p, prior).x)
         if not matter.any():
             return solution

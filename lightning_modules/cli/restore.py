@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ganprior.errors import InputError, look_up, printable, require_positive
-from ganprior.simulation import PROBLEMS, NamedProblem
+from ganprior.simulation.table import RESTORABLE
 from lightning_modules.cli.loading import uncollected
 
 
@@ -16,16 +16,11 @@ class _Parser(argparse.ArgumentParser):
         super().error(printable(message))  # It may quote a file's name.
 
 
-def restorable() -> dict[str, NamedProblem]:
-    """The named problems that can be read from a user's files."""
-    return {name: problem for name, problem in PROBLEMS.items() if problem.damage}
-
-
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser("ganprior restore", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("inputs", nargs="+", type=_path, metavar="IMAGE", help="Files or folders.")
-    add("--problem", help=f"{', '.join(restorable())}. With --matrix, it is sensing.")
+    add("--problem", help=f"{', '.join(RESTORABLE)}. --matrix and --operator need none.")
     add("--out", type=_path, required=True, help="The folder for the results.")
     add(
         "--prior",
@@ -34,6 +29,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add("--solver", default="auto")
     add("--sheet", action="store_true", help="Also write sheet.png, with before and after.")
+    add(
+        "--uncertainty",
+        action="store_true",
+        help="Also write <stem>-uncertainty.tif: the deviation of each value. It is slower.",
+    )
     add(
         "--range",
         type=float,
@@ -44,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0)
     add("--device", help="cpu or cuda. By default, cuda if there is one.")
     group = parser.add_argument_group("the problems' options")
-    uses = [(name, option) for name, problem in restorable().items() for option in problem.options]
+    uses = [(name, option) for name, problem in RESTORABLE.items() for option in problem.options]
     for option in {option.name: option for _, option in uses}.values():  # Problems may share one.
         group.add_argument(
             f"--{option.name}",
@@ -57,10 +57,14 @@ def build_parser() -> argparse.ArgumentParser:
 
 def run(arguments: Sequence[str]) -> None:
     settings = build_parser().parse_intermixed_args(arguments)
-    settings.problem = settings.problem or (settings.matrix and "sensing")
+    settings.problem = (
+        settings.problem or (settings.matrix and "sensing") or (settings.operator and "own")
+    )
     if not settings.problem:
-        raise InputError(f"name the --problem: {', '.join(restorable())}")
+        raise InputError(f"name the --problem: {', '.join(RESTORABLE)}")
     settings.options = _problem_options(settings)
+    if settings.uncertainty and settings.solver != "auto":
+        raise InputError("only the solver auto gives an uncertainty")
     if settings.range and settings.matrix:
         raise InputError("sensing takes no --range")
     if settings.range and not 0 < settings.range[1] - settings.range[0] < math.inf:
@@ -73,8 +77,8 @@ def run(arguments: Sequence[str]) -> None:
 
 def _problem_options(settings: argparse.Namespace) -> dict[str, Any]:
     """The values given for the problem's options, checked against its entry in the table."""
-    own = look_up("problem", settings.problem, restorable()).options
-    names = (option.name for problem in restorable().values() for option in problem.options)
+    own = look_up("problem", settings.problem, RESTORABLE).options
+    names = (option.name for problem in RESTORABLE.values() for option in problem.options)
     given = {name: value for name in names if (value := getattr(settings, name)) is not None}
     if absent := [option.name for option in own if option.required and option.name not in given]:
         raise InputError(f"{settings.problem} needs --{absent[0]}")

@@ -1,4 +1,4 @@
-"""Any folder of images."""
+"""Any folder of images, or a stack of them in one TIFF or .npy file."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class FolderData(ImageData):
-    """The images in and below a folder, each cut to its central square and resized.
+    """The images in and below a folder, or in a stack, each cut to its central square and resized.
 
     An image's id is its path within the folder, and that alone decides its split. Later pages of
     a file add `#2`, `#3` and so on, and stay with the first, which they may much resemble.
@@ -50,7 +50,7 @@ class FolderData(ImageData):
     @cached_property
     def root(self) -> Path:
         if self.folder is None:
-            raise InputError("name the folder of images with --data_dir")
+            raise InputError("name the folder or the stack of images with --data_dir")
         return self.folder
 
     def split(self, paths: Sequence[Path]) -> dict[Split, list[Path]]:
@@ -72,6 +72,8 @@ class FolderData(ImageData):
 
     @cached_property
     def _files(self) -> list[Path]:
+        if self.root.is_file():
+            return [self.root]
         files, others = list_files(self.root)
         if others:
             log.info(passed_over(others, "not images"))
@@ -92,7 +94,8 @@ class FolderData(ImageData):
 
     def _id(self, path: Path) -> str:
         # Some file systems decompose accents; that must not move an image to another split.
-        return normalize("NFC", path.relative_to(self.root).as_posix())
+        base = self.root.parent if self.root.is_file() else self.root
+        return normalize("NFC", path.relative_to(base).as_posix())
 
     def _images(self, path: Path, split: Split) -> list[tuple[Path, np.ndarray]]:
         """A file's pages in the split, by name, as (C, H, W)."""

@@ -65,7 +65,7 @@ class ImageData(LightningDataModule, ABC):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        if folder is not None and not folder.is_dir():
+        if folder is not None and not folder.exists():
             raise InputError(f"the data folder {folder} does not exist")
         self.folder = folder
         self.image_shape = image_shape

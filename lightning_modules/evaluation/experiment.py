@@ -16,6 +16,7 @@ from ganprior.importing import is_import_path
 from ganprior.operators import Operator
 from ganprior.priors.prior import Product, pair
 from ganprior.problem import Problem
+from ganprior.solvers import Auto, Map
 from ganprior.solvers.presets import find_solver
 from ganprior.solvers.solver import Custom, Solver
 from lightning_modules.data import HeldOut
@@ -170,6 +171,9 @@ class Experiment:
         method, prior = self.methods[solver], self.prior_for(task)
         options = {**self.options.get(method.name, {}), **method.options, **options}
         options |= {"search": method.search or self.search, "seed": self.seed}
+        # Whoever measures counts knows that they are counts.
+        if task.simulation.noise_kind == "poisson" and isinstance(self.solver(solver), Auto | Map):
+            options.setdefault("noise", "poisson")
         return solve(y, operator, prior, method.name, shape=shape[-3:], **options)
 
 

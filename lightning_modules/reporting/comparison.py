@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ganprior.operators import Fourier, Operator
+from ganprior.operators import Fourier, Operator, Weighted
 from lightning_modules.data.whole import Photographs
 from lightning_modules.evaluation.details import overview, pictured_count, pictures_of
 from lightning_modules.evaluation.images import first_batches
@@ -56,6 +56,8 @@ def _measurement(y: Tensor, operator: Operator, truth: Tensor) -> tuple[str, Ten
     """A label, and y as images of the truth's shape."""
     if truth.ndim == 5:  # A pair's mixture is beside a blank.
         return "measurement", torch.stack([y, torch.ones_like(y)], 1)
+    if isinstance(operator, Weighted):  # Counts are shown as the brightness that they stand for.
+        y, operator = y / operator.weights.where(operator.weights != 0, 1), operator.inner
     if y.ndim == 4 and y.shape[1] in (1, truth.shape[1]) and not y.is_complex():
         return "measurement", interpolate(y.float(), truth.shape[2:]).expand_as(truth)
     back = operator.adjoint(y, truth.shape[1:])

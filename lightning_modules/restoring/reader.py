@@ -28,6 +28,7 @@ from ganprior.simulation import Damage, find_damage
 from ganprior.simulation.frame import Size, resize
 from ganprior.simulation.recognition import fits
 from ganprior.simulation.restoration import restored_size, square_shape
+from ganprior.simulation.scans import Scans
 from ganprior.simulation.sensing import LARGEST_MATRIX
 
 # Without --prior, an image gets the prior that is for its size if it fits that, and else the other.
@@ -42,15 +43,16 @@ LOWEST, HIGHEST = -1, 2
 log = logging.getLogger(__name__)
 
 
-def list_inputs(settings: Namespace, option_files: list[Path]) -> list[Path]:
+def list_inputs(settings: Namespace, option_files: list[Path], damage: Damage) -> list[Path]:
     """Each file once. A folder gives its images, but not the options' files or earlier results."""
     options = {path.resolve() for path in option_files}
     out, paths, others, results = settings.out.resolve(), [], [], []
+    suffixes = arrays.SUFFIXES if damage.matrix else images.SUFFIXES
+    suffixes = arrays.SUFFIXES | images.TIFF_SUFFIXES if isinstance(damage, Scans) else suffixes
     for given in settings.inputs:
         if not given.is_dir():
             paths.append(given)
             continue
-        suffixes = arrays.SUFFIXES if settings.matrix else images.SUFFIXES
         found, unread = images.list_files(given, suffixes)
         if given.resolve() in (out, *out.parents):
             earlier = {
@@ -60,7 +62,7 @@ def list_inputs(settings: Namespace, option_files: list[Path]) -> list[Path]:
             results += sorted(earlier)
         others += [path for path in unread if path.resolve() not in options]
         paths += [path for path in found if path.resolve() not in options] or [given]
-    kind = "not arrays" if settings.matrix else "not images"
+    kind = "not images" if suffixes == images.SUFFIXES else "not arrays"
     for group, reason in (others, kind), (results, "earlier results"):
         if group:
             log.info(images.passed_over(group, reason))
@@ -75,8 +77,8 @@ class ImageFile:
         missing: (H, W), True at pixels whose values mean nothing. All others are kept exactly.
     """
 
-    def __init__(self, path: Path, scale: Scale | None, missing: np.ndarray | None) -> None:
-        self.pages, self.missing = images.read_pages(path), missing
+    def __init__(self, pages: list[Page], scale: Scale | None, missing: np.ndarray | None) -> None:
+        self.pages, self.missing = pages, missing
         extents = extents_of(map(self._known_values, self.pages))
         if not np.isfinite(extents).all():
             raise InputError("it holds NaN or infinite values; mark them in a mask, and inpaint")
@@ -103,6 +105,11 @@ class ImageFile:
             colours = np.where(self.missing[..., None], colours, page.colours[..., : len(x)])
         return replace(page if size == page.size else _enlarged(page, size), colours=colours)
 
+    def deviations(self, page: Page, deviation: Tensor) -> Page:
+        """Those of a result, (C, H, W), as floats in the units of `page`."""
+        low, high = self.scales[page.colours.dtype.char]
+        return Page(((high - low) * deviation).permute(1, 2, 0).numpy())
+
     def _known_values(self, page: Page) -> np.ndarray:
         if self.missing is None:
             return page.colours
@@ -126,10 +133,10 @@ def _enlarged(page: Page, size: Size) -> Page:
 
 
 class Item(NamedTuple):
-    """One measured image: a page of an image file, or a row of raw measurements.
+    """One measured image: a page of an image file, a slice of a scan, or a row of raw measurements.
 
     Attributes:
-        y: (C, H, W) for a page, and (m,) for a row.
+        y: (C, H, W) for a page, (m,) for a row, and as its operator gives it for a slice.
         prior_name: As --prior takes it.
         tag: What follows the source's stem in the result's name.
     """
@@ -158,12 +165,16 @@ class Reader:
             raise InputError(
                 "it holds nothing to restore" if path.is_dir() else "it does not exist"
             )
+        if isinstance(self.damage, Scans):
+            return self._slices(path, self.damage)
         matrix = self.damage.matrix
         return self._rows(path, *matrix.matrix.shape) if matrix else self._pages(path)
 
     def _pages(self, path: Path) -> Iterator[Item]:
         damage, given_range = self.damage, self.settings.range
-        file = ImageFile(path, given_range and Scale(*given_range), damage.missing)
+        file = ImageFile(
+            images.read_pages(path), given_range and Scale(*given_range), damage.missing
+        )
         names = [self.settings.prior or self._default_prior(file, page) for page in file.pages]
         pages = list(zip(file.pages, names, map(self.prior, names), strict=True))
         sizes = (restored_size(damage, page.size, prior) for page, _, prior in pages)
@@ -172,6 +183,17 @@ class Reader:
             channels = prior.image_shape[-3] if prior.image_shape else page.colours.shape[2]
             y = file.measured(page, 1 if damage.adds_colour else channels)
             yield Item(path, y, name, prior, damage.for_image(y), file=file, page=page)
+
+    def _slices(self, path: Path, scans: Scans) -> Iterator[Item]:
+        name = self.settings.prior or PHOTOGRAPHS
+        measured, (channels, *size) = scans.read(path, prior := self.prior(name))
+        require_image_channels(channels)
+        require_within_limit("the restored stack", len(measured) * math.prod(size))
+        blank = np.zeros((*size, channels), np.float32)
+        # The results come in the data's units already, so this file's scale changes nothing.
+        file = ImageFile([Page(blank) for _ in measured], Scale(0, 1), None)
+        for y, page in zip(measured, file.pages, strict=True):
+            yield Item(path, y, name, prior, scans, file=file, page=page)
 
     def _default_prior(self, file: ImageFile, page: Page) -> str:
         if not (name := PRIOR_FOR_SIZE.get(self.damage.restored_size(page.size))):

@@ -20,10 +20,14 @@ from ganprior import InputError, Solution, Status
 from ganprior.files.arrays import split_name
 from ganprior.files.images import read_note, suffix_for, write_pages
 from ganprior.files.page import Page
+from ganprior.files.scale import Scale
 from ganprior.runtime.seeds import derive_seed
 from ganprior.runtime.tiling import Progress
-from ganprior.simulation import PROBLEMS, restore
+from ganprior.simulation import restore
 from ganprior.simulation.frame import Frame
+from ganprior.simulation.scans import Scans
+from ganprior.simulation.table import RESTORABLE
+from ganprior.simulation.tiled import sampling
 from ganprior.solvers.presets import find_solver
 from lightning_modules.reporting.pictures import grid, to_picture
 from lightning_modules.restoring.reader import Item, Reader, list_inputs
@@ -32,6 +36,8 @@ from lightning_modules.restoring.reader import Item, Reader, list_inputs
 BATCH_IMAGES, BATCH_VALUES = 32, 2**24
 # Enough rows to judge a run by, in cells of twice a face's side, and still a small picture.
 SHEET_ROWS, SHEET_SIDE = 100, 128
+# What follows the stem, for a result and for the second image of a mixture.
+TAGS = "", "-second"
 # A larger kernel's taps would flood the terminal, so only its size is shown.
 LARGEST_SHOWN_KERNEL = 7
 # Files are counted in fractions, since the bar also moves inside an image.
@@ -49,7 +55,7 @@ def restore_files(settings: Namespace) -> None:
     logging.getLogger("tifffile").disabled = True  # It would repeat our errors.
     run = Run(settings)
     option_files = [split_name(v)[0] for v in settings.options.values() if isinstance(v, Path)]
-    paths = list_inputs(settings, option_files)
+    paths = list_inputs(settings, option_files, run.reader.damage)
     outputs = Outputs(settings.out, settings.problem, [*paths, *option_files])
     numbers = {path: number for number, path in enumerate(paths)}
     with tqdm(total=len(paths), desc="Restoring", bar_format=BAR_FORMAT, miniters=0) as bar:
@@ -121,8 +127,8 @@ class Run:
     def __init__(self, settings: Namespace) -> None:
         self.settings = settings
         self.failed: set[Path] = set()
-        # For each file whose last page is still to come: each page's results, and its report.
-        self.unfinished: dict[Path, list[tuple[list[Page], list[str]]]] = {}
+        # For each file whose last page is yet to come: each page's results, and its report.
+        self.unfinished: dict[Path, list[tuple[dict[str, Page], list[str]]]] = {}
         self.reader = Reader(settings)
         if settings.out.exists() and not settings.out.is_dir():
             raise InputError(f"--out {settings.out} is not a folder")
@@ -137,10 +143,8 @@ class Run:
                 self._fail(path, error)
 
     def restore(self, batch: list[Item], outputs: Outputs, progress: Progress) -> None:
-        first, solver, seed = batch[0], self.settings.solver, self.settings.seed
-        y = torch.stack([item.y for item in batch]) if len(batch) > 1 else first.y[None]
         try:
-            solution = restore(y, first.damage, first.prior, solver, seed, first.page, progress)
+            solution = self._solve(batch, progress)
         except InputError as error:
             for source in dict.fromkeys(item.source for item in batch):
                 self._fail(source, error)
@@ -153,6 +157,17 @@ class Run:
                     raise
                 self._fail(item.source, error)
 
+    def _solve(self, batch: list[Item], progress: Progress) -> Solution:
+        first, settings = batch[0], self.settings
+        solver, seed, uncertainty = settings.solver, settings.seed, settings.uncertainty
+        y = torch.stack([item.y for item in batch]) if len(batch) > 1 else first.y[None]
+        if not (isinstance(first.damage, Scans) and first.page):
+            about = first.damage, first.prior, solver, seed, first.page
+            return restore(y, *about, progress, uncertainty)
+        shape, scale = (first.page.colours.shape[2], *first.page.size), settings.range
+        options = {"solver": solver, "seed": seed} | sampling(uncertainty)
+        return first.damage.restore(y, shape, first.prior, scale and Scale(*scale), **options)
+
     def _collect(self, item: Item, solution: Solution, row: int, outputs: Outputs) -> None:
         """Keep one image's result, and write its file once every page is there."""
         if item.file and item.source in self.failed:
@@ -160,13 +175,20 @@ class Run:
         if (status := solution.status[row]) == Status.DIVERGED:
             raise InputError("the solver diverged; check the scale of the measurements")
         images = solution.x[row].cpu().reshape(-1, *solution.x.shape[-3:])
-        if self.settings.sheet:
+        if self.settings.sheet and isinstance(item.damage, Scans):
+            outputs.add_to_sheet((images - images.min()) / (images.max() - images.min() or 1))
+        elif self.settings.sheet:
             outputs.add_to_sheet([item.y, *images] if item.file else images)
         facts = [f"prior {item.prior_name}"]
         facts += [self._misfit(item) if status == Status.MISFIT else str(status)]
-        facts += _conversions(item, images.shape[1]) + _estimates(solution, row)
+        facts += _conversions(item, images.shape[1])
+        facts += _estimates(solution, row, own_units=isinstance(item.damage, Scans))
         done = self.unfinished.setdefault(item.source, [])
-        done.append(([self._page(item, x) for x in images], facts))
+        pages = {tag: self._page(item, x) for tag, x in zip(TAGS, images, strict=False)}
+        if solution.deviation is not None:
+            deviations = zip(TAGS, solution.deviation[row].cpu().view_as(images), strict=False)
+            pages |= {f"{tag}-uncertainty": _deviations(item, each) for tag, each in deviations}
+        done.append((pages, facts))
         if not item.file or len(done) == len(item.file.pages):
             self._write(item, outputs)
 
@@ -179,8 +201,8 @@ class Run:
 
     def _write(self, item: Item, outputs: Outputs) -> None:
         results, facts = zip(*self.unfinished.pop(item.source), strict=True)
-        files = zip((item.tag, f"{item.tag}-second"), zip(*results, strict=True), strict=False)
-        written = [outputs.write(item.source, tag, pages) for tag, pages in files]
+        files = {tag: [pages[tag] for pages in results] for tag in results[0]}
+        written = [outputs.write(item.source, item.tag + tag, files[tag]) for tag in files]
         lines = ["; ".join(each) for each in facts]
         if len(lines) > 1:
             lines = [f"{len(lines)} pages", *(f"  {n}: {line}" for n, line in enumerate(lines, 1))]
@@ -188,7 +210,7 @@ class Run:
         log.info(f"{names}: " + "\n".join(lines))
 
     def _misfit(self, item: Item) -> str:
-        advice, dataset = PROBLEMS[self.settings.problem].advice, item.prior.info.get("dataset")
+        advice, dataset = RESTORABLE[self.settings.problem].advice, item.prior.info.get("dataset")
         questions = ", and ".join(filter(None, [advice, "is --prior right, and the crop?"]))
         return f"misfit for a prior of {dataset} images: {questions}"
 
@@ -201,17 +223,24 @@ class Run:
 
 def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
     """Runs of neighbours of one shape, prior and damage. A prior for any size takes each alone."""
-    for (shape, prior, _), alike in groupby(items, lambda it: (it.y.shape, it.prior, it.damage)):
-        size = min(
-            BATCH_IMAGES if prior.image_shape else 1, math.ceil(BATCH_VALUES / shape.numel())
-        )
+    for (shape, prior, damage), alike in groupby(items, lambda i: (i.y.shape, i.prior, i.damage)):
+        together = prior.image_shape and not isinstance(damage, Scans)
+        size = min(BATCH_IMAGES if together else 1, math.ceil(BATCH_VALUES / shape.numel()))
         while batch := list(islice(alike, size)):
             yield batch
 
 
+def _deviations(item: Item, deviation: Tensor) -> Page:
+    if not (item.file and item.page):  # Its result has 8 bits.
+        return Page(255 * deviation.permute(1, 2, 0).numpy())
+    if item.page.colours.shape[2] < len(deviation) and not item.damage.adds_colour:
+        deviation = deviation.mean(0, keepdim=True)
+    return item.file.deviations(item.page, deviation)
+
+
 def _conversions(item: Item, channels: int) -> list[str]:
     """What the user would not guess: the scale of a deep page, and a loss of colour."""
-    if not (item.file and item.page):
+    if not (item.file and item.page) or isinstance(item.damage, Scans):
         return []
     dtype, facts = item.page.colours.dtype, []
     if dtype != np.uint8:
@@ -223,9 +252,11 @@ def _conversions(item: Item, channels: int) -> list[str]:
     return facts
 
 
-def _estimates(solution: Solution, row: int) -> list[str]:
+def _estimates(solution: Solution, row: int, own_units: bool) -> list[str]:
     """What the solver estimated beside the image: the noise, and a kernel or weights."""
-    facts = [] if solution.noise is None else [f"noise {solution.noise[row]:.3f}"]
+    facts = []
+    if solution.noise is not None:  # A scan's units may be tiny.
+        facts.append(f"noise {solution.noise[row]:{'.3g' if own_units else '.3f'}}")
     return facts if solution.alpha is None else [*facts, _parameters(solution.alpha[row])]
 
 

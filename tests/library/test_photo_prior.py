@@ -8,8 +8,8 @@ from skimage.restoration import inpaint_biharmonic
 
 from ganprior import InputError, load_prior, solve
 from ganprior.operators import Identity, Mask
-from ganprior.posterior.noise_level import noise_beside_texture
 from ganprior.posterior.impulses import median_of_nine
+from ganprior.posterior.noise_level import noise_beside_texture
 from ganprior.priors import bundled_priors
 from lightning_modules.evaluation.metrics import psnr
 

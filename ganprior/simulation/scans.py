@@ -1,0 +1,198 @@
+"""Files that hold measurements and no image: sinograms, k-space, and those of a user's operator.
+
+Their units are the user's own, so each slice is brought to [0, 1] for the prior, and back.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganprior import operators
+from ganprior.errors import InputError, look_up
+from ganprior.files import arrays, images
+from ganprior.files.scale import Scale
+from ganprior.operators import Operator
+from ganprior.operators.physics import as_operator
+from ganprior.operators.probes import probed
+from ganprior.optim.conjugate_gradient import roughly_solve
+from ganprior.priors import Prior
+from ganprior.problem import Problem, Shape
+from ganprior.simulation.damages import Damage
+from ganprior.simulation.sensing import LARGEST_MATRIX
+from ganprior.simulation.simulation import Custom
+from ganprior.solution import Solution
+from ganprior.solving import solve
+
+# A rough image, from so many steps of least squares, has about this share of the true peak.
+ROUGH_STEPS, ROUGH_PEAK = 12, 0.8
+# Streaks and ringing go no further below zero than this share of the peak.
+UNDERSHOOT = 0.4
+# If a result reaches the top of its range, the range is doubled, at most so often.
+MOST_WIDENINGS = 3
+IS_CENTRED = {"centre": True, "center": True, "corner": False}
+
+
+class Scans(Damage, ABC):
+    """y = T(x) + noise. A file holds the measurements of one slice, or of several."""
+
+    @abstractmethod
+    def problem(self, stored: Tensor, prior: Prior) -> tuple[Tensor, Shape]:
+        """From a file's array: y, (slices, ...), and the shape of x."""
+
+    def read(self, path: Path, prior: Prior) -> tuple[Tensor, Shape]:
+        """y for each of a file's slices, and the shape of x."""
+        if path.suffix.lower() not in images.SUFFIXES:
+            stored = _read(path, 1, 2, 3, 4)
+        else:
+            pages = [page.colours.transpose(2, 0, 1) for page in images.read_pages(path)]
+            if len({page.shape for page in pages}) > 1:
+                raise InputError("its pages differ in size")
+            stored = torch.from_numpy(np.stack(pages).astype(np.float32)).squeeze((0, 1))
+        y, shape = self.problem(stored, prior)
+        return y, Problem.of(y[:1], self.operator(y[:1]), prior, shape).shape
+
+    def restore(
+        self, y: Tensor, shape: Shape, prior: Prior, scale: Scale | None, **options: Any
+    ) -> Solution:
+        """One slice, (1, ...), with x in y's units. `scale` gives its black and white, if known."""
+        problem = Problem.of(y, self.operator(y), prior, shape)
+        problem = problem.calibrated()
+        within = partial(_solve_within, problem, prior, options)
+        # A prior of one size has learned its images' brightness, so that is not rescaled.
+        if scale or prior.image_shape or not problem.is_linear():
+            return within(scale or Scale(0, 1))
+        low, high = _rough_range(problem)
+        for _ in range(MOST_WIDENINGS):
+            solution = within(Scale(low, high))
+            if solution.x.max() < high - 1e-3 * (high - low):
+                break
+            high += high - low
+        return solution
+
+
+def _read(path: Path, *axes: int) -> Tensor:
+    return arrays.read_array(path, axes, LARGEST_MATRIX, may_be_complex=True)
+
+
+def _solve_within(
+    problem: Problem, prior: Prior, options: dict[str, Any], scale: Scale
+) -> Solution:
+    """For an image that runs from `scale.low` to `scale.high`."""
+    (low, high), y, operator = scale, problem.y, problem.operator
+    span = unit = high - low
+    if problem.is_linear():  # The operator keeps its type, which some solvers need.
+        y = (y - operator(problem.lam.new_full((1, *problem.shape), low))) / span
+    else:
+        unit = 1
+        if scale != (0, 1):
+            operator = operators.Function(lambda x: problem.operator(low + span * x))
+    found = solve(y, operator, prior, shape=problem.shape, **options)
+    noise = None if found.noise is None else unit * found.noise
+    deviation = None if found.deviation is None else span * found.deviation
+    return replace(found, x=low + span * found.x, noise=noise, deviation=deviation)
+
+
+def _rough_range(problem: Problem) -> Scale:
+    def normal(x: Tensor) -> Tensor:
+        return problem.adjoint(problem.forward(x.view(1, *problem.shape))).flatten(1)
+
+    black = problem.lam.new_zeros(1, *problem.shape)
+    size = problem.y.abs().max().item() or 1  # So that no square overflows.
+    target = problem.adjoint(problem.residual(black) / size).flatten(1)
+    low, high = (size * end.item() for end in roughly_solve(normal, target, ROUGH_STEPS).aminmax())
+    low = low if low < -UNDERSHOOT * high else 0
+    return Scale(low / ROUGH_PEAK, max(high, 0) / ROUGH_PEAK if high > low else 1)
+
+
+class Sinograms(Scans):
+    """(detectors, views) for each slice, in the geometry of `operators.Radon`.
+
+    Args:
+        angles: An array file of degrees. By default they are spread evenly over half a turn.
+        size: The slice's side, if the detector spans its diagonal and not its width.
+    """
+
+    def __init__(self, angles: Path | None = None, size: int | None = None) -> None:
+        self.angles = _read(angles, 1, 2).real.flatten() if angles else None
+        self.size = size
+
+    def problem(self, stored: Tensor, prior: Prior) -> tuple[Tensor, Shape]:
+        if stored.ndim not in (2, 3) or stored.is_complex():
+            raise InputError(
+                "a sinogram is real, (detectors, views) or (slices, detectors, views), "
+                f"but this is {stored.dtype} {tuple(stored.shape)}"
+            )
+        if self.angles is not None and stored.shape[-1] != (views := len(self.angles)):
+            if stored.shape[-2] != views:
+                raise InputError(f"it is {tuple(stored.shape)}, but there are {views} angles")
+            stored = stored.mT
+        side = self.size or stored.shape[-2]
+        return stored.reshape(-1, 1, *stored.shape[-2:]), (1, side, side)
+
+    def operator(self, y: Tensor) -> Operator:
+        detectors, views = y.shape[-2:]
+        angles = torch.arange(views) * 180 / views if self.angles is None else self.angles
+        return operators.Radon(angles, circle=self.size in (None, detectors))
+
+
+class KSpace(Scans):
+    """Complex, (H, W) for each slice or (K, H, W) with coils, and zero where nothing was sampled.
+
+    Args:
+        coils: An array file of their sensitivities, (K, H, W).
+        origin: Where position 0 lies in the image. The data show where frequency 0 does.
+    """
+
+    def __init__(self, coils: Path | None = None, origin: str = "centre") -> None:
+        self.coils = _read(coils, 3) if coils else None
+        self.centred_image = look_up("origin", origin, IS_CENTRED)
+
+    def problem(self, stored: Tensor, prior: Prior) -> tuple[Tensor, Shape]:
+        each = (1, *stored.shape[-2:]) if self.coils is None else tuple(self.coils.shape)
+        fits = stored.ndim in (2, 3) if self.coils is None else stored.shape[-3:] == each
+        if not (fits and stored.is_complex()):
+            wanted = "(H, W), or (K, H, W) with --coils" if self.coils is None else each
+            raise InputError(
+                f"the k-space of a slice is complex, {wanted}, "
+                f"but this is {stored.dtype} {tuple(stored.shape)}"
+            )
+        return stored.reshape(-1, *each), (1, *each[1:])
+
+    def operator(self, y: Tensor) -> Operator:
+        strength = y.abs().sum((0, 1))
+        strongest_row = int(strength.amax(1).argmax()) / len(strength)
+        is_centred = 0.25 <= strongest_row < 0.75
+        return operators.Fourier(
+            operators.Mask(strength > 0), self.coils, is_centred, self.centred_image
+        )
+
+
+class OwnOperator(Scans):
+    """What the operator at an import path gives, for images of `shape`, (C, H, W)."""
+
+    def __init__(self, operator: str, shape: list[int] | None = None) -> None:
+        self.own, self.shape = Custom(path=operator).built, shape and tuple(shape)
+
+    def problem(self, stored: Tensor, prior: Prior) -> tuple[Tensor, Shape]:
+        if not (shape := self.shape or prior.image_shape):
+            if stored.ndim == 1:
+                raise InputError("give the shape of the images, as --shape C H W")
+            y = stored if stored.ndim == 4 else stored.reshape(-1, 1, *stored.shape[-2:])
+            try:
+                return y, Problem.of(y[:1], self.own, prior).shape
+            except InputError as error:
+                raise InputError("give the shape of the images, as --shape C H W") from error
+        each = probed(self.operator(stored), shape, stored.device)[1].shape[1:]
+        wanted, found = ([n for n in sizes if n != 1] for sizes in (each, stored.shape))
+        if wanted not in (found, found[1:]):
+            raise InputError(f"it is {tuple(stored.shape)}, but the operator gives {tuple(each)}")
+        return stored.reshape(-1, *each), shape
+
+    def operator(self, y: Tensor) -> Operator:
+        return as_operator(self.own, y.device)
