@@ -19,6 +19,8 @@ ROUNDS, AVERAGED = 18, 8
 DAMPING = 0.8
 # The finite difference for the denoiser's divergence, as a share of σ.
 DIFFERENCE = 0.1
+# Noise is not white if neighbours differ this many times more than independent values do.
+ROUGH = 1.17
 # Our denoisers are trained down to this.
 LOWEST_SIGMA = 0.002
 # Fitting y exactly may cost this share of the error that is expected anyway. It earns 0.2 dB.
@@ -50,10 +52,16 @@ def is_incoherent(posterior: Posterior) -> Tensor:
 
     kurtosis = mean_square(left.square()) / mean_square(left) ** 2  # White noise's is 3.
     is_white = (kurtosis < 5) & (smoothness(left) < 1.6 * smoothness(white))
-    # Undoing a blur leaves no error, but it magnifies the finest noise.
+    is_undone = mean_square(left) < 1e-4 * mean_square(error)
+    return (is_white | is_undone)[:, 0] & ~_roughens_noise(jacobian)
+
+
+def _roughens_noise(jacobian: Linearisation) -> Tensor:
+    """Undoing a mild blur leaves no error, but the noise comes out far from white."""
     noise = lmmse_step(jacobian, jacobian.probe("white"), 1e-3 * jacobian.gain, 0)
-    keeps_noise_white = smoothness(noise) > 0.6 * smoothness(white)
-    return ((is_white | (mean_square(left) < 1e-4 * mean_square(error))) & keeps_noise_white)[:, 0]
+    planes = jacobian.posterior.images(noise)
+    steps = mean_square(torch.cat([planes.diff(dim=axis).flatten(1) for axis in (-2, -1)], 1))
+    return (steps > 2 * ROUGH * mean_square(noise))[:, 0]
 
 
 def mixes_all_pixels(posterior: Posterior) -> Tensor:

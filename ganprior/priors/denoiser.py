@@ -1,5 +1,8 @@
 """The denoisers that `train-generator` trains: a Wiener filter, and a U-Net for what it misses."""
 
+from copy import deepcopy
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
@@ -55,7 +58,7 @@ class LocalDenoiser(nn.Module):
     """D(y, σ) = W(y, σ) + e(σ)·U(y, σ), for images of any size with any number of channels.
 
     W is a Wiener filter with two bands: it keeps the local mean, and shrinks the detail about it.
-    The same network U also undoes real `DAMAGES`, whose strength it judges for itself.
+    A second network of U's shape undoes real `DAMAGES`, whose strength it judges for itself.
 
     Args:
         width: Channels in the U-Net's narrowest layers.
@@ -69,37 +72,48 @@ class LocalDenoiser(nn.Module):
         self.width = width
         widths = width, 2 * width, 5 * width // 2
         self.network = UNet(6, 3, widths, (3, 2, 1), conditions=1 + len(self.DAMAGES))
+        # Training teaches `network` everything, copies it here, and goes on with white noise alone.
+        self.mender = deepcopy(self.network).requires_grad_(False)
+        self.register_load_state_dict_pre_hook(_with_mender)
 
     def forward(self, noisy: Tensor, sigma: Tensor, damage: Tensor | None = None) -> Tensor:
         """(B, C, H, W) and σ, (B,) → images, not yet clipped to [0, 1].
 
         Args:
-            damage: One-hot, (B, len(DAMAGES)), for rows that have real damage. Their σ is 0.
+            damage: In training, one-hot, (B, len(DAMAGES)), for rows with real damage and σ = 0.
         """
+        damage = sigma.new_zeros(len(sigma), len(self.DAMAGES)) if damage is None else damage
+        return self._through(self.network, noisy, sigma, damage)
+
+    def _through(self, network: UNet, noisy: Tensor, sigma: Tensor, damage: Tensor) -> Tensor:
         if max(size := noisy.shape[2:]) > LONGEST_WHOLE:
-            return in_tiles(lambda window: self(noisy[..., *window], sigma, damage), size)
-        if damage is None:
-            damage = sigma.new_zeros(len(sigma), len(self.DAMAGES))
+            return in_tiles(lambda w: self._through(network, noisy[..., *w], sigma, damage), size)
         if (channels := noisy.shape[1]) != 3:  # Each channel is a grey image.
             greys = noisy.flatten(0, 1)[:, None].expand(-1, 3, -1, -1)
             told = (each.repeat_interleave(channels, 0) for each in (sigma, damage))
-            return self(greys, *told).mean(1).view_as(noisy)
+            return self._through(network, greys, *told).mean(1).view_as(noisy)
         # Apart from the mean, the detail keeps its precision in bfloat16.
         mean = avg_pool2d(noisy, 5, 1, 2, count_include_pad=False)
         variance = DETAIL**2 + by_row(sigma, noisy).square()
         inputs = torch.cat([4 * mean - 2, (noisy - mean) * variance.rsqrt()], 1)
         level = (sigma.log() / 2 + 1).where(sigma > 0, 0)
-        correction = self.network(inputs, torch.column_stack([level, damage])).float()
+        correction = network(inputs, torch.column_stack([level, damage])).float()
         error = self.expected_error(sigma.where(sigma > 0, DETAIL))
         return mean.lerp(noisy, DETAIL**2 / variance) + error * correction
 
     def repair(self, y: Tensor, damage: str) -> Tensor:
         """E[x | y], for images with one of the `DAMAGES`. Shrunk ones come enlarged by bicubic."""
         chosen = y.new_tensor([name == damage for name in self.DAMAGES])
-        return self(y, y.new_zeros(len(y)), chosen.expand(len(y), -1))
+        return self._through(self.mender, y, y.new_zeros(len(y)), chosen.expand(len(y), -1))
 
     @staticmethod
     def expected_error(sigma: Tensor) -> Tensor:
         """e(σ), (B, 1, 1, 1): the filter's error in the detail, and noise left in the mean."""
         error = sigma * DETAIL / (sigma.square() + DETAIL**2).sqrt() + sigma / 10
         return error[:, None, None, None]
+
+
+def _with_mender(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: Any) -> None:
+    """A stored denoiser may have one network for both jobs."""
+    for name in [name for name in state if name.startswith(f"{prefix}network.")]:
+        state.setdefault(name.replace(f"{prefix}network.", f"{prefix}mender.", 1), state[name])

@@ -16,7 +16,7 @@ from ganprior.optim.minimise import Minimum, Optimiser, minimise
 from ganprior.optim.splitting import ITERATIONS, DouglasRachford, PrimalDual
 from ganprior.priors import Prior
 from ganprior.problem import Problem
-from ganprior.runtime.rows import by_row, flat
+from ganprior.runtime.rows import by_row, energy, flat, mostly_equal
 from ganprior.runtime.seeds import stream
 from ganprior.solution import Solution
 from ganprior.solvers.latent import GeneratorSolver
@@ -169,19 +169,25 @@ def _uniform_start(problem: Problem, usual: Tensor | float = 0) -> Tensor:
     response = problem.forward(white)
     seen = vecdot(response, response)
     level = (vecdot(response, flat(problem.y)) / seen).nan_to_num().clamp(0, 1)
-    is_blind = seen < BLIND * flat(problem.y).shape[1] * _gain(problem)
+    is_blind = seen < BLIND * white[0].numel() * _gain(problem)
     return by_row(level.where(~is_blind, usual), white) * white
 
 
 def _gain(problem: Problem) -> Tensor:
-    """The variance of a measurement, for a unit variance of each pixel, (B,)."""
-    white = torch.randn(problem.shape, generator=stream("gain")).to(problem.device)
-    return problem.forward(white.expand(len(problem), *white.shape)).square().mean(1)
+    """‖Tv‖² / ‖v‖² for random signs v, (B,). It is 1 for the identity and for A ~ N(0, 1/m)."""
+    signs = torch.randn(problem.shape, generator=stream("gain")).sign().to(problem.device)
+    return energy(problem.forward(signs.expand(len(problem), *signs.shape))) / signs.numel()
 
 
 def cross_validated_tv(problem: Problem, prior: Prior) -> Tensor:
     """`tv`'s images, each at the λ that best predicts measurements that were held out."""
-    lambdas = problem.lam.new_tensor(LAMBDAS)[:, None] * _gain(problem)
+    # λ follows T's scale: its gain on brightness if it takes local means, and else that on detail.
+    level, takes_means = mostly_equal(
+        problem.forward(problem.lam.new_ones(len(problem), *problem.shape))
+    )
+    lambdas = problem.lam.new_tensor(LAMBDAS)[:, None] * level.square().where(
+        takes_means, _gain(problem)
+    )
     draws = torch.rand(1, *problem.y.shape[1:], generator=stream("held out", problem.seed))
     kept = (draws > HELD_OUT).to(problem.device)
     training = replace(problem, y=problem.y * kept, operator=Weighted(problem.operator, kept))

@@ -20,9 +20,6 @@ COOLING_SHARE = 0.8
 class UNetModule(ManualModule):
     """Muon trains the hidden convolutions, in a fraction of Adam's steps. Adam trains the rest."""
 
-    # Of both learning rates.
-    pace = 1.0
-
     def __init__(self, loss_key: str) -> None:
         super().__init__()
         self.loss_key = loss_key
@@ -44,11 +41,15 @@ class UNetModule(ManualModule):
         steps = planned_steps(self)
 
         def share(step: int) -> float:
-            return self.pace * min(1, (step + 1) / WARM_UP, (1 - step / steps) / COOLING_SHARE)
+            return self.pace(step, steps)
 
         return optimisers, [
             {"scheduler": LambdaLR(o, share), "interval": "step"} for o in optimisers
         ]
+
+    def pace(self, step: int, steps: int) -> float:
+        """The share of both learning rates at a step, out of so many."""
+        return min(1, (step + 1) / WARM_UP, (1 - step / steps) / COOLING_SHARE)
 
     def on_train_start(self) -> None:
         # A checkpoint may be from a run of another length, or hold no schedule.

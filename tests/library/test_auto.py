@@ -178,7 +178,7 @@ def test_what_the_denoiser_refuses_falls_back_on_tv(problem, prior, digits):
     solution = solve(y, operator, prior)
     assert solution.status == (Status.MISFIT,) * 3
     ours, tv = (psnr(s.x, 1 - digits[:3]) for s in (solution, solve(y, operator, prior, "tv")))
-    assert (ours > tv - 0.01).all()
+    assert (ours > tv - 0.1).all()  # Its λ follows the operator's gain, which a probe estimates.
 
 
 def test_only_incoherent_operators_get_message_passing(prior, digits, random):

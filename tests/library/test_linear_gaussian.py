@@ -132,9 +132,6 @@ def test_shahs_schedule_is_ten_steps_from_a_black_image(linear_prior):
     )
 
 
-MISTAKEN = pytest.mark.xfail(strict=True, reason="this mild blur passes for an incoherent operator")
-
-
 @pytest.mark.parametrize(
     ("name", "distance"),
     [
@@ -143,7 +140,7 @@ MISTAKEN = pytest.mark.xfail(strict=True, reason="this mild blur passes for an i
         ("noisy sensing", 0.15),
         ("mask", 0.35),
         ("super-resolve", 0.25),
-        pytest.param("blur", 0.35, marks=MISTAKEN),
+        ("blur", 0.35),
     ],
 )
 def test_auto_is_near_the_posterior_mean_and_deviation(name, distance, linear_prior):

@@ -59,7 +59,13 @@ def test_a_checkpoint_without_schedules_resumes_at_its_steps_rate(train, tmp_pat
     assert train(out, 25, *monitor, "--trainer.logger", "true") == 0
     (metrics,) = out.rglob("metrics.csv")
     rates = np.genfromtxt(metrics, delimiter=",", names=True)["lrMuon"]
-    assert rates[rates > 0] == pytest.approx(0.6 * 0.025 * np.arange(5, 0, -1) / 25 / 0.8)
+    # The last fifth of the steps is for white noise, and warms up afresh.
+    expected = 0.25 * 0.025 * np.minimum(np.arange(1, 6) / 20, np.arange(5, 0, -1) / 5 / 0.8)
+    assert rates[rates > 0] == pytest.approx(expected)
+    stored = torch.load(Path(__file__).parent / "run-photo" / "denoiser.ckpt")["state_dict"]
+    now, name = torch.load(out / "denoiser.ckpt")["state_dict"], "denoiser.{}.head.weight".format
+    assert torch.equal(now[name("mender")], stored[name("network")])
+    assert not torch.equal(now[name("network")], stored[name("network")])
 
 
 @pytest.mark.parametrize("option", [("--denoiser.patch", 3), ("--denoiser.batch_size", 3)])
