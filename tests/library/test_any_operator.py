@@ -1,0 +1,219 @@
+"""`auto` away from the problems that it was tuned on, against the simpler solvers."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from random_problems import random_problem
+from skimage import data
+from trust import decibels, rivals
+
+from ganprior import InputError, Problem, Status, load_prior, simulate, solve
+from ganprior.operators import Function, Identity, Matrix, blur
+from ganprior.posterior.conditioning import conditioned
+from ganprior.posterior.model import Covariance, Linearisation, Posterior
+from ganprior.posterior.noise_level import likeliest_noise
+from ganprior.runtime.dct import dct
+from lightning_modules.evaluation.metrics import psnr
+
+SENSING = Matrix.gaussian(200, 784)
+
+
+@pytest.fixture(scope="module")
+def photo():
+    return load_prior("photo")
+
+
+@pytest.fixture(scope="module")
+def crop():
+    return torch.tensor(data.camera()[120:152, 230:262])[None, None] / 255
+
+
+def noisy(y, deviation, random):
+    return y + deviation * torch.randn(y.shape, generator=random)
+
+
+def gaussian_blur(sigma):
+    bell = (-((torch.arange(-6, 7) / sigma) ** 2) / 2).exp()
+    return blur(bell.outer(bell) / bell.sum() ** 2)
+
+
+def ill_conditioned(rows, columns, random):
+    rotation = torch.linalg.qr(torch.randn(rows, rows, generator=random)).Q
+    return Matrix(rotation * torch.logspace(0, -3, rows) @ Matrix.gaussian(rows, columns).matrix)
+
+
+@pytest.mark.parametrize("seed", [2, 15, 37, 60, 100])
+def test_no_rival_wins_a_random_problem(seed, prior, digits):
+    problem = random_problem(x := digits[seed : seed + 2], seed)
+    best = max(scores.mean() for scores in rivals(problem, prior, x).values())
+    assert decibels(solve(*problem.scaled(), prior).x, x).mean() > best
+
+
+def test_a_saturating_sensor_does_not_lead_it_astray(prior, digits, random):
+    def sensor(x):
+        return SENSING(x).clamp(-0.2, 0.2)
+
+    y = noisy(sensor(x := digits[1:5]), 0.01, random)
+    ours, outline = (psnr(solve(y, sensor, prior, solver).x, x) for solver in ("auto", "map"))
+    assert ours.mean() > outline.mean() + 2 and (ours > outline - 1).all()
+
+
+def test_a_sensor_that_random_images_saturate_is_not_refused(prior, digits):
+    Problem.of(digits[:1, 0, 0, :1], lambda x: x.mean((2, 3)).clamp(0.1, 0.2), prior)
+    with pytest.raises(InputError, match="no gradient"):
+        Problem.of(digits[:1], torch.round, prior)
+
+
+@pytest.mark.parametrize("noise", ["gaussian", "impulse"])
+def test_outliers_are_left_out(noise, prior, digits):
+    y, operator = simulate("denoise", x := digits[:2], noise=0.01, noise_kind="impulse", share=0.1)
+    solution = solve(y, operator, prior, noise=noise)
+    assert psnr(solution.x, x).mean() > 27 and solution.noise.max() < 0.03
+    torch.testing.assert_close(solution.residual, (y - solution.x).flatten(1).norm(dim=1))
+
+
+def test_outliers_in_one_image_leave_the_others_alone(prior, digits):
+    y = SENSING(digits[:2])
+    spoiled = y.clone()
+    spoiled[1, ::12] += 4
+    clean, found = (solve(each, SENSING, prior).x for each in (y, spoiled))
+    assert torch.equal(clean[0], found[0]) and psnr(found, digits[:2])[1] > 40
+
+
+def test_map_bears_impulses_best_when_told(prior, digits):
+    y, operator = simulate("sensing", x := digits[:8], m=200, noise_kind="impulse", share=0.2)
+    gaussian, impulse = (
+        psnr(solve(y, operator, prior, "map", noise=noise).x, x).mean()
+        for noise in ("gaussian", "impulse")
+    )
+    assert impulse > gaussian + 4
+
+
+@pytest.mark.parametrize(("solver", "problem"), [("map", "denoise"), ("auto", "deblur")])
+def test_counts_are_better_taken_as_counts(solver, problem, prior, digits):
+    y, operator = simulate(problem, x := digits[:6], noise_kind="poisson", peak=10)
+    told = solve(y.long(), operator, prior, solver, noise="poisson")
+    assert psnr(told.x, x).mean() > psnr(solve(y, operator, prior, solver).x, x).mean()
+
+
+def test_few_photons_keep_their_brightness(photo):
+    x = torch.tensor([0.02, 0.3, 0.9]).view(3, 1, 1, 1).expand(-1, 1, 48, 48)
+    y, operator = simulate("denoise", x, noise_kind="poisson", peak=10)
+    assert y.var((1, 2, 3)) == pytest.approx([0.2, 3, 9], rel=0.15)
+    found = solve(y, operator, photo, noise="poisson").x
+    assert found.mean((1, 2, 3)) == pytest.approx(y.mean((1, 2, 3)) / 10, abs=0.006)
+    assert found.std((1, 2, 3)).max() < 0.03
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda x, p: solve(x - 1, Identity(), p, noise="poisson"), "never negative"),
+        (lambda x, p: solve(x, Identity(), p, noise="laplace"), "noise model"),
+        (lambda x, p: solve(*simulate("dequantize", x), p, noise="impulse"), "no unknowns"),
+        (lambda x, p: simulate("sensing", x, noise_kind="poisson"), "T\\(x\\) ≥ 0"),
+        (lambda x, p: simulate("denoise", x, peak=5), "needs noise_kind=poisson"),
+        (lambda x, p: simulate("denoise", x, noise_kind="impulse", share=2), "at most 1"),
+        (lambda x, p: simulate("denoise", x, noise_kind="pink"), "noise_kind"),
+    ],
+)
+def test_a_noise_model_that_cannot_apply_is_refused(call, words, prior, digits):
+    with pytest.raises(InputError, match=words):
+        call(digits[:1], prior)
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+@pytest.mark.parametrize("problem", ["deblur", "inpaint", "ct"])
+def test_the_scale_changes_only_the_noise(problem, scale, photo, crop):
+    y, operator = simulate(problem, crop)
+    plain = solve(y, operator, photo)
+    scaled = solve(scale * y, lambda x: scale * operator(x), photo, shape=crop.shape[1:])
+    assert psnr(scaled.x, plain.x) > 50
+    assert scaled.noise / scale == pytest.approx(plain.noise, rel=0.02, abs=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["auto", "map"])
+def test_y_on_another_scale_is_a_misfit(solver, prior, digits):
+    y = SENSING(digits[:3]) * torch.tensor([[1 / 255], [1], [255]])
+    status = solve(y, SENSING, prior, solver).status
+    assert status == (Status.MISFIT, Status.CONVERGED, Status.MISFIT)
+
+
+def test_a_search_that_ran_out_of_steps_says_so(prior, digits):
+    assert solve(SENSING(digits[:1]), SENSING, prior, steps=2).status == (Status.STEP_LIMIT,)
+
+
+def test_an_operator_that_is_blind_to_brightness_leaves_the_usual_one(prior, digits):
+    def low_frequencies(x):
+        return dct(x)[..., :17, :17].flatten(1)[:, 1:]
+
+    y = low_frequencies(x := digits[:4])
+    assert psnr(solve(y, low_frequencies, prior, "tv").x, x).mean() > 22
+    assert Status.MISFIT not in solve(y, low_frequencies, prior).status
+
+
+def test_a_matrix_of_zeros_and_ones_for_each_image_ignores_the_batch(prior, digits, random):
+    shares = torch.tensor([0.5, 0.02, 0.5])[:, None, None]
+    bits = (torch.rand(3, 150, 784, generator=random) < shares).float()
+    operator = Function(lambda x, own: (own @ x.flatten(1)[..., None])[..., 0], bits)
+    y = operator(x := digits[:3])
+    together = psnr(solve(y, operator, prior).x, x)
+    for row in torch.arange(3).split(1):
+        alone = psnr(solve(y[row], operator.take(row), prior).x, x[row])
+        assert alone == pytest.approx(together[row], abs=0.5)
+
+
+def test_ill_conditioning_costs_nothing_on_clean_data(photo, crop, random):
+    found, expected = (
+        psnr(solve(each(crop), each, photo, shape=crop.shape[1:]).x, crop)
+        for each in (ill_conditioned(300, 1024, random), Matrix.gaussian(300, 1024))
+    )
+    assert found > expected - 0.5
+
+
+def test_preconditioned_steps_reach_the_exact_solution(photo, crop, random):
+    operator = ill_conditioned(100, 1024, random)
+    plain = Posterior.of(Problem.of(operator(crop), operator, photo, crop.shape[1:]), photo, None)
+    gram, b = operator.matrix.double() @ operator.matrix.double().T, operator(crop)
+    exact = torch.linalg.solve(gram + 1e-4 * torch.eye(100), b[0].double())
+    errors = [
+        (Linearisation(p, p.start).solve(Covariance(), torch.tensor([[1e-4]]), b) - exact).norm()
+        for p in (conditioned(plain), replace(plain, gram=None))
+    ]
+    assert errors[0] < 0.01 * exact.norm() and errors[1] > 0.5 * exact.norm()
+
+
+@pytest.mark.parametrize(("problem", "noise"), [("ct", 0.3), ("mri", 0.03), ("sensing", 1.0)])
+def test_the_gaussian_model_finds_noise_that_the_data_determine(problem, noise, photo, crop):
+    y, operator = simulate(problem, crop, noise=noise, **{"m": 600} if problem == "sensing" else {})
+    posterior = conditioned(Posterior.of(Problem.of(y, operator, photo, (1, 32, 32)), photo, None))
+    expected = noise / 2**0.5 if y.is_complex() else noise
+    found = likeliest_noise(Linearisation(posterior, posterior.start))
+    assert found.item() == pytest.approx(expected, rel=0.25)
+
+
+@pytest.mark.parametrize("denoiser", [True, False])
+def test_the_noise_under_a_strong_blur_is_found(denoiser, prior, digits, random):
+    y = noisy(gaussian_blur(2)(digits[:2]), 0.01, random)
+    solution = solve(y, gaussian_blur(2), prior if denoiser else prior.with_parts(denoiser=None))
+    assert solution.noise == pytest.approx([0.01, 0.01], rel=0.2)
+
+
+@pytest.mark.parametrize(("options", "loss"), [({"mask": "radial"}, 0.7), ({"coils": 4}, 2.5)])
+def test_the_phase_of_a_scan_is_found(options, loss, prior, digits):
+    y, operator = simulate("mri", x := digits[:3], **options)
+    assert operator.calibrated(y, x.shape[1:]) is operator
+    turned = y * torch.tensor(1j).exp(), simulate("mri", x, phase=1.0, **options)[0]
+    plain, *others = (psnr(solve(each, operator, prior).x, x).mean() for each in (y, *turned))
+    assert min(others) > plain - loss
+
+
+def test_a_planted_phase_comes_back(crop):
+    y, operator = simulate("mri", crop, share=1.0, noise=0)
+    down, across = torch.linspace(-1, 1, 32)[:, None], torch.linspace(-1, 1, 32)
+    turn = (1j * (2 + 5 * down - 3 * across**2 + down * across**3)).exp()
+    y = replace(operator, coils=turn[None])(crop)
+    torch.testing.assert_close(
+        operator.calibrated(y, (1, 32, 32)).coils[0, 0], turn, atol=0.01, rtol=0
+    )

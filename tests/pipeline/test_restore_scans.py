@@ -1,0 +1,116 @@
+"""`restore` on sinograms, k-space, stacks and users' operators, made by scikit-image and NumPy."""
+
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from skimage import data
+from skimage.metrics import peak_signal_noise_ratio
+from skimage.transform import iradon, radon, resize
+
+from lightning_modules.data import FolderData
+
+PHANTOM = resize(data.shepp_logan_phantom(), (32, 32))
+ANGLES = np.arange(5, 185, 15)
+
+
+@pytest.fixture
+def restore(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def run(values, *options):
+        np.save("y.npy", values)
+        if command("restore", "y.npy", "--out", "out", *options) == 0:
+            return tifffile.imread("out/y.tif")
+        return None
+
+    return run
+
+
+def decibels(found, truth):
+    return peak_signal_noise_ratio(truth, found, data_range=np.ptp(truth))
+
+
+def test_a_sinogram_gives_a_slice_in_its_units_with_an_uncertainty(restore):
+    truth = 2e-3 * PHANTOM
+    sinogram = radon(truth, ANGLES) + 1e-4 * np.random.default_rng(0).normal(size=(32, 12))
+    np.save("angles.npy", ANGLES)
+    found = restore(sinogram.T, "--problem", "ct", "--angles", "angles.npy", "--uncertainty")
+    assert found.dtype == np.float32
+    assert decibels(found, truth) > decibels(iradon(sinogram, ANGLES), truth) + 7
+    held = abs(found - truth) <= 1.645 * tifffile.imread("out/y-uncertainty.tif")
+    assert 0.75 < held[PHANTOM > 0.05].mean() < 0.99
+
+
+def test_a_stack_of_wide_sinograms_keeps_a_bright_speck(restore):
+    truth = np.stack([PHANTOM, 40 * PHANTOM.T])
+    truth[0, 10, 12] = 3
+    sinograms = np.stack([radon(each, np.arange(0, 180, 6), circle=False) for each in truth])
+    found = restore(sinograms, "--problem", "ct", "--size", 32, "--solver", "tv", "--sheet")
+    assert min(map(decibels, found, truth)) > 35 and found[0].max() > 2.5
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_k_space_in_either_convention_gives_the_magnitude(centred, restore):
+    image = 500 * PHANTOM * np.exp(1j * np.linspace(-1, 2, 32))
+    spectrum = np.fft.fft2(np.fft.ifftshift(image) if centred else image, norm="ortho")
+    spectrum[:, 9:24:2] = 0
+    options = "--problem", "mri", "--solver", "tv", "--origin", "centre" if centred else "corner"
+    found = restore(np.fft.fftshift(spectrum) if centred else spectrum, *options)
+    assert decibels(found, 500 * PHANTOM) > 30
+
+
+def test_a_users_operator_takes_images_in_any_units(restore, tmp_path):
+    (tmp_path / "optics.py").write_text("def rows(x):\n    return x[..., ::2, :].flatten(1)\n")
+    truth = 900 * resize(data.camera(), (24, 20)) - 500
+    assert restore(truth[::2].ravel(), "--operator", "optics:rows") is None
+    found = restore(truth[::2].ravel(), "--operator", "optics:rows", "--shape", 1, 24, 20)
+    assert decibels(found, truth) > 27
+
+
+def test_a_float_stack_is_denoised_with_its_uncertainty(restore):
+    truth = 50 * np.stack([PHANTOM, PHANTOM.T])[:, 4:28, 4:28]
+    noisy = truth + 3 * np.random.default_rng(0).normal(size=truth.shape)
+    found = restore(noisy, "--problem", "denoise", "--uncertainty")
+    assert decibels(found, truth) > decibels(noisy, truth) + 3
+    assert 0.5 < tifffile.imread("out/y-uncertainty.tif").mean() / (found - truth).std() < 2
+
+
+def test_a_hole_is_less_certain_than_known_pixels(restore):
+    hole = np.zeros((40, 40), bool)
+    hole[8:32, 8:32] = True
+    Image.fromarray(hole).save("mask.png")
+    image = resize(data.camera(), (40, 40))
+    assert restore(image, "--problem", "inpaint", "--mask", "mask.png", "--uncertainty") is not None
+    deviation = tifffile.imread("out/y-uncertainty.tif")
+    assert deviation[18:22, 18:22].min() > 2 * deviation[~hole].mean()
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "words"),
+    [
+        (np.ones(9), ("--problem", "ct"), "(detectors, views)"),
+        (np.ones((8, 8)), ("--problem", "mri"), "is complex"),
+        (np.ones((8, 8)), ("--problem", "ct", "--size", 7), "operator gives"),
+        (np.ones((8, 8)), ("--problem", "ct", "--solver", "fbp", "--uncertainty"), "only"),
+        (np.ones((2, 5, 8, 8)), ("--problem", "denoise"), "not grey or RGB"),
+    ],
+)
+def test_a_wrong_array_is_named(values, options, words, restore, capsys):
+    assert restore(values, *options) is None
+    assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["stack.npy", "stack.tif"])
+def test_training_reads_a_stack(name, tmp_path):
+    stack = np.random.default_rng(0).random((40, 8, 8), np.float32)
+    (np.save if name.endswith("npy") else tifffile.imwrite)(tmp_path / name, stack)
+    images = FolderData(tmp_path / name, (1, 8, 8))
+    parts = (
+        images.training_images(),
+        *(images.first_images(s, 9)[0] for s in ("validation", "test")),
+    )
+    assert sorted(np.concatenate(parts)[:, 0, 0, 0]) == sorted(stack[:, 0, 0])
