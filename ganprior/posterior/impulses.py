@@ -29,7 +29,7 @@ def denoise_with_care(y: Tensor, denoise: Callable[[Tensor], Tensor]) -> Tensor:
     x = denoise(y).clamp(0, 1)
     reach = _reach_of_noise(y, x)
     impulses = ((y == 0) | (y == 1)) & ((x - y).abs() > reach + FAINTEST_IMPULSE)
-    if len(rows := numbers_of(are_scattered(impulses) & (_share(impulses) > FEWEST_IMPULSES))):
+    if len(rows := numbers_of(_are_scattered(impulses) & (_share(impulses) > FEWEST_IMPULSES))):
         y = y.index_copy(0, rows, _without_salt_and_pepper(y[rows], x[rows]))
         x[rows] = denoise(y[rows]).clamp(0, 1)
         reach = _reach_of_noise(y, x)
@@ -81,7 +81,7 @@ def _local_median(values: Tensor) -> Tensor:
     return interpolate(medians, scale_factor=BLOCK, mode="bilinear")[..., :height, :width]
 
 
-def are_scattered(marked: Tensor) -> Tensor:
+def _are_scattered(marked: Tensor) -> Tensor:
     """By chance, each has 8 times their share as neighbours. In a stroke it has two more."""
     share = _share(marked)
     return _share(_neighbours(marked) * marked) < (0.5 + 12 * share) * share

@@ -19,7 +19,7 @@ from ganprior.priors import Denoiser, Gaussian, LocalDenoiser, Prior, Product
 from ganprior.priors.prior import pair
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
-from ganprior.runtime.dct import inverse_dct
+from ganprior.runtime.dct import dct, inverse_dct
 from ganprior.runtime.kernels import has_bfloat16
 from ganprior.runtime.rows import TINY, by_row, checked_images, flat, pull_back
 from ganprior.runtime.seeds import stream
@@ -38,6 +38,9 @@ MARGIN, DIFFERENCE = 4e-3, 3e-3
 SOLVE_STEPS = 4
 # As a σ, it stands for the whole of Σ. It bounds the condition number, so that few steps will do.
 BROADEST = 0.5
+# Photographs pass that below this share of the highest frequency. Each of those coefficients that
+# is fitted on its own has at least so many measurements.
+SMOOTH_BAND, SMOOTH_OVERSAMPLING = 1 / 8, 8
 # Above the first σ, a local denoiser sees too few pixels, and by the second the Wiener filter has
 # taken its place. On validation photographs, they are equally good halfway.
 LOCAL_SIGMA, WIENER_SIGMA = 0.5, 2.5
@@ -279,6 +282,24 @@ class Linearisation:
         """CJᵀ(JCJᵀ + diag(variance))⁻¹r: the likeliest change of x, under a Gaussian model."""
         return covariance.times(self.transposed(self.solve(covariance, variance, residual, steps)))
 
+    def explain_smoothly(self, residual: Tensor, ridge: Tensor) -> Tensor:
+        """The least-squares change of x within the lowest frequencies, which few data settle.
+
+        An image's variance there is far beyond `BROADEST`, so `explain` would leave most of it.
+        """
+        like, count = self.posterior.images(self.point), self.observed.sum(1)
+        down, across = (torch.arange(side, device=like.device) / side for side in like.shape[-2:])
+        band = (count / self.point.shape[1] / SMOOTH_OVERSAMPLING).sqrt().clamp(max=SMOOTH_BAND)
+        kept = down[:, None].maximum(across) <= by_row(band, like)
+
+        def low_pass(v: Tensor) -> Tensor:
+            return inverse_dct(kept * dct(v.view_as(like))).flatten(1)
+
+        def times(v: Tensor) -> Tensor:
+            return ridge * v + low_pass(self.transposed(self.times(v)))
+
+        return roughly_solve(times, low_pass(self.transposed(residual)), 2 * SOLVE_STEPS)
+
     def unless_preconditioned(self, ridge: Tensor) -> Tensor:
         """A ridge that is there to spare steps, or a far smaller one where they need no sparing."""
         gram = self.posterior.gram
@@ -295,7 +316,12 @@ class Linearisation:
     @cached_property
     def observed(self) -> Tensor:
         """Which entries of y are measurements. A mask, or a user's own, leaves others at zero."""
-        return (self._response != 0) | (self.residual() != 0)
+        return self.is_responsive | (self.residual() != 0)
+
+    @property
+    def is_responsive(self) -> Tensor:
+        """Which rows of J are not zero."""
+        return self._response != 0
 
     @property
     def is_whole(self) -> Tensor:

@@ -20,9 +20,11 @@ BLOCK, FLAT_SHARE, FEWEST_BLOCKS = 8, 0.1, 3
 RESIDUAL_BLOCK, SCATTER = 16, 1.5
 # The filters' ridges against the operator's gain, and their steps of conjugate gradients.
 FINEST_RIDGE, WIDE_RIDGE, FILTER_STEPS = 1e-4, 0.03, 8
-# Against the model's, the contrast of a usual image, and how many times more its finest detail may
-# have. The first counts for half where the filters differ by this share of the power.
-USUAL_CONTRAST, MOST_CONTRAST, DOUBT = 0.7, 4, 0.3
+# Against the model's, the contrast that is assumed in doubt. It is high, since texture taken for
+# noise costs 1 dB and the reverse little. It counts half where the filters differ by this share.
+ASSUMED_CONTRAST, DOUBT = 2.5, 0.3
+# An image's finest detail has at most so many times the power that its contrast suggests.
+MOST_TEXTURE = 4
 
 
 def noise_in_flat_blocks(y: Tensor) -> Tensor:
@@ -88,18 +90,18 @@ def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> T
     filtered, gain = _filters(jacobian), jacobian.gain
     rough = filtered(FINEST_RIDGE * gain).power
     narrow, wide = filtered(rough / 2 + FINEST_RIDGE**2 * gain), filtered(rough + WIDE_RIDGE * gain)
-    # Where the filters see nearly the same, they cannot tell, and the contrast is the usual one.
+    # Where the filters see nearly the same, they cannot tell.
     apart = (wide.texture - narrow.texture).relu()
     contrast = ((wide.power - narrow.power) / apart).nan_to_num(posinf=0).relu()
     doubt = (DOUBT * narrow.power / (apart + DOUBT * narrow.power)).nan_to_num()
-    contrast = contrast.lerp(torch.full_like(contrast, USUAL_CONTRAST), doubt)
+    contrast = contrast.lerp(torch.full_like(contrast, ASSUMED_CONTRAST), doubt)
     if visible is None:
         variance = narrow.power - contrast * narrow.texture
         if not (jacobian.posterior.gram and jacobian.posterior.gram.is_spectrum):
             variance = variance.minimum(_in_flat_parts(jacobian, narrow))
     else:
-        variance = visible.square().minimum(narrow.power - contrast * narrow.texture / 2)
-    most_texture = MOST_CONTRAST * contrast.clamp(min=1)
+        variance = visible.square().minimum(narrow.power - contrast * narrow.texture / MOST_TEXTURE)
+    most_texture = MOST_TEXTURE * contrast.clamp(min=1)
     variance = variance.maximum(narrow.power - most_texture * narrow.texture)
     # Measurements that repeat each other differ by noise alone.
     repeats = filtered(FINEST_RIDGE * gain, white=True)
@@ -121,6 +123,8 @@ def _filters(jacobian: Linearisation) -> Callable[..., Filtered]:
         return Filtered(residual, unit / scale, draw)
 
     if not (gram and gram.is_spectrum and jacobian.is_whole.all()):
+        ridge = FINEST_RIDGE * jacobian.gain
+        targets = [b - jacobian.times(jacobian.explain_smoothly(b, ridge)) for b in targets]
         return by_steps
     spectra = list(map(gram.rotated, targets))
 

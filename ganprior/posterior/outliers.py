@@ -1,10 +1,12 @@
 """Measurements that are plain wrong, under any operator: those far from an estimate's."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ganprior.posterior.impulses import MOST_STARS, are_scattered, median_of_nine
+from ganprior.posterior.impulses import median_of_nine
 from ganprior.posterior.saved_noise import MEDIAN_OF_NORMAL
 from ganprior.problem import Problem
 from ganprior.runtime.rows import flat, where_rows
@@ -14,8 +16,10 @@ from ganprior.runtime.seeds import stream
 # would put it.
 FAR, PIXEL_ERROR = 3.5, 0.2
 # Outliers matter if they hold this share of the residual's energy. On validation problems, they
-# mostly hold over 0.6, and detail that the estimate has missed under 0.4.
-ENERGY_SHARE = 0.45
+# mostly hold over 0.6, and detail that the estimate has missed mostly under 0.3.
+ENERGY_SHARE = 0.35
+# A share of the pixels. Fewer may be stars, or glints in a texture.
+MOST_SPIKES = 0.005
 # Noise may grow with the signal, so measurements are compared in groups of like value.
 MOST_GROUPS, SMALLEST_GROUP = 12, 48
 # Random images that show how sensitive each measurement is, and their deviation.
@@ -40,11 +44,13 @@ def find_outliers(problem: Problem, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _without_spikes(x: Tensor) -> Tensor:
-    """An estimate that has taken the outliers in shows them as many lone pixels."""
-    median = median_of_nine(x)
-    spikes = (x - median).abs() > PIXEL_ERROR
-    many = spikes.float().mean((1, 2, 3)) > MOST_STARS
-    return where_rows(many & are_scattered(spikes), median.where(spikes, x), x) if many.any() else x
+    """An estimate that has taken the outliers in has many pixels unlike all their neighbours."""
+    padded, (height, width) = pad(x, (1, 1, 1, 1), mode="replicate"), x.shape[2:]
+    shifts = [(i, j) for i in range(3) for j in range(3) if (i, j) != (1, 1)]
+    neighbours = [padded[..., i : i + height, j : j + width] for i, j in shifts]
+    beyond = x - x.clamp(reduce(torch.minimum, neighbours), reduce(torch.maximum, neighbours))
+    many = (beyond.abs() > PIXEL_ERROR).float().mean((1, 2, 3)) > MOST_SPIKES
+    return where_rows(many, median_of_nine(x), x) if many.any() else x
 
 
 def _gains(problem: Problem, x: Tensor) -> Tensor:

@@ -37,6 +37,8 @@ BLUR_ERROR = 0.01
 SOLVE_STEPS = 8
 # The Gaussian estimate assumes at least this noise, unless it has a preconditioner.
 FAINTEST_NOISE = 0.03
+# Of a photograph's lowest frequencies, which the estimate fits first.
+SMOOTH_VARIANCE = 4
 # Against the operator's gain. Below it, float32's rounding would pass for a measurement.
 LOWEST_RIDGE = 1e-4
 # In units of σ. u piles up what the denoiser will not pass, such as fine detail in colour. Any more
@@ -165,7 +167,10 @@ def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Estimate:
     def explain(jacobian: Linearisation, residual: Tensor) -> Tensor:
         return jacobian.explain(posterior.covariance(limit), variance, residual, SOLVE_STEPS)
 
-    x = posterior.start + explain(jacobian, jacobian.residual())
+    x = posterior.start
+    if posterior.linear:
+        x = x + jacobian.explain_smoothly(jacobian.residual(), variance / SMOOTH_VARIANCE)
+    x = x + explain(jacobian, jacobian.residual(x))
     for _ in range(0 if posterior.linear else GAUSS_NEWTON_STEPS):
         jacobian = Linearisation(posterior, x := x.clamp(0, 1))
         x = x + explain(jacobian, jacobian.residual(x)) / 2

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ganprior.operators import LinearParametric, Mask, Quantiser
+from ganprior.operators.dithered import Dithered
 from ganprior.posterior import annealing, misfit
 from ganprior.posterior.conditioning import conditioned
-from ganprior.posterior.model import Posterior
+from ganprior.posterior.model import Linearisation, Posterior
 from ganprior.posterior.repair import is_repairable
 from ganprior.posterior.vamp import mixes_all_pixels
 from ganprior.priors import Gaussian, Prior
@@ -28,6 +29,8 @@ EXACT_RESIDUAL, NOISY_RESIDUAL = 0.005, 0.04
 ASTRAY = 1.1
 # Chains then start again from G(z), with these shares of their usual noise.
 REACHES = 0.25, 0.08
+# T is flat in places if fewer than this share of the measurements have a slope at G(z).
+RESPONSIVE_SHARE = 0.95
 
 
 def refine(
@@ -104,7 +107,7 @@ def _refine_parameters(
 def _second_opinions(
     posterior: Posterior, found: Estimate, by_messages: Tensor
 ) -> tuple[dict[str, Tensor], Tensor]:
-    """Under a nonlinear T, replace estimates by others that fit y clearly better.
+    """Under a nonlinear T, replace estimates by others that fit y better.
 
     Where T is flat, as a saturated sensor is, nothing pulls a stray estimate back. Returns the rows
     of each method, and those that are still astray.
@@ -116,21 +119,27 @@ def _second_opinions(
     least, allowed = misfit_of(posterior, found.x), ASTRAY * misfit_of(posterior, posterior.start)
     by_messages = by_messages.clone()
 
-    def consult(method: str, wanted: Tensor, reach: float = 1, margin: float = 1) -> None:
+    def consult(method: str, model: Posterior, wanted: Tensor, reach: float = 1) -> None:
         if len(rows := numbers_of(wanted)):
-            other = estimate(method, part := posterior.take(rows), found.draws.shape[1], reach)
+            other = estimate(method, part := model.take(rows), found.draws.shape[1], reach)
             error = misfit_of(part, other.x)
-            better = margin * error < least[rows]
+            better = error < least[rows]
             for old, new in zip((*found, least), (*other, error), strict=True):
                 old[rows[better]] = new[better]
             by_messages[rows[better]] = method == "message-passing"
 
-    annealed = ~by_messages
+    annealed, problem = ~by_messages, posterior.problem
+    dithered = replace(posterior, problem=replace(problem, operator=Dithered(problem.operator)))
+    sharp, soft = (Linearisation(each, posterior.start) for each in (posterior, dithered))
+    is_flat = sharp.is_responsive.sum(1) < RESPONSIVE_SHARE * soft.is_responsive.sum(1)
     # Uneven slopes can hide that the operator beneath them is incoherent.
-    consult("message-passing", annealed & mixes_all_pixels(posterior), margin=ASTRAY)
-    consult("annealing", (least > allowed) & ~annealed)
+    mixes = mixes_all_pixels(posterior)
+    consult("message-passing", dithered, mixes & is_flat)
+    consult("message-passing", posterior, mixes & ~is_flat & annealed)
+    consult("annealing", dithered, is_flat & ~mixes, REACHES[0])
+    consult("annealing", posterior, (least > allowed) & ~annealed)
     for reach in REACHES:
-        consult("annealing", least > allowed, reach)
+        consult("annealing", posterior, least > allowed, reach)
     return {"message-passing": by_messages, "annealing": ~by_messages}, least > allowed
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -69,6 +70,8 @@ def run(arguments: Sequence[str]) -> None:
         raise InputError("sensing takes no --range")
     if settings.range and not 0 < settings.range[1] - settings.range[0] < math.inf:
         raise InputError("--range needs a finite LOW below a finite HIGH")
+    if settings.operator:  # Last, so that a file there cannot stand in for an installed module.
+        sys.path.append(str(Path.cwd()))
     with uncollected():
         from lightning_modules.restoring.run import restore_files
 

@@ -41,8 +41,10 @@ def test_a_sinogram_gives_a_slice_in_its_units_with_an_uncertainty(restore):
     found = restore(sinogram.T, "--problem", "ct", "--angles", "angles.npy", "--uncertainty")
     assert found.dtype == np.float32
     assert decibels(found, truth) > decibels(iradon(sinogram, ANGLES), truth) + 7
-    held = abs(found - truth) <= 1.645 * tifffile.imread("out/y-uncertainty.tif")
-    assert 0.75 < held[PHANTOM > 0.05].mean() < 0.99
+    deviation = tifffile.imread("out/y-uncertainty.tif")
+    assert deviation.mean() < 3 * (found - truth).std()
+    held = abs(found - truth) <= 1.645 * deviation
+    assert held.mean() > 0.9
 
 
 def test_a_stack_of_wide_sinograms_keeps_a_bright_speck(restore):
@@ -50,7 +52,7 @@ def test_a_stack_of_wide_sinograms_keeps_a_bright_speck(restore):
     truth[0, 10, 12] = 3
     sinograms = np.stack([radon(each, np.arange(0, 180, 6), circle=False) for each in truth])
     found = restore(sinograms, "--problem", "ct", "--size", 32, "--solver", "tv", "--sheet")
-    assert min(map(decibels, found, truth)) > 35 and found[0].max() > 2.5
+    assert min(map(decibels, found, truth, strict=True)) > 35 and found[0].max() > 2.5
 
 
 @pytest.mark.parametrize("centred", [True, False])
@@ -72,7 +74,7 @@ def test_a_users_operator_takes_images_in_any_units(restore, tmp_path):
 
 
 def test_a_float_stack_is_denoised_with_its_uncertainty(restore):
-    truth = 50 * np.stack([PHANTOM, PHANTOM.T])[:, 4:28, 4:28]
+    truth = data.camera()[100:196, 200:248].reshape(2, 48, 48) / 5
     noisy = truth + 3 * np.random.default_rng(0).normal(size=truth.shape)
     found = restore(noisy, "--problem", "denoise", "--uncertainty")
     assert decibels(found, truth) > decibels(noisy, truth) + 3
