@@ -41,7 +41,7 @@ def list_files(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> tuple[list[
             (wanted if path.suffix.lower() in suffixes else others).append(path)
     if not wanted:  # Beside images, an array is more likely their labels or a kernel.
         wanted = [path for path in others if path.suffix.lower() == stack.SUFFIX]
-        others = [path for path in others if path not in wanted]
+        others = [path for path in others if path.suffix.lower() != stack.SUFFIX]
     return sorted(wanted), sorted(others)
 
 

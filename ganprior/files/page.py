@@ -104,7 +104,7 @@ class Page:
     @property
     def is_grey(self) -> bool:
         """Also where it is stored as RGB."""
-        return bool((self.colours == self.colours[..., :1]).all())
+        return self.colours.shape[2] == 1 or bool((self.colours == self.colours[..., :1]).all())
 
     @property
     def fitting_profile(self) -> bytes | None:

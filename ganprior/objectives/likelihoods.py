@@ -17,7 +17,7 @@ from ganprior.runtime.rows import TINY, energy, flat
 FLOOR = 1e-3
 # Against the deviation of y: errors below it are what the generator misses, and no impulses.
 ROUNDED_SHARE = 0.1
-# In counts. Where the generator shows black, a photon must not be impossible.
+# Added to counts and their means, or one photon would be impossible where G(z) is black.
 FAINTEST_MEAN = 0.1
 
 
@@ -53,8 +53,9 @@ def log_root_error(x: Tensor, problem: Problem) -> Tensor:
 
 def poisson_deviance(x: Tensor, problem: Problem) -> Tensor:
     """2/N Σ μ − y + y log(y/μ), for counts y of means μ = T(x)."""
-    counts, means = flat(problem.y), problem.forward(x)
-    terms = means.abs() - counts + counts.xlogy(counts / (means.relu() + FAINTEST_MEAN) + TINY)
+    values = problem.forward(x)
+    counts, means = flat(problem.y) + FAINTEST_MEAN, values.relu() + FAINTEST_MEAN
+    terms = means - counts + counts * (counts / means).log() + (-values).relu()
     return 2 * terms.sum(1) / problem.measurement_count()
 
 

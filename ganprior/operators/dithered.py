@@ -14,15 +14,22 @@ PAIRS, DITHER = 2, 0.1
 
 @dataclass(frozen=True, eq=False)
 class Dithered(Operator):
-    """T(x), with the derivative of E[T(x + dither)]: statistical linearisation (Booton 1953)."""
+    """T(x), with the derivative of E[T(x + dither)]: statistical linearisation (Booton 1953).
+
+    Args:
+        clamped: Whether T needs images above black, as a root or a logarithm does.
+    """
 
     inner: Operator
+    clamped: bool = False
 
     by_row = ("inner",)
 
     def __call__(self, x: Tensor) -> Tensor:
         dithers = DITHER * torch.randn(PAIRS, *x.shape[1:], generator=stream("dither")).to(x.device)
-        mean = torch.stack([self.inner(x + each) for each in (*dithers, *-dithers)]).mean(0)
+        shifts = [*dithers, *-dithers]
+        shifts = [each.maximum(-x.detach() / 2) for each in shifts] if self.clamped else shifts
+        mean = torch.stack([self.inner(x + each) for each in shifts]).mean(0)
         return self.inner(x.detach()) + (mean - mean.detach())
 
     def difference(self, a: Tensor, b: Tensor) -> Tensor:

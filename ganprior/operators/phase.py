@@ -22,6 +22,8 @@ STEPS, FIRST_STEPS = 60, 6
 SIGNIFICANT = 30
 # In radians. A smaller phase changes x by less than 50 dB, and a larger one is plain to see.
 FAINTEST, PLAIN = 0.003, 0.2
+# While a fit leaves this share of y's energy, every higher degree is tried.
+POOR_FIT = 0.01
 
 
 def smooth_phase(fourier: Operator, y: Tensor, coverage: Tensor) -> Tensor:
@@ -30,7 +32,7 @@ def smooth_phase(fourier: Operator, y: Tensor, coverage: Tensor) -> Tensor:
     Args:
         coverage: The coils' summed squares, (1, H, W) or (B, H, W).
     """
-    scan = Scan(fourier, y, coverage.expand(len(y), -1, -1))
+    scan = Acquisition(fourier, y, coverage.expand(len(y), -1, -1))
     best = torch.zeros_like(scan.coverage)
     if len(rows := numbers_of(scan.may_have_phase())) == 0:
         return best
@@ -42,21 +44,24 @@ def smooth_phase(fourier: Operator, y: Tensor, coverage: Tensor) -> Tensor:
         better = part.is_significant(least[rows] - error, error, (degree + 1) ** 2 - used[rows])
         best[rows] = where_rows(better, phase, best[rows])
         least[rows[better]], used[rows[better]] = error[better], (degree + 1) ** 2
-        if len(rows := rows[better | (degree == 0)]) == 0:
+        if (
+            len(rows := rows[better | (degree == 0) | (error > POOR_FIT * energy(flat(part.y)))])
+            == 0
+        ):
             break
     return best
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
+class Acquisition:
     """y, and the operator on complex images, (B, H, W)."""
 
     fourier: Operator
     y: Tensor
     coverage: Tensor
 
-    def take(self, rows: Tensor) -> Scan:
-        return Scan(self.fourier.take(rows), self.y[rows], self.coverage[rows])
+    def take(self, rows: Tensor) -> Acquisition:
+        return Acquisition(self.fourier.take(rows), self.y[rows], self.coverage[rows])
 
     def descent(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """A gradient step on ‖r‖² from a complex image, and ‖r‖²."""
@@ -139,7 +144,7 @@ class Polynomials:
 
 def _unwrapped(image: Tensor, degree: int) -> Tensor:
     """The polynomial whose slopes are those of the image's phase, which needs no unwrapping."""
-    family = Polynomials.of(min(degree, 2), image)
+    family = Polynomials.of(degree, image)
     squares = image.square()  # Ringing makes a real image negative in places.
 
     def slopes(along: Polynomials, axis: int) -> tuple[Tensor, Tensor]:

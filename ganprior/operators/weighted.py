@@ -27,6 +27,10 @@ class Weighted(Operator):
             object.__setattr__(self, "inner", self.inner.inner)
 
     @property
+    def is_shared(self) -> bool:
+        return self.weights.numel() == 1 and self.inner.is_shared
+
+    @property
     def many_minima(self) -> bool:  # type: ignore[override]
         return self.inner.many_minima
 

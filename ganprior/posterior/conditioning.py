@@ -5,12 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ganprior.operators import Identity, Mask
+from ganprior.operators import Identity, Mask, Weighted
 from ganprior.optim.conjugate_gradient import roughly_solve
 from ganprior.posterior.gram import Gram
 from ganprior.posterior.model import BROADEST, Linearisation, Posterior
+from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
-from ganprior.runtime.rows import mean_square, numbers_of
+from ganprior.runtime.rows import by_row, flat, mean_square, numbers_of
 
 # Up to so many measurements, JJᵀ is factorised: in a second or two. An image has its DCT, which is
 # nearly as good, so it must be smaller and have one operator for all rows.
@@ -40,19 +41,22 @@ def conditioned(posterior: Posterior) -> Posterior:
     draws = range(max(1, min(MOST_DRAWS, SPECTRUM_VALUES // count)))
     broad = torch.full_like(left, BROADEST)
 
-    def measured_images() -> Tensor:
+    def measured_images(jacobian: Linearisation) -> Tensor:
         return torch.stack([jacobian.times(posterior.draw(broad, "gram", n)) for n in draws])
 
     if not is_image and not needs_help.any():
         return posterior
     is_small = problem.operator.is_shared and count <= MOST_FACTORISED_PIXELS
     if not is_image or (is_small and needs_help.all()):
-        gram = Gram.of_matrix(_gram_matrices(posterior, needs_help[:, 0]), measured_images())
+        owned = needs_help[:, 0] & (problem.operator.images is not None)
+        rows = numbers_of(owned if owned.any() else needs_help[:1, 0])
+        matrices = (_gram_matrix(problem, row, count) for row in rows)
+        owners = (owned.cumsum(0) - 1).relu()
+        gram = Gram.of_matrices(matrices, owners, measured_images(jacobian))
         return replace(posterior, gram=replace(gram, helps=needs_help))
-    white = torch.stack(
-        [jacobian.times(posterior.noise(posterior.start, "gram", n)) for n in draws]
-    )
-    gram = Gram.of_image(problem.y.shape[1:], white, measured_images())
+    whole = Linearisation(replace(posterior, problem=_without_gaps(problem)), posterior.start)
+    white = torch.stack([whole.times(posterior.noise(posterior.start, "gram", n)) for n in draws])
+    gram = Gram.of_image(problem.y.shape[1:], white, measured_images(whole))
     if needs_help.any():
         needs_help &= _left_by_solving(jacobian, gram) < left
     return replace(posterior, gram=replace(gram, helps=needs_help))
@@ -70,21 +74,28 @@ def _left_by_solving(jacobian: Linearisation, gram: Gram | None = None) -> Tenso
     return (mean_square(target - times(found)) / mean_square(target)).sqrt()
 
 
-def _gram_matrices(posterior: Posterior, wanted: Tensor) -> Tensor:
-    """JJᵀ for the `wanted` rows, and I for the rest. All rows share one if they can."""
-    problem = posterior.problem
-    units = torch.eye(problem.residual(posterior.images(posterior.start)).shape[1]).to(
-        wanted.device
-    )
+def _without_gaps(problem: Problem) -> Problem:
+    """Measurements that are left out would smear the spectrum of all the others."""
+    if not isinstance(operator := problem.operator, Weighted):
+        return problem
+    weights = operator.weights
+    weights = weights.where(weights != 0, by_row(weights.flatten(1).amax(1), weights))
+    return replace(problem, operator=replace(operator, weights=weights))
 
-    def of_row(row: Tensor) -> Tensor:
-        def columns(numbers: Tensor) -> tuple[Tensor]:
-            copies = problem.take(row.expand(len(numbers)))
-            return (copies.forward(copies.adjoint(units[numbers])),)
 
-        return in_passes(columns, units, problem.shape, pad=False)[0]
+def _gram_matrix(problem: Problem, row: Tensor, count: int) -> Tensor:
+    """JJᵀ of one row, which has `count` measurements."""
+    units = torch.eye(count, device=problem.device)
 
-    matrices = units.repeat(problem.operator.images or 1, 1, 1)
-    for row in numbers_of(wanted[: len(matrices)]):
-        matrices[row] = of_row(row)
-    return matrices
+    def columns(numbers: Tensor) -> tuple[Tensor]:
+        copies = problem.take(row.expand(len(numbers)))
+        return (copies.forward(copies.adjoint(units[numbers])),)
+
+    return in_passes(columns, units, problem.shape, pad=False)[0]
+
+
+def factorised_values(problem: Problem) -> int:
+    """The most that `conditioned` stores for each image."""
+    count = flat(problem.y).shape[1]
+    is_own = problem.operator.images is not None and (problem.y.ndim != 4 or problem.y.is_complex())
+    return count**2 if is_own and count <= MOST_FACTORISED else 0

@@ -6,7 +6,7 @@ noise.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -28,22 +28,25 @@ class Gram:
     """JJᵀ ≈ U diag(gains) Uᵀ and JΣJᵀ ≈ U diag(powers) Uᵀ, where Σ is the images' covariance.
 
     Args:
-        basis: U, (R, N, N), or (1, N, N) for all rows. Or the shape of y, for its DCT.
+        basis: U for each different operator, (operators, N, N). Or the shape of y, for its DCT.
         gains, powers: (R, N).
         helps: For each row, (R, 1), whether it is any better than no preconditioner.
+        owners: For each row, (R,), the number of its U. Chains of one image share that.
     """
 
     basis: Tensor | torch.Size
     gains: Tensor
     powers: Tensor
     helps: Tensor
+    owners: Tensor
 
     @classmethod
-    def of_matrix(cls, matrix: Tensor, images: Tensor) -> Self:
-        """Exact, from JJᵀ itself, and J times draws from N(0, Σ), (draws, R, N)."""
-        gains, basis = (each.float() for each in torch.linalg.eigh(matrix.double()))
-        gains = gains.relu().expand_as(images[0])
-        gram = cls(basis, gains, gains, torch.ones_like(gains[:, :1], dtype=torch.bool))
+    def of_matrices(cls, matrices: Iterable[Tensor], owners: Tensor, images: Tensor) -> Self:
+        """Exact, from each JJᵀ itself, and J times draws from N(0, Σ), (draws, R, N)."""
+        parts = ([each.float() for each in torch.linalg.eigh(m.double())] for m in matrices)
+        gains, basis = map(torch.stack, zip(*parts, strict=True))
+        gains = gains.relu()[owners]
+        gram = cls(basis, gains, gains, torch.ones_like(gains[:, :1], dtype=torch.bool), owners)
         powers = torch.stack([gram.rotated(each).square() for each in images]).mean(0)
         shares = powers / (gains + gram.floor)  # These vary slowly, though the gains may jump.
         shares = avg_pool1d(shares, NEIGHBOURS, 1, NEIGHBOURS // 2, count_include_pad=False)
@@ -63,12 +66,11 @@ class Gram:
             return smooth.expand(-1, *shape).flatten(1)
 
         helps = torch.ones_like(white[0, :, :1], dtype=torch.bool)
-        return cls(shape, spectrum(white), spectrum(images), helps)
+        return cls(shape, spectrum(white), spectrum(images), helps, torch.zeros_like(helps[:, 0]))
 
     def take(self, rows: Tensor) -> Self:
-        basis = self.basis
-        basis = basis[rows] if isinstance(basis, Tensor) and len(basis) > 1 else basis
-        return type(self)(basis, self.gains[rows], self.powers[rows], self.helps[rows])
+        by_row = self.gains, self.powers, self.helps, self.owners
+        return type(self)(self.basis, *(each[rows] for each in by_row))
 
     @property
     def is_spectrum(self) -> bool:
@@ -81,7 +83,7 @@ class Gram:
     def rotated(self, u: Tensor) -> Tensor:
         """Uᵀu."""
         if isinstance(self.basis, Tensor):
-            return _times(u, self.basis)
+            return _times(u, self.basis, self.owners)
         return dct(u.unflatten(1, self.basis)).flatten(1)
 
     def variances(self, sigma: Tensor | None) -> Tensor:
@@ -97,7 +99,7 @@ class Gram:
         def divide(u: Tensor) -> Tensor:
             scaled = self.rotated(u) / variances
             if isinstance(self.basis, Tensor):
-                return _times(scaled, self.basis.mT)
+                return _times(scaled, self.basis.mT, self.owners)
             return inverse_dct(scaled.unflatten(1, self.basis)).flatten(1)
 
         return divide
@@ -112,5 +114,10 @@ class Gram:
         return noises.gather(1, costs.nan_to_num(math.inf).argmin(1, keepdim=True))
 
 
-def _times(rows: Tensor, matrices: Tensor) -> Tensor:
-    return rows @ matrices[0] if len(matrices) == 1 else (rows[:, None] @ matrices)[:, 0]
+def _times(rows: Tensor, matrices: Tensor, owners: Tensor) -> Tensor:
+    if len(matrices) == 1:
+        return rows @ matrices[0]
+    products = torch.empty_like(rows)
+    for owner in owners.unique():
+        products[owners == owner] = rows[owners == owner] @ matrices[owner]
+    return products

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from ganprior.optim.conjugate_gradient import roughly_solve
 from ganprior.posterior.model import BROADEST, Covariance, Linearisation
 from ganprior.posterior.saved_noise import noise_in
 from ganprior.priors.stationary import opponent_colours
@@ -20,6 +21,8 @@ BLOCK, FLAT_SHARE, FEWEST_BLOCKS = 8, 0.1, 3
 RESIDUAL_BLOCK, SCATTER = 16, 1.5
 # The filters' ridges against the operator's gain, and their steps of conjugate gradients.
 FINEST_RIDGE, WIDE_RIDGE, FILTER_STEPS = 1e-4, 0.03, 8
+# Of conjugate gradients, to fill the gaps in an image.
+GAP_STEPS = 24
 # Against the model's, the contrast that is assumed in doubt. It is high, since texture taken for
 # noise costs 1 dB and the reverse little. It counts half where the filters differ by this share.
 ASSUMED_CONTRAST, DOUBT = 2.5, 0.3
@@ -122,15 +125,24 @@ def _filters(jacobian: Linearisation) -> Callable[..., Filtered]:
         residual, unit, draw = found.chunk(3, 1)
         return Filtered(residual, unit / scale, draw)
 
-    if not (gram and gram.is_spectrum and jacobian.is_whole.all()):
+    if not (gram and gram.is_spectrum):
         ridge = FINEST_RIDGE * jacobian.gain
         targets = [b - jacobian.times(jacobian.explain_smoothly(b, ridge)) for b in targets]
         return by_steps
-    spectra = list(map(gram.rotated, targets))
+    spectra, gaps = list(map(gram.rotated, targets)), ~jacobian.observed
 
     def by_spectrum(ridge: Tensor, white: bool = False) -> Filtered:
         variances = gram.variances(None if white else broad) + ridge
-        return Filtered(*(spectrum / variances for spectrum in spectra))
+        if not gaps.any():
+            return Filtered(*(spectrum / variances for spectrum in spectra))
+        inverse = gram.inverse(variances)
+
+        def filtered(b: Tensor) -> Tensor:
+            """With the gaps filled so that the filter leaves nothing there."""
+            filling = roughly_solve(lambda v: gaps * inverse(v), -(gaps * inverse(b)), GAP_STEPS)
+            return gram.rotated(b + filling) / variances
+
+        return Filtered(*map(filtered, targets))
 
     return by_spectrum
 

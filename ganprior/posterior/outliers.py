@@ -22,8 +22,8 @@ ENERGY_SHARE = 0.35
 MOST_SPIKES = 0.005
 # Noise may grow with the signal, so measurements are compared in groups of like value.
 MOST_GROUPS, SMALLEST_GROUP = 12, 48
-# Random images that show how sensitive each measurement is, and their deviation.
-PROBES, RIPPLE = 8, 0.05
+# Random errors that show how sensitive each measurement is: their deviation, and their grain.
+PROBES, RIPPLE, PATCH = 8, 0.05, 4
 
 
 def find_outliers(problem: Problem, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,8 +39,8 @@ def find_outliers(problem: Problem, x: Tensor) -> tuple[Tensor, Tensor]:
         level = predicted.abs() if predicted.is_complex() else predicted
         medians = _median_among_like(size.where(observed, torch.nan), level.flatten(1))
         far &= size > FAR * medians / MEDIAN_OF_NORMAL
-    matter = (size * far).square().sum(1) > ENERGY_SHARE * size.square().sum(1)
-    return far.view(problem.y.shape), matter
+    significant = (size * far).square().sum(1) > ENERGY_SHARE * size.square().sum(1)
+    return far.view(problem.y.shape), significant
 
 
 def _without_spikes(x: Tensor) -> Tensor:
@@ -54,11 +54,13 @@ def _without_spikes(x: Tensor) -> Tensor:
 
 
 def _gains(problem: Problem, x: Tensor) -> Tensor:
-    """Each measurement's variance, for a unit variance of each pixel."""
+    """Each measurement's variance under an error of variance 1, half shared by neighbours."""
     draws, total = stream("gains"), torch.zeros(())
     count = PROBES if flat(problem.y).shape[1] < 2**16 else PROBES // 4
     for _ in range(count):
-        ripple = RIPPLE * torch.randn(x.shape[1:], generator=draws).to(x.device)
+        fine, coarse = torch.randn(2, *x.shape[1:], generator=draws).to(x.device)
+        down, across = (torch.arange(side, device=x.device) // PATCH for side in x.shape[-2:])
+        ripple = RIPPLE * (fine + coarse[..., down[:, None], across]) / 2**0.5
         ends = (problem.operator.smooth((x + sign * ripple).clamp(0, 1)) for sign in (1, -1))
         total = total + problem.operator.difference(*ends).abs().square().flatten(1)
     return total / (count * (2 * RIPPLE) ** 2)

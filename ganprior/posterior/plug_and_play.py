@@ -78,19 +78,19 @@ HEAVY_NOISE, FIRST_OF_CHAINS = 1.3, 10
 THROUGH_NOISE = Annealing(8, root=3, keeps_noise=False, last=math.inf, averaged=16)
 
 
-class Estimate(NamedTuple):
+class Mean(NamedTuple):
     """On flat rows: the images, (B, n), and the noise's deviation s, (B, 1)."""
 
     x: Tensor
     noise: Tensor
 
 
-def plug_and_play(posterior: Posterior) -> Estimate:
+def plug_and_play(posterior: Posterior) -> Mean:
     y = posterior.problem.y
     if isinstance(posterior.problem.operator, Identity):
         noise = posterior.within_limits(noise_beside_texture(y, MOST_TEXTURE))
         denoise = partial(posterior.denoise, y.flatten(1), noise.clamp(min=LOWEST_SIGMA))
-        return Estimate((denoise(turn=0) + denoise(turn=3)) / 2, noise)  # Upright and upside down.
+        return Mean((denoise(turn=0) + denoise(turn=3)) / 2, noise)  # Upright and upside down.
     jacobian = Linearisation(posterior, posterior.start)
     white = jacobian.times(torch.ones_like(posterior.start))
     is_large = y[0].numel() >= NEARLY_COMPLETE * posterior.start.shape[1]
@@ -102,7 +102,7 @@ def plug_and_play(posterior: Posterior) -> Estimate:
         is_image = jacobian.is_whole & is_smooth
     is_blur = takes_means & is_image & is_large
 
-    def estimate(rows: Tensor, image: bool, blur: bool = False) -> Estimate:
+    def estimate(rows: Tensor, image: bool, blur: bool = False) -> Mean:
         part = posterior.take(rows)
         visible = None
         if blur:
@@ -114,7 +114,7 @@ def plug_and_play(posterior: Posterior) -> Estimate:
             means = _local_means(Linearisation(part, part.start), white[rows])
             part = replace(part, start=where_rows(takes_means[rows], means, part.start))
         if blur:
-            return Estimate(_admm(part, noise, noise + BLUR_ERROR, DEBLURRING), noise)
+            return Mean(_admm(part, noise, noise + BLUR_ERROR, DEBLURRING), noise)
         return _from_gaussian_estimate(part, noise)
 
     routes = {(True, True): is_blur, (True, False): is_image & ~is_blur, (False, False): ~is_image}
@@ -159,7 +159,7 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
     return x.clamp(0, 1)
 
 
-def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Estimate:
+def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Mean:
     """From μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r. The expected error is that on a draw from N(μ, Σ)."""
     jacobian, limit = Linearisation(posterior, posterior.start), torch.full_like(noise, BROADEST)
     variance = noise.square() + jacobian.unless_preconditioned(FAINTEST_NOISE**2 * jacobian.gain)
@@ -178,13 +178,13 @@ def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Estimate:
     error = explain(jacobian, jacobian.times(draw) + noise * jacobian.probe("draw")) - draw
     posterior, error = replace(posterior, start=x), mean_square(error).sqrt()
 
-    def by_admm(rows: Tensor) -> Estimate:
-        return Estimate(_admm(posterior.take(rows), noise[rows], error[rows], FILLING), noise[rows])
+    def by_admm(rows: Tensor) -> Mean:
+        return Mean(_admm(posterior.take(rows), noise[rows], error[rows], FILLING), noise[rows])
 
-    def by_chains(rows: Tensor) -> Estimate:
+    def by_chains(rows: Tensor) -> Mean:
         first = FIRST_OF_CHAINS * error[rows]
         ends = run_chains(posterior.take(rows), THROUGH_NOISE, 2, noise[rows], first)
-        return Estimate(ends.mean(1), noise[rows])
+        return Mean(ends.mean(1), noise[rows])
 
     is_noisy = (noise > HEAVY_NOISE * jacobian.gain.sqrt() * error)[:, 0]
     return in_groups([(by_chains, numbers_of(is_noisy)), (by_admm, numbers_of(~is_noisy))])

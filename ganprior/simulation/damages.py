@@ -28,7 +28,7 @@ from ganprior.simulation.holes import fill_holes
 from ganprior.simulation.imaging import KERNEL_SIZE
 from ganprior.simulation.sensing import LARGEST_MATRIX
 from ganprior.simulation.simulation import Simulation, find_simulation
-from ganprior.simulation.table import RESTORABLE, load_class
+from ganprior.simulation.table import load_class, restorable
 from ganprior.simulation.tiled import TiledSolver
 from ganprior.solution import Solution
 
@@ -82,7 +82,7 @@ class Damage:
 
 def find_damage(problem: str, **options: Any) -> Damage:
     """The damage that the table gives for a name. It reads the files that its options name."""
-    kind = load_class(RESTORABLE[problem].damage)
+    kind = load_class(restorable()[problem].damage)
     return kind(find_simulation(problem, **options)) if kind is AsSimulated else kind(**options)
 
 

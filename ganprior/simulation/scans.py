@@ -3,6 +3,7 @@
 Their units are the user's own, so each slice is brought to [0, 1] for the prior, and back.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from ganprior import operators
 from ganprior.errors import InputError, look_up
@@ -23,23 +25,32 @@ from ganprior.operators.probes import probed
 from ganprior.optim.conjugate_gradient import roughly_solve
 from ganprior.priors import Prior
 from ganprior.problem import Problem, Shape
+from ganprior.runtime.rows import flat
 from ganprior.simulation.damages import Damage
 from ganprior.simulation.sensing import LARGEST_MATRIX
 from ganprior.simulation.simulation import Custom
 from ganprior.solution import Solution
 from ganprior.solving import solve
 
-# A rough image, from so many steps of least squares, has about this share of the true peak.
-ROUGH_STEPS, ROUGH_PEAK = 12, 0.8
-# Streaks and ringing go no further below zero than this share of the peak.
-UNDERSHOOT = 0.4
-# If a result reaches the top of its range, the range is doubled, at most so often.
-MOST_WIDENINGS = 3
+# A rough image, from so many steps of least squares with this ridge, has about this share of the
+# true peak.
+ROUGH_STEPS, ROUGH_RIDGE, ROUGH_PEAK = 12, 1e-4, 0.8
+# While a result reaches an end of its range, that is doubled, up to so many tries.
+MOST_TRIES = 4
+# Of the greatest value. Line integrals are far smaller at the detector's ends.
+OPEN_BEAM = 0.9
 IS_CENTRED = {"centre": True, "center": True, "corner": False}
 
 
 class Scans(Damage, ABC):
-    """y = T(x) + noise. A file holds the measurements of one slice, or of several."""
+    """y = T(x) + noise. A file holds the measurements of one slice, or of several.
+
+    Attributes:
+        undershoot: The share of its peak by which a smoothed rough image may fall below zero, and
+            still be taken for an image without negative values.
+    """
+
+    undershoot = 0.02
 
     @abstractmethod
     def problem(self, stored: Tensor, prior: Prior) -> tuple[Tensor, Shape]:
@@ -67,12 +78,14 @@ class Scans(Damage, ABC):
         # A prior of one size has learned its images' brightness, so that is not rescaled.
         if scale or prior.image_shape or not problem.is_linear():
             return within(scale or Scale(0, 1))
-        low, high = _rough_range(problem)
-        for _ in range(MOST_WIDENINGS):
-            solution = within(Scale(low, high))
-            if solution.x.max() < high - 1e-3 * (high - low):
+        low, high = _rough_range(problem, self.undershoot)
+        for _ in range(MOST_TRIES):
+            solution, span = within(Scale(low, high)), high - low
+            at_top = bool(solution.x.max() > high - 1e-3 * span)
+            at_bottom = bool(solution.x.min() < low + 1e-3 * span) and low < 0
+            if not (at_top or at_bottom):
                 break
-            high += high - low
+            low, high = low - span * at_bottom, high + span * at_top
         return solution
 
 
@@ -98,29 +111,35 @@ def _solve_within(
     return replace(found, x=low + span * found.x, noise=noise, deviation=deviation)
 
 
-def _rough_range(problem: Problem) -> Scale:
+def _rough_range(problem: Problem, undershoot: float) -> Scale:
     def normal(x: Tensor) -> Tensor:
         return problem.adjoint(problem.forward(x.view(1, *problem.shape))).flatten(1)
 
-    black = problem.lam.new_zeros(1, *problem.shape)
     size = problem.y.abs().max().item() or 1  # So that no square overflows.
-    target = problem.adjoint(problem.residual(black) / size).flatten(1)
-    low, high = (size * end.item() for end in roughly_solve(normal, target, ROUGH_STEPS).aminmax())
-    low = low if low < -UNDERSHOOT * high else 0
-    return Scale(low / ROUGH_PEAK, max(high, 0) / ROUGH_PEAK if high > low else 1)
+    target = problem.adjoint(flat(problem.y) / size).flatten(1)
+    ridge = (ROUGH_RIDGE * normal(target).norm() / target.norm()).nan_to_num()
+    rough = size * roughly_solve(lambda x: normal(x) + ridge * x, target, ROUGH_STEPS)
+    low, high = rough.min().item(), rough.max().item()
+    smoothed = avg_pool2d(rough.view(problem.shape), 5, 1, 2, count_include_pad=False)
+    low = low if smoothed.min() < -undershoot * max(high, 0) else 0
+    return Scale(low / ROUGH_PEAK, max(high, 0) / ROUGH_PEAK if max(high, -low) > 0 else 1)
 
 
 class Sinograms(Scans):
-    """(detectors, views) for each slice, in the geometry of `operators.Radon`.
+    """(detectors, views) for each slice, or the reverse, in the geometry of `operators.Radon`.
 
     Args:
         angles: An array file of degrees. By default they are spread evenly over half a turn.
         size: The slice's side, if the detector spans its diagonal and not its width.
     """
 
+    undershoot = 0.15  # Few views leave dark streaks.
+
     def __init__(self, angles: Path | None = None, size: int | None = None) -> None:
         self.angles = _read(angles, 1, 2).real.flatten() if angles else None
         self.size = size
+        if self.angles is not None and len(self.angles) > 4 and self.angles.abs().max() < 6.3:
+            raise InputError(f"{angles} seems to hold radians, but the angles are in degrees")
 
     def problem(self, stored: Tensor, prior: Prior) -> tuple[Tensor, Shape]:
         if stored.ndim not in (2, 3) or stored.is_complex():
@@ -128,10 +147,18 @@ class Sinograms(Scans):
                 "a sinogram is real, (detectors, views) or (slices, detectors, views), "
                 f"but this is {stored.dtype} {tuple(stored.shape)}"
             )
-        if self.angles is not None and stored.shape[-1] != (views := len(self.angles)):
-            if stored.shape[-2] != views:
-                raise InputError(f"it is {tuple(stored.shape)}, but there are {views} angles")
-            stored = stored.mT
+        forms = [stored, stored.mT]
+        if self.angles is not None:
+            forms = [form for form in forms if form.shape[-1] == len(self.angles)]
+        if not forms:
+            raise InputError(
+                f"it is {tuple(stored.shape)}, but --angles has another count of views"
+            )
+        stored = min(forms, key=_unevenness)
+        if 0 < OPEN_BEAM * stored.max() < stored[..., [0, -1], :].median():
+            raise InputError(
+                "it is brightest at the edges, as raw intensities are; take -log(I/I0)"
+            )
         side = self.size or stored.shape[-2]
         return stored.reshape(-1, 1, *stored.shape[-2:]), (1, side, side)
 
@@ -141,6 +168,12 @@ class Sinograms(Scans):
         return operators.Radon(angles, circle=self.size in (None, detectors))
 
 
+def _unevenness(sinograms: Tensor) -> float:
+    """Every view sums to the object's mass, which shows which axis holds the views."""
+    masses = sinograms.mean(-2)
+    return (masses - masses.mean(-1, keepdim=True)).abs().mean().item()
+
+
 class KSpace(Scans):
     """Complex, (H, W) for each slice or (K, H, W) with coils, and zero where nothing was sampled.
 
@@ -148,6 +181,8 @@ class KSpace(Scans):
         coils: An array file of their sensitivities, (K, H, W).
         origin: Where position 0 lies in the image. The data show where frequency 0 does.
     """
+
+    undershoot = math.inf  # A magnitude is never negative.
 
     def __init__(self, coils: Path | None = None, origin: str = "centre") -> None:
         self.coils = _read(coils, 3) if coils else None
@@ -187,12 +222,16 @@ class OwnOperator(Scans):
             try:
                 return y, Problem.of(y[:1], self.own, prior).shape
             except InputError as error:
-                raise InputError("give the shape of the images, as --shape C H W") from error
+                raise InputError(
+                    "the operator gives no such y from an image of y's size; "
+                    "give the images' shape, as --shape C H W"
+                ) from error
+        stored = stored.to(prior.device)
         each = probed(self.operator(stored), shape, stored.device)[1].shape[1:]
         wanted, found = ([n for n in sizes if n != 1] for sizes in (each, stored.shape))
         if wanted not in (found, found[1:]):
             raise InputError(f"it is {tuple(stored.shape)}, but the operator gives {tuple(each)}")
-        return stored.reshape(-1, *each), shape
+        return stored.reshape(-1, *each).cpu(), shape
 
     def operator(self, y: Tensor) -> Operator:
         return as_operator(self.own, y.device)

@@ -136,7 +136,11 @@ OWN_OPERATOR = NamedProblem(
     ),
     advice="is --range right",
 )
-RESTORABLE = {name: each for name, each in PROBLEMS.items() if each.damage} | {"own": OWN_OPERATOR}
+
+
+def restorable() -> dict[str, NamedProblem]:
+    """The problems that can be read from a user's files."""
+    return {name: each for name, each in PROBLEMS.items() if each.damage} | {"own": OWN_OPERATOR}
 
 
 def load_class(name: str) -> Any:

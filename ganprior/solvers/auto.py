@@ -9,10 +9,12 @@ from torch import Tensor
 from ganprior.errors import InputError, NotApplicable, unknown_name
 from ganprior.objectives.likelihoods import require_counts
 from ganprior.operators import Identity, LinearParametric, Mask, Parametric, Quantiser
+from ganprior.posterior.conditioning import factorised_values
 from ganprior.posterior.outliers import find_outliers
 from ganprior.posterior.saved_noise import unclipped
 from ganprior.priors import LocalDenoiser, Prior
 from ganprior.problem import Problem
+from ganprior.runtime.batching import batches
 from ganprior.runtime.rows import flat, numbers_of
 from ganprior.solution import Solution, Status
 from ganprior.solvers import noise_models
@@ -56,7 +58,7 @@ class Auto(GeneratorSolver):
 
     def values_per_image(self, problem: Problem, prior: Prior) -> float:
         chains = 3 * max(CHAINS, draws_for(self.samples)) * math.prod(problem.shape)
-        return max(chains, super().values_per_image(problem, prior))
+        return max(chains, factorised_values(problem), super().values_per_image(problem, prior))
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
         if isinstance(problem.operator, Parametric | Quantiser):
@@ -81,28 +83,44 @@ class Auto(GeneratorSolver):
 
     def _without_outliers(self, problem: Problem, prior: Prior, solution: Solution) -> Solution:
         """With each image whose measurements hold outliers solved again without them."""
-        suspect = torch.ones_like(problem.lam, dtype=torch.bool)
-        if self.noise != "impulse":  # `repair` has dealt with them itself.
-            suspect &= suspect.new_tensor([method != "repair" for method in solution.method])
-            suspect &= find_outliers(problem, solution.x)[1] if suspect.any() else False
+        # `repair` has dealt with them itself.
+        suspect = torch.tensor(
+            [name != "repair" for name in solution.method], device=problem.device
+        )
+        if self.noise != "impulse" and suspect.any():
+            suspect &= len(problem.shape) == 3  # Two images can explain almost any y.
+            suspect &= find_outliers(problem, solution.x)[1]
         if len(rows := numbers_of(suspect)) == 0:
             return solution
         part, x, quick = problem.take(rows), solution.x[rows], replace(self, samples=0)
-        is_ample = part.is_linear() and 2 * part.y[0].numel() >= x[0].numel()
-        if prior.generator is not None and not is_ample:  # Outliers can then mislead x wholly.
+        is_well_measured = part.is_linear() and 2 * part.y[0].numel() >= x[0].numel()
+        if (
+            prior.generator is not None and not is_well_measured
+        ):  # Outliers can then mislead x wholly.
             z = self._outline(part, prior, "impulse").z
             assert z is not None
             x = prior.generate(z)
-        outliers, matter = noise_models.settle_outliers(part, x, lambda p: quick._solve(p, prior).x)
-        if not matter.any():
+        outliers, significant = noise_models.settle_outliers(
+            part, x, lambda p: quick._solve(p, prior).x
+        )
+        if not significant.any():
             return solution
-        inliers = noise_models.weighted(part, ~outliers).take(numbers_of(matter))
-        solution = solution.with_rows(rows[matter], self._solve(inliers, prior))
-        residual = problem.residual(solution.x).norm(dim=1)[rows[matter]]
-        return replace(solution, residual=solution.residual.index_copy(0, rows[matter], residual))
+        inliers = noise_models.weighted(part, ~outliers).take(numbers_of(significant))
+        solution = solution.with_rows(rows[significant], self._solve(inliers, prior))
+        residual = problem.residual(solution.x).norm(dim=1)[rows[significant]]
+        return replace(
+            solution, residual=solution.residual.index_copy(0, rows[significant], residual)
+        )
 
     def _solve(self, problem: Problem, prior: Prior, noise: Tensor | None = None) -> Solution:
         """For Gaussian noise, of a deviation, (B,), that is estimated unless it is given."""
+        # Weights give each image its own operator, which may take more memory than was planned.
+        if len(parts := batches(len(problem), factorised_values(problem) or 1, problem.device)) > 1:
+            solved = (
+                self._solve(problem.take(rows), prior, None if noise is None else noise[rows])
+                for rows in parts
+            )
+            return Solution.join(solved, len(problem))
         problem, unit = in_plain_form(problem)
         learned = isinstance(prior.denoiser, LocalDenoiser)  # It knows clipped noise.
         if isinstance(problem.operator, Identity) and problem.y.ndim == 4 and not learned:

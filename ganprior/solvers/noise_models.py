@@ -62,13 +62,13 @@ def settle_outliers(
 
     That brings back what x had only failed to follow, and shows those that the worst had hidden.
     """
-    outliers, matter = find_outliers(problem, x)
+    outliers, significant = find_outliers(problem, x)
     rows = numbers_of(outliers.flatten(1).any(1))
     for _ in range(MOST_ROUNDS):
         if len(rows) == 0:
             break
         part, earlier = problem.take(rows), outliers[rows]
-        outliers[rows], matter[rows] = find_outliers(part, estimate(weighted(part, ~earlier)))
+        outliers[rows], significant[rows] = find_outliers(part, estimate(weighted(part, ~earlier)))
         changes = (outliers[rows] != earlier).flatten(1).sum(1)
         rows = rows[changes > SETTLED * earlier.flatten(1).sum(1)]
-    return outliers, matter
+    return outliers, significant

@@ -37,5 +37,5 @@ def in_plain_form(problem: Problem) -> tuple[Problem, Tensor]:
     known = (measured - x).abs() < 1e-5
     if not (known | (measured == 0)).all():
         return problem, unit
-    plain = Identity() if known.all() else Mask(known)
+    plain = Identity() if operator.is_shared and known.all() else Mask(known)
     return replace(problem, y=problem.y * known, operator=plain), unit

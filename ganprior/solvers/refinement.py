@@ -53,7 +53,7 @@ def refine(
     found = in_groups((partial(by_method, name), numbers_of(r)) for name, r in methods.items())
     astray = torch.zeros_like(problem.lam, dtype=torch.bool)
     if outline.z is not None and not (posterior.linear or isinstance(known.operator, Quantiser)):
-        methods, astray = _second_opinions(posterior, found, methods["message-passing"])
+        methods, astray = _retry_nonlinear(posterior, found, methods["message-passing"])
     x, noise = posterior.images(found.x), found.noise[:, 0]
 
     unlikely, unsafe = _judge(posterior, prior, x, outline.z)
@@ -76,7 +76,7 @@ def refine(
         outline,
         x=keep_known(x),
         alpha=alpha,
-        noise=noise,
+        noise=noise if outline.noise is None else noise.where(refined, outline.noise),
         residual=known.residual(x).norm(dim=1).where(refined, outline.residual),
         status=tuple(_status(*verdict) for verdict in verdicts),
         method=tuple(next(n for n in routes if routes[n][row]) for row in range(len(x))),
@@ -104,7 +104,7 @@ def _refine_parameters(
     return replace(posterior, problem=problem.given(alpha)), alpha
 
 
-def _second_opinions(
+def _retry_nonlinear(
     posterior: Posterior, found: Estimate, by_messages: Tensor
 ) -> tuple[dict[str, Tensor], Tensor]:
     """Under a nonlinear T, replace estimates by others that fit y better.
@@ -119,7 +119,7 @@ def _second_opinions(
     least, allowed = misfit_of(posterior, found.x), ASTRAY * misfit_of(posterior, posterior.start)
     by_messages = by_messages.clone()
 
-    def consult(method: str, model: Posterior, wanted: Tensor, reach: float = 1) -> None:
+    def retry(method: str, model: Posterior, wanted: Tensor, reach: float = 1) -> None:
         if len(rows := numbers_of(wanted)):
             other = estimate(method, part := model.take(rows), found.draws.shape[1], reach)
             error = misfit_of(part, other.x)
@@ -129,17 +129,19 @@ def _second_opinions(
             by_messages[rows[better]] = method == "message-passing"
 
     annealed, problem = ~by_messages, posterior.problem
-    dithered = replace(posterior, problem=replace(problem, operator=Dithered(problem.operator)))
+    below_black = problem.forward(posterior.images(posterior.start - 1))
+    operator = Dithered(problem.operator, clamped=not below_black.isfinite().all())
+    dithered = replace(posterior, problem=replace(problem, operator=operator))
     sharp, soft = (Linearisation(each, posterior.start) for each in (posterior, dithered))
     is_flat = sharp.is_responsive.sum(1) < RESPONSIVE_SHARE * soft.is_responsive.sum(1)
     # Uneven slopes can hide that the operator beneath them is incoherent.
     mixes = mixes_all_pixels(posterior)
-    consult("message-passing", dithered, mixes & is_flat)
-    consult("message-passing", posterior, mixes & ~is_flat & annealed)
-    consult("annealing", dithered, is_flat & ~mixes, REACHES[0])
-    consult("annealing", posterior, (least > allowed) & ~annealed)
+    retry("message-passing", dithered, mixes & is_flat)
+    retry("message-passing", posterior, mixes & ~is_flat & annealed)
+    retry("annealing", dithered, is_flat & ~mixes, REACHES[0])
+    retry("annealing", posterior, (least > allowed) & ~annealed)
     for reach in REACHES:
-        consult("annealing", posterior, least > allowed, reach)
+        retry("annealing", posterior, least > allowed, reach)
     return {"message-passing": by_messages, "annealing": ~by_messages}, least > allowed
 
 

@@ -139,8 +139,8 @@ def is_out_of_scale(problem: Problem, prior: Prior) -> Tensor:
         black = part.forward(images.new_zeros(shape))
         usual = torch.stack([mean_square(part.forward(x.expand(shape)) - black) for x in images])
         squares = (flat(part.y) - black).square()
-        # By a rank, so that outliers do not count.
-        most = squares.kthvalue(math.ceil(0.9 * squares.shape[1]), 1, keepdim=True).values
+        # By a rank, so that outliers do not count, nor black or unobserved entries.
+        most = squares.where(squares > 0, torch.nan).nanquantile(0.9, 1, keepdim=True)
         # Under a mask, some images may show nothing, and then a faint y means nothing.
         always_seen = usual.amin(0) > usual.mean(0) / WRONG_SCALE
         faint = always_seen & (WRONG_SCALE**2 * squares.mean(1, keepdim=True) < usual.amin(0))

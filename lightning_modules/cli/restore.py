@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ganprior.errors import InputError, look_up, printable, require_positive
-from ganprior.simulation.table import RESTORABLE
+from ganprior.simulation.table import restorable
 from lightning_modules.cli.loading import uncollected
 
 
@@ -21,7 +21,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser("ganprior restore", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("inputs", nargs="+", type=_path, metavar="IMAGE", help="Files or folders.")
-    add("--problem", help=f"{', '.join(RESTORABLE)}. --matrix and --operator need none.")
+    add("--problem", help=f"{', '.join(restorable())}. --matrix and --operator need none.")
     add("--out", type=_path, required=True, help="The folder for the results.")
     add(
         "--prior",
@@ -45,7 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0)
     add("--device", help="cpu or cuda. By default, cuda if there is one.")
     group = parser.add_argument_group("the problems' options")
-    uses = [(name, option) for name, problem in RESTORABLE.items() for option in problem.options]
+    uses = [(name, option) for name, problem in restorable().items() for option in problem.options]
     for option in {option.name: option for _, option in uses}.values():  # Problems may share one.
         group.add_argument(
             f"--{option.name}",
@@ -62,7 +62,7 @@ def run(arguments: Sequence[str]) -> None:
         settings.problem or (settings.matrix and "sensing") or (settings.operator and "own")
     )
     if not settings.problem:
-        raise InputError(f"name the --problem: {', '.join(RESTORABLE)}")
+        raise InputError(f"name the --problem: {', '.join(restorable())}")
     settings.options = _problem_options(settings)
     if settings.uncertainty and settings.solver != "auto":
         raise InputError("only the solver auto gives an uncertainty")
@@ -80,8 +80,8 @@ def run(arguments: Sequence[str]) -> None:
 
 def _problem_options(settings: argparse.Namespace) -> dict[str, Any]:
     """The values given for the problem's options, checked against its entry in the table."""
-    own = look_up("problem", settings.problem, RESTORABLE).options
-    names = (option.name for problem in RESTORABLE.values() for option in problem.options)
+    own = look_up("problem", settings.problem, restorable()).options
+    names = (option.name for problem in restorable().values() for option in problem.options)
     given = {name: value for name in names if (value := getattr(settings, name)) is not None}
     if absent := [option.name for option in own if option.required and option.name not in given]:
         raise InputError(f"{settings.problem} needs --{absent[0]}")

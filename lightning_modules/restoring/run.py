@@ -26,7 +26,7 @@ from ganprior.runtime.tiling import Progress
 from ganprior.simulation import restore
 from ganprior.simulation.frame import Frame
 from ganprior.simulation.scans import Scans
-from ganprior.simulation.table import RESTORABLE
+from ganprior.simulation.table import restorable
 from ganprior.simulation.tiled import sampling
 from ganprior.solvers.presets import find_solver
 from lightning_modules.reporting.pictures import grid, to_picture
@@ -210,7 +210,7 @@ class Run:
         log.info(f"{names}: " + "\n".join(lines))
 
     def _misfit(self, item: Item) -> str:
-        advice, dataset = RESTORABLE[self.settings.problem].advice, item.prior.info.get("dataset")
+        advice, dataset = restorable()[self.settings.problem].advice, item.prior.info.get("dataset")
         questions = ", and ".join(filter(None, [advice, "is --prior right, and the crop?"]))
         return f"misfit for a prior of {dataset} images: {questions}"
 

@@ -81,6 +81,15 @@ def test_outliers_in_one_image_leave_the_others_alone(prior, digits):
     assert torch.equal(clean[0], found[0]) and psnr(found, digits[:2])[1] > 40
 
 
+def test_a_dead_detector_and_a_wild_value_hardly_harm_a_slice(photo, crop):
+    y, operator = simulate("ct", crop, views=20, noise=0.05)
+    spoiled = y.clone()
+    spoiled[..., 20, :], spoiled[..., 30, 3] = 0, 60
+    plain, found = (solve(each, operator, photo) for each in (y, spoiled))
+    assert psnr(found.x, crop) > psnr(plain.x, crop) - 2
+    assert found.noise == pytest.approx(0.05, rel=0.5)
+
+
 def test_map_bears_impulses_best_when_told(prior, digits):
     y, operator = simulate("sensing", x := digits[:8], m=200, noise_kind="impulse", share=0.2)
     gaussian, impulse = (
@@ -138,6 +147,8 @@ def test_y_on_another_scale_is_a_misfit(solver, prior, digits):
     y = SENSING(digits[:3]) * torch.tensor([[1 / 255], [1], [255]])
     status = solve(y, SENSING, prior, solver).status
     assert status == (Status.MISFIT, Status.CONVERGED, Status.MISFIT)
+    y, mask = simulate("inpaint", digits[:1], mask="random", noise=0)
+    assert solve(255 * y, mask, prior, solver).status == (Status.MISFIT,)
 
 
 def test_a_search_that_ran_out_of_steps_says_so(prior, digits):

@@ -65,9 +65,26 @@ def test_k_space_in_either_convention_gives_the_magnitude(centred, restore):
     assert decibels(found, 500 * PHANTOM) > 30
 
 
+def test_a_real_images_k_space_with_few_lines_keeps_its_range(restore):
+    truth, sampled = resize(data.camera(), (32, 32)), np.arange(32) % 3 == 0
+    sampled[13:20] = True
+    spectrum = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(truth), norm="ortho"))
+    assert decibels(restore(spectrum * sampled, "--problem", "mri"), truth) > 32
+
+
+def test_common_mistakes_with_a_sinogram_are_mended_or_named(restore, capsys):
+    sinogram, options = radon(PHANTOM, np.arange(0, 180, 9)), ("--problem", "ct", "--solver", "fbp")
+    assert np.array_equal(restore(sinogram, *options), restore(sinogram.T, *options))
+    assert restore(1e4 * np.exp(-sinogram / 5), *options) is None
+    np.save("angles.npy", np.radians(np.arange(0, 180, 9)))
+    assert restore(sinogram, *options, "--angles", "angles.npy") is None
+    errors = capsys.readouterr().err
+    assert "raw intensities" in errors and "radians" in errors
+
+
 def test_a_users_operator_takes_images_in_any_units(restore, tmp_path):
     (tmp_path / "optics.py").write_text("def rows(x):\n    return x[..., ::2, :].flatten(1)\n")
-    truth = 900 * resize(data.camera(), (24, 20)) - 500
+    truth = 1300 * resize(data.camera(), (24, 20)) - 300
     assert restore(truth[::2].ravel(), "--operator", "optics:rows") is None
     found = restore(truth[::2].ravel(), "--operator", "optics:rows", "--shape", 1, 24, 20)
     assert decibels(found, truth) > 27
@@ -96,7 +113,7 @@ def test_a_hole_is_less_certain_than_known_pixels(restore):
     [
         (np.ones(9), ("--problem", "ct"), "(detectors, views)"),
         (np.ones((8, 8)), ("--problem", "mri"), "is complex"),
-        (np.ones((8, 8)), ("--problem", "ct", "--size", 7), "operator gives"),
+        (np.eye(8), ("--problem", "ct", "--size", 7), "operator gives"),
         (np.ones((8, 8)), ("--problem", "ct", "--solver", "fbp", "--uncertainty"), "only"),
         (np.ones((2, 5, 8, 8)), ("--problem", "denoise"), "not grey or RGB"),
     ],
