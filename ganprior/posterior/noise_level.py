@@ -26,6 +26,8 @@ GAP_STEPS = 24
 # Against the model's, the contrast that is assumed in doubt. It is high, since texture taken for
 # noise costs 1 dB and the reverse little. It counts half where the filters differ by this share.
 ASSUMED_CONTRAST, DOUBT = 2.5, 0.3
+# In a sinogram, strong outlines leak into the wider filter and overstate the contrast tenfold.
+MOST_SPECTRAL_CONTRAST = 1.2
 # An image's finest detail has at most so many times the power that its contrast suggests.
 MOST_TEXTURE = 4
 
@@ -98,12 +100,15 @@ def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> T
     contrast = ((wide.power - narrow.power) / apart).nan_to_num(posinf=0).relu()
     doubt = (DOUBT * narrow.power / (apart + DOUBT * narrow.power)).nan_to_num()
     contrast = contrast.lerp(torch.full_like(contrast, ASSUMED_CONTRAST), doubt)
-    if visible is None:
-        variance = narrow.power - contrast * narrow.texture
-        if not (jacobian.posterior.gram and jacobian.posterior.gram.is_spectrum):
-            variance = variance.minimum(_in_flat_parts(jacobian, narrow))
-    else:
+    gram = jacobian.posterior.gram
+    if visible is not None:
         variance = visible.square().minimum(narrow.power - contrast * narrow.texture / MOST_TEXTURE)
+    elif gram and gram.is_spectrum:
+        variance = narrow.power - contrast.clamp(max=MOST_SPECTRAL_CONTRAST) * narrow.texture
+        variance = variance.minimum(noise_in_flat_blocks(jacobian.posterior.problem.y).square())
+    else:
+        variance = narrow.power - contrast * narrow.texture
+        variance = variance.minimum(_in_flat_parts(jacobian, narrow))
     most_texture = MOST_TEXTURE * contrast.clamp(min=1)
     variance = variance.maximum(narrow.power - most_texture * narrow.texture)
     # Measurements that repeat each other differ by noise alone.

@@ -59,6 +59,7 @@ class Schedule:
         memory: The dual variable forgets, which steadies a denoiser that is no proximal map.
         data_weight: A denoiser smooths more than the prior that it stands for, so y counts more.
         last_pull: A last data step, with this share of the error as σ, puts back what y shows.
+        forgetting: The share of the memory that noise as large as the error takes away.
     """
 
     steps: int
@@ -67,11 +68,14 @@ class Schedule:
     averaged: int
     memory: float
     data_weight: float
-    last_pull: float = 0
+    last_pull: float
+    forgetting: float = 0
 
 
 DEBLURRING = Schedule(8, first=5, last=1, averaged=2, memory=0.3, data_weight=4, last_pull=0.25)
-FILLING = Schedule(50, first=4, last=1.5, averaged=12, memory=0.95, data_weight=2, last_pull=0.1)
+FILLING = Schedule(
+    50, first=4, last=1.5, averaged=12, memory=0.98, data_weight=2, last_pull=0.1, forgetting=0.2
+)
 # Noise above this many times the expected error comes back from ADMM's data step as blotches, which
 # the denoiser keeps. Two chains hide it under white noise, and stay at a quarter of their first σ.
 HEAVY_NOISE, FIRST_OF_CHAINS = 1.3, 10
@@ -138,6 +142,10 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
     lowest_ridge = (LOWEST_RIDGE if posterior.linear else LOWEST_NONLINEAR_RIDGE) * jacobian.gain
     lowest_ridge = jacobian.unless_preconditioned(lowest_ridge)
 
+    # Noise would pile up in the dual variable, so there it forgets sooner.
+    noisiness = (noise / (jacobian.gain.sqrt() * error)).clamp(max=1)
+    memory = schedule.memory * (1 - schedule.forgetting * noisiness)
+
     def data_step(x: Tensor, ridge: Tensor, dual: Tensor | float) -> Tensor:
         nonlocal jacobian
         jacobian = jacobian if posterior.linear else Linearisation(posterior, x)
@@ -148,7 +156,7 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
         height = (schedule.first / schedule.last) ** max(0, 1 - step / falling)
         sigma = (error * schedule.last * height).clamp(min=LOWEST_SIGMA)
         change = data_step(x, (noise / sigma).square() / schedule.data_weight, dual)
-        dual = schedule.memory * (dual + change) * (step > 0)  # The first only mends the start.
+        dual = memory * (dual + change) * (step > 0)  # The first only mends the start.
         u = jacobian.transposed(dual).clamp(-LARGEST_DUAL * sigma, LARGEST_DUAL * sigma)
         x = posterior.denoise(x + jacobian.transposed(change) + u, sigma, turn=step)
         total += x * (step >= falling)

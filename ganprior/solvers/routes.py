@@ -12,6 +12,8 @@ from ganprior.posterior.model import Posterior
 from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
+from ganprior.runtime.rows import by_row, mean_square
+from ganprior.solvers.convex import BLIND
 
 # Averaged for the mean: two opposite pairs.
 CHAINS = 4
@@ -71,6 +73,13 @@ def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) ->
             x, noise = repair(posterior)
         case _:
             x, noise = _anneal(posterior, reach)
+    if (
+        posterior.is_local
+        and posterior.linear
+        and method != "repair"
+        and len(posterior.sources) == 1
+    ):
+        x = _with_usual_brightness(posterior, x)
     if not draws:
         return Estimate(x, noise, x[:, None][:, :0])
     if posterior.is_local and pseudo_data is None:  # Its denoiser could not find the mean again.
@@ -92,6 +101,23 @@ def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
         assumed = assumed.clamp(max=MOST_LOCAL_NOISE)
     first_sigma = torch.full_like(noise, reach * first)
     return annealing.run_chains(posterior, plan, chains, assumed, first_sigma).mean(1), noise
+
+
+def _with_usual_brightness(posterior: Posterior, x: Tensor) -> Tensor:
+    """Where T is blind to brightness, x gets the model's, as far as it then stays within [0, 1].
+
+    A local denoiser has no opinion on it, so it would drift.
+    """
+    images, usual = posterior.images(x), posterior.sources[0].gaussian.mean.mean()
+    scale = mean_square(posterior.measure(posterior.noise(x, "response")))[:, 0]
+    channels = images.shape[1] if images.shape[1] == 3 else 0
+    for chosen in slice(None), *(slice(n, n + 1) for n in range(channels)):
+        white, part = torch.zeros_like(images), images[:, chosen].flatten(1)
+        white[:, chosen] = 1
+        is_blind = mean_square(posterior.problem.forward(white))[:, 0] < BLIND * scale
+        shift = (usual - part.mean(1)).clamp(-part.amin(1), 1 - part.amax(1))
+        images = images + by_row(shift * is_blind, images) * white
+    return images.flatten(1)
 
 
 def _first_sigma(posterior: Posterior) -> float:

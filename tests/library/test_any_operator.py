@@ -6,6 +6,7 @@ import pytest
 import torch
 from random_problems import random_problem
 from skimage import data
+from skimage.transform import resize
 from trust import decibels, rivals
 
 from ganprior import InputError, Problem, Status, load_prior, simulate, solve
@@ -99,12 +100,12 @@ def test_map_bears_impulses_best_when_told(prior, digits):
     assert impulse > gaussian + 4
 
 
-@pytest.mark.parametrize(("solver", "problem"), [("map", "denoise"), ("auto", "deblur")])
-def test_counts_are_better_taken_as_counts(solver, problem, prior, digits, random):
+@pytest.mark.parametrize(("solver", "gain"), [("map", 0.3), ("auto", 0.7)])
+def test_counts_are_better_taken_as_counts(solver, gain, prior, digits, random):
     x = digits[:4] if solver == "auto" else prior(torch.randn(16, 20, generator=random))
-    y, operator = simulate(problem, x, noise_kind="poisson", peak=10)
+    y, operator = simulate("denoise", x, noise_kind="poisson", peak=10)
     told = solve(y.long(), operator, prior, solver, noise="poisson")
-    assert psnr(told.x, x).mean() > psnr(solve(y, operator, prior, solver).x, x).mean()
+    assert psnr(told.x, x).mean() > psnr(solve(y, operator, prior, solver).x, x).mean() + gain
 
 
 def test_few_photons_keep_their_brightness(photo):
@@ -136,7 +137,7 @@ def test_a_noise_model_that_cannot_apply_is_refused(call, words, prior, digits):
 @pytest.mark.parametrize(("problem", "scale"), [("deblur", 1e-4), ("inpaint", 1e4), ("ct", 1e-4)])
 def test_the_scale_changes_only_the_noise(problem, scale, photo, crop):
     y, operator = simulate(problem, crop)
-    plain = solve(y, operator, photo)
+    plain = solve(y, lambda x: operator(x), photo, shape=crop.shape[1:])
     scaled = solve(scale * y, lambda x: scale * operator(x), photo, shape=crop.shape[1:])
     assert psnr(scaled.x, plain.x) > 50
     assert scaled.noise / scale == pytest.approx(plain.noise, rel=0.02, abs=1e-4)
@@ -203,6 +204,15 @@ def test_the_gaussian_model_finds_noise_that_the_data_determine(problem, noise, 
     with torch.no_grad():
         found = likeliest_noise(Linearisation(posterior, posterior.start))
     assert found.item() == pytest.approx(expected, rel=0.25)
+
+
+def test_the_noise_in_a_sinogram_of_strong_outlines_is_found(photo):
+    x = torch.tensor(resize(data.shepp_logan_phantom(), (128, 128)))[None, None]
+    y, operator = simulate("ct", x, views=20, noise=0.5)
+    posterior = conditioned(Posterior.of(Problem.of(y, operator, photo), photo, None))
+    with torch.no_grad():
+        found = likeliest_noise(Linearisation(posterior, posterior.start))
+    assert found.item() == pytest.approx(0.5, rel=0.25)
 
 
 @pytest.mark.parametrize("denoiser", [True, False])
