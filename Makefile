@@ -1,23 +1,29 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: install demo test accuracy benchmark
+.PHONY: install demo test lint pytest accuracy benchmark
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --no-compile --editable ".[dev]"
+	-$(BIN)/python -m compileall -qq -j 0 .venv  # On every core, where pip would use one.
 	touch $@
 
 demo: install
 	$(BIN)/ganprior evaluate-solvers --config demo
 
 test: install
+	$(MAKE) --jobs 2 lint pytest
+
+lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+pytest:
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # With DATA=folder it has 1,000 digits, and faces and training too.
 DIGITS := $(if $(DATA),--data_dir $(DATA))

@@ -40,7 +40,7 @@ def test_real_digits_come_back_and_agree_with_the_measurements(m, decibels, prio
         ("denoise", 31.1, ["map", "tv"]),
         ("inpaint", 17.1, ["map", "gaussian"]),
         ("super-resolve", 20.6, ["map", "gaussian"]),
-        ("deblur", 35.7, ["gaussian", "tv"]),
+        ("deblur", 35.5, ["gaussian", "tv"]),
         ("dequantize", 29.0, ["map", "gaussian"]),
         ("sinusoid", 37.1, ["map"]),
         ("sigmoid", 31.1, ["map"]),

@@ -1,7 +1,7 @@
 import csv
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 
@@ -18,13 +18,23 @@ from lightning_modules.data import MnistData
 from lightning_modules.evaluation import learned, projection, run
 from lightning_modules.evaluation.scoring import ScoringModule
 from lightning_modules.evaluation.sweep import SweepModule
+from lightning_modules.training import stages
 from lightning_modules.training.end_to_end import train_end_to_end
 
-SMALL = (
+SMALL = [
     *("--images", 5, "--validation_images", 2, "--batch_size", 2, "--trainer.accelerator", "cpu"),
     *("--problems", "[{name: sensing, m: [40, 80]}, {name: inpaint, mask: random}]"),
     *("--solvers", "[map, csgm, gaussian]", "--wandb.mode", "disabled"),
-)
+]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def brief_prior(prior, tmp_path_factory):
+    """In `SMALL`, as a file that every rank reads. Its projections are brief, to save time."""
+    searches = {**prior.tuning.searches, "thorough": prior.tuning.searches["single"]}
+    path = tmp_path_factory.mktemp("prior") / "digits.safetensors"
+    save_prior(prior.with_parts(tuning=replace(prior.tuning, searches=searches)), path)
+    SMALL.extend(["--prior", path])
 
 
 def read(path):
@@ -37,7 +47,7 @@ def without_time(rows):
 
 
 @pytest.fixture(scope="module")
-def out(command, tmp_path_factory):
+def out(command, brief_prior, tmp_path_factory):
     folder = tmp_path_factory.mktemp("evaluation")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # As each of two ranks has. Some processors round by their number.
@@ -301,6 +311,7 @@ def test_what_an_experiment_needs_is_trained_once(command, mnist_folder, tmp_pat
         "[{name: sensing, solvers: [end-to-end, dictionary, gaussian]},"
         " {name: mri, recipe: [mnist-complex, mnist-two-channel], solvers: [zero-filled]}]"
     )
+    monkeypatch.setattr(stages, "measure_tuning", lambda prior, _: prior.tuning)
     quick = "--config", "mnist-outlook", "--data_dir", mnist_folder, "--problems", problems
     quick += "--images", 1, "--training_steps", 2, "--wandb.mode", "disabled"
     assert command("evaluate-solvers", *quick, "--out", tmp_path / "first") == 0
