@@ -26,18 +26,21 @@ def latent_strain(gaussian: Gaussian, x: Tensor, z: Tensor) -> Tensor:
     return z.square().mean(1) * (outline > UNLIKELY_OUTLINE)
 
 
-def leaves_an_image(posterior: Posterior, x: Tensor) -> Tensor:
-    """Whether what x leaves unexplained is a visible, smooth image, which noise would not be."""
+def leaves_an_image(posterior: Posterior, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether what x leaves unexplained is a visible, smooth image, which noise would not be.
+
+    And whether it is more than any image on [0, 1] could explain.
+    """
     problem, jacobian = posterior.problem, Linearisation(posterior, x.flatten(1))
     residual = jacobian.residual(x.flatten(1))
     if isinstance(problem.operator, Quantiser):  # Only what lies outside its bin is unexplained.
         residual = problem.forward(problem.operator.keep_known(x, problem.y)) - jacobian.measured
     faint = jacobian.times(torch.full_like(jacobian.point, VISIBLE))
     visible = (mean_square(residual) > mean_square(faint))[:, 0]
-    beyond_any_image = (jacobian.mean(residual.square()) > 4 * jacobian.gain)[:, 0]
+    beyond_any_image = visible & (jacobian.mean(residual.square()) > 4 * jacobian.gain)[:, 0]
     # A prior for any size knows no kind of image that x could fail to be.
     if not visible.any() or posterior.is_local:
-        return visible & beyond_any_image
+        return torch.zeros_like(visible), beyond_any_image
 
     def agreement(down: int, across: int) -> Tensor:
         """With one smooth wave. For noise, this is χ² with one degree of freedom."""
@@ -48,4 +51,4 @@ def leaves_an_image(posterior: Posterior, x: Tensor) -> Tensor:
 
     scores = torch.stack([agreement(i, j) for i in range(WAVES) for j in range(WAVES)])
     smooth = (scores[0] > UNLIKELY_BRIGHTNESS) | (scores.sum(0) > UNLIKELY_WAVES)
-    return visible & (smooth | beyond_any_image)
+    return visible & smooth, beyond_any_image

@@ -154,10 +154,12 @@ def _judge(
         return strain.bool(), strain.bool()
     if z is not None and isinstance(prior.gaussian, Gaussian):
         strain = misfit.latent_strain(prior.gaussian, x, z)
-    refused = misfit.leaves_an_image(posterior, x)
+    refused, beyond_any_image = misfit.leaves_an_image(posterior, x)
     # The denoiser knows edges as well as faces, so an unlikely image suffers only in a hole.
     in_a_hole = (strain > misfit.IMPOSSIBLE_LATENT) & isinstance(posterior.problem.operator, Mask)
-    return refused | (strain > misfit.UNLIKELY_LATENT), (refused | in_a_hole) & posterior.linear
+    # Beyond any image, y is mostly noise, which `tv` would follow.
+    unsafe = (refused | in_a_hole) & ~beyond_any_image & posterior.linear
+    return refused | beyond_any_image | (strain > misfit.UNLIKELY_LATENT), unsafe
 
 
 def _is_in_range(problem: Problem, generated: Tensor, outline: Solution, noise: Tensor) -> Tensor:

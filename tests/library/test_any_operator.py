@@ -152,6 +152,11 @@ def test_y_on_another_scale_is_a_misfit(solver, prior, digits):
     assert solve(255 * y, mask, prior, solver).status == (Status.MISFIT,)
 
 
+def test_overwhelming_noise_leaves_the_priors_guess(prior, digits):
+    y, operator = simulate("sensing", x := digits[:2], noise=10)
+    assert psnr(solve(y, operator, prior).x, x).min() > 9
+
+
 def test_a_search_that_ran_out_of_steps_says_so(prior, digits):
     assert solve(SENSING(digits[:1]), SENSING, prior, steps=2).status == (Status.STEP_LIMIT,)
 
