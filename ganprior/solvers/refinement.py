@@ -18,6 +18,7 @@ from ganprior.problem import Problem
 from ganprior.runtime.rows import in_groups, numbers_of, where_rows
 from ganprior.solution import Solution, Status
 from ganprior.solvers.convex import cross_validated_tv
+from ganprior.solvers.levelling import DOMINANT
 from ganprior.solvers.routes import Estimate, choose_routes, draws_for, estimate
 
 # Up to this much noise, known pixels count as clean and are kept exactly.
@@ -57,8 +58,6 @@ def refine(
     x, noise = posterior.images(found.x), found.noise[:, 0]
 
     unlikely, unsafe = _judge(posterior, prior, x, outline.z)
-    if unsafe.any():
-        x[unsafe] = cross_validated_tv(known.take(numbers_of(unsafe)), prior)
     in_range = _is_in_range(problem, posterior.images(posterior.start), outline, noise)
     is_finite = found.x.isfinite().all(1) & known.residual(x).norm(dim=1).isfinite()
     refined = is_finite & ~(in_range | astray)
@@ -135,7 +134,10 @@ def _retry_nonlinear(
     sharp, soft = (Linearisation(each, posterior.start) for each in (posterior, dithered))
     is_flat = sharp.is_responsive.sum(1) < RESPONSIVE_SHARE * soft.is_responsive.sum(1)
     # Uneven slopes can hide that the operator beneath them is incoherent.
-    mixes = mixes_all_pixels(posterior)
+    # One that mostly measures brightness is not, and message passing would fit y with no image.
+    white = soft.times(torch.ones_like(posterior.start))
+    is_even = white.square().sum(1) < DOMINANT * posterior.start.shape[1] * soft.gain[:, 0]
+    mixes = mixes_all_pixels(posterior) & is_even
     retry("message-passing", dithered, mixes & is_flat)
     retry("message-passing", posterior, mixes & ~is_flat & annealed)
     retry("annealing", dithered, is_flat & ~mixes, REACHES[0])
@@ -148,7 +150,7 @@ def _retry_nonlinear(
 def _judge(
     posterior: Posterior, prior: Prior, x: Tensor, z: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Which rows do not fit the prior, and for which `tv` is safer. Pairs are not judged."""
+    """The rows that misfit the prior, and those of x that `tv` has replaced. Pairs are spared."""
     strain = x.new_zeros(len(x))
     if len(posterior.sources) > 1:
         return strain.bool(), strain.bool()
@@ -157,9 +159,16 @@ def _judge(
     refused, beyond_any_image = misfit.leaves_an_image(posterior, x)
     # The denoiser knows edges as well as faces, so an unlikely image suffers only in a hole.
     in_a_hole = (strain > misfit.IMPOSSIBLE_LATENT) & isinstance(posterior.problem.operator, Mask)
-    # Beyond any image, y is mostly noise, which `tv` would follow.
-    unsafe = (refused | in_a_hole) & ~beyond_any_image & posterior.linear
-    return refused | beyond_any_image | (strain > misfit.UNLIKELY_LATENT), unsafe
+    refused = refused | beyond_any_image
+    unsafe = (refused | in_a_hole) & posterior.linear
+    if len(rows := numbers_of(unsafe)):
+        part = posterior.problem.take(rows)
+        by_tv = cross_validated_tv(part, prior)
+        # If `tv` cannot explain such a y either, it is mostly noise, which `tv` would follow.
+        explains = 2 * part.residual(by_tv).norm(dim=1) < part.residual(x[rows]).norm(dim=1)
+        unsafe[rows] = explains | ~beyond_any_image[rows]
+        x[unsafe] = by_tv[unsafe[rows]]
+    return refused | (strain > misfit.UNLIKELY_LATENT), unsafe
 
 
 def _is_in_range(problem: Problem, generated: Tensor, outline: Solution, noise: Tensor) -> Tensor:
