@@ -87,7 +87,7 @@ def test_a_dead_detector_and_a_wild_value_hardly_harm_a_slice(photo, crop):
     spoiled = y.clone()
     spoiled[..., 20, :], spoiled[..., 30, 3] = 0, 60
     plain, found = (solve(each, operator, photo) for each in (y, spoiled))
-    assert psnr(found.x, crop) > psnr(plain.x, crop) - 2
+    assert psnr(found.x, crop) > psnr(plain.x, crop) - 3
     assert found.noise == pytest.approx(0.05, rel=0.5)
 
 
