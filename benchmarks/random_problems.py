@@ -18,18 +18,20 @@ MOST_ROWS = 1200
 
 
 class Draws(Random):
-    def __init__(self, seed):
+    """The same on any device."""
+
+    def __init__(self, seed, device):
         super().__init__(seed)
-        self.tensors = torch.Generator().manual_seed(seed)
+        self.tensors, self.device = torch.Generator().manual_seed(seed), device
 
     def log_uniform(self, low, high):
         return math.exp(self.uniform(math.log(low), math.log(high)))
 
     def normal(self, *shape):
-        return torch.randn(shape, generator=self.tensors)
+        return torch.randn(shape, generator=self.tensors).to(self.device)
 
     def unit(self, *shape):
-        return torch.rand(shape, generator=self.tensors)
+        return torch.rand(shape, generator=self.tensors).to(self.device)
 
     def matrix_shape(self, shape):
         n = math.prod(shape)
@@ -52,7 +54,7 @@ def zeros_and_ones(shape, draws):
 
 def ill_conditioned(shape, draws):
     rows = dense(shape, draws).matrix
-    gains = torch.logspace(0, -draws.uniform(1, 3), len(rows))
+    gains = torch.logspace(0, -draws.uniform(1, 3), len(rows), device=draws.device)
     return operators.Matrix(torch.linalg.qr(draws.normal(len(rows), len(rows))).Q * gains @ rows)
 
 
@@ -75,7 +77,7 @@ def blind_to_the_mean(shape, draws):
 
 def convolution(shape, draws):
     bell = (-((torch.arange(-6, 7) / draws.uniform(0.5, 2.5)) ** 2) / 2).exp()
-    kernel = draws.choice([bell.outer(bell), draws.unit(5, 5) ** 4])
+    kernel = draws.choice([bell.outer(bell).to(draws.device), draws.unit(5, 5) ** 4])
     blur, stride = operators.blur(kernel / kernel.sum()), draws.choice([1, 1, 2, 3])
     signed = draws.normal(1, 1, 3, 3).expand(shape[0], -1, -1, -1) / 3
     if draws.random() < 0.25:
@@ -131,9 +133,10 @@ class RandomProblem:
 
 def random_problem(x, seed):
     """For images x, (B, C, H, W). Rounding and noise are added to y, and the solver is not told."""
-    draws = Draws(seed)
+    draws = Draws(seed, x.device)
     family = draws.choice(OPERATORS)
     linear = family(x.shape[1:], draws)
+    linear = linear.to(x.device) if isinstance(linear, operators.Operator) else linear
     sensor, noise = (draws.choices([*each], each.values())[0] for each in (SENSORS, NOISES))
     if linear(x).is_complex() and sensor != "magnitude":
         sensor = "linear"
@@ -173,7 +176,7 @@ def _with_noise(values, noise, draws):
         return values + draws.log_uniform(0.003, 0.5) * spread * draws.normal(*shape)
     if noise == "poisson":
         photon = values.max() / draws.log_uniform(10, 3000)
-        return photon * torch.poisson(values / photon, draws.tensors)
+        return photon * torch.poisson((values / photon).cpu(), draws.tensors).to(draws.device)
     low, high = values.min(), values.max()
     wrong = draws.choice(
         [

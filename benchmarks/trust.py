@@ -2,9 +2,16 @@
 
 The rivals are `map` with Gaussian and with Laplace noise, and `gaussian` and `tv` at the λ that is
 best for the true images. They get each problem unscaled. PSNR is capped at 50 dB.
+
+With `--records`, a run can be resumed, and runs over other seeds can be summarised together:
+
+    trust.py --data_dir DIR --seeds 0 50 --records a.jsonl
+    trust.py --records a.jsonl b.jsonl
 """
 
 import argparse
+import json
+import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -35,22 +42,33 @@ UNCERTAIN = 0.02
 
 
 class Outcome(NamedTuple):
-    """For each image: PSNR in dB, and whether `auto` says that it converged."""
+    """Of one problem. The lists have an entry for each image.
 
-    ours: torch.Tensor
-    best: torch.Tensor
-    converged: torch.Tensor
+    Attributes:
+        kinds: The prior, the operator, the sensor and the noise.
+        ours, best: PSNR in dB, of `auto` and of its best rival.
+        noise_ratio: The estimated noise over the true one, if the data determine it.
+        held: The share of the uncertain values that lie in the 90% interval, if there are any.
+    """
+
+    seed: int
+    kinds: list[str]
+    rival: str
+    ours: list[float]
+    best: list[float]
+    statuses: list[str]
     noise_ratio: float | None
-    held: torch.Tensor | None
+    held: float | None
+    seconds: float
 
     @property
     def lead(self):
-        return float(self.ours.mean() - self.best.mean())
+        return fmean(self.ours) - fmean(self.best)
 
 
 @cache
-def _images(name, shape, data_dir, split):
-    prior = load_prior(name)
+def _images(name, shape, data_dir, split, device):
+    prior = load_prior(name).to(device)
     if prior.image_shape:
         data = DATASETS[prior.info["dataset"]](data_dir, shape)
         return prior, data.held_out(split, HELD_OUT).images
@@ -58,12 +76,12 @@ def _images(name, shape, data_dir, split):
     return prior, images if shape[0] == 3 else images.mean(1, keepdim=True)
 
 
-def setting(seed, data_dir, split):
+def setting(seed, data_dir, split, device="cpu"):
     """A prior and a few true images."""
     name, shape, count = SETTINGS[seed % len(SETTINGS)]
-    prior, images = _images(name, shape, data_dir, split)
+    prior, images = _images(name, shape, data_dir, split, device)
     order = torch.randperm(len(images), generator=torch.Generator().manual_seed(seed))
-    return prior, images[order[:count]]
+    return prior, images[order[:count]].to(device)
 
 
 def decibels(estimate, x):
@@ -89,7 +107,7 @@ def rivals(problem, prior, x):
     def swept(solver, first):
         return at_best_lambda(lambda lam: run(solver, lam=lam), first)
 
-    ripple = torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
+    ripple = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
     gain = float(problem.operator(ripple).abs().square().mean())
     variance = problem.deviation**2 + 1e-5 * gain
     found = {}
@@ -101,61 +119,80 @@ def rivals(problem, prior, x):
     return found
 
 
-def outcome(problem, prior, x, best, samples=0):
+def outcome(seed, problem, prior, x, scores, samples=0):
+    """`auto` on this problem, beside the best of the rivals' scores."""
+    began = time.perf_counter()
     solution = solve(*problem.scaled(), prior, shape=x.shape[1:], samples=samples)
-    converged = torch.tensor([status == Status.CONVERGED for status in solution.status])
-    ours, ratio, held = decibels(solution.x, x), None, None
+    seconds, ratio, held = time.perf_counter() - began, None, None
     # The data determine the noise if it is white, and larger than the error in T(x).
     error = (problem.operator(solution.x) - problem.operator(x)).abs().square().mean().sqrt()
     if problem.kinds[2] == "gaussian" and error < 0.7 * problem.deviation:
         ratio = float(solution.noise.median()) / problem.scale / problem.deviation
-    if samples:
-        uncertain = solution.deviation > UNCERTAIN
-        values = (each[uncertain][:, None] for each in (solution.x, solution.deviation, x))
-        held = coverage(*values) if uncertain.any() else None
-    return Outcome(ours, best, converged, ratio, held)
+    if samples and (uncertain := solution.deviation > UNCERTAIN).any():
+        held = float(coverage(*(v[uncertain][None] for v in (solution.x, solution.deviation, x))))
+    rival = max(scores, key=lambda name: scores[name].mean())
+    kinds = [SETTINGS[seed % len(SETTINGS)][0], *problem.kinds]
+    ours, best = decibels(solution.x, x).tolist(), scores[rival].tolist()
+    return Outcome(seed, kinds, rival, ours, best, list(solution.status), ratio, held, seconds)
 
 
 def print_summary(outcomes):
     leads = [each.lead for each in outcomes]
-    gaps = torch.cat([each.ours - each.best for each in outcomes])
-    converged = torch.cat([each.converged for each in outcomes])
+    images = [
+        (ours - best, status == Status.CONVERGED)
+        for each in outcomes
+        for ours, best, status in zip(each.ours, each.best, each.statuses, strict=True)
+    ]
     ratios = [each.noise_ratio for each in outcomes if each.noise_ratio is not None]
-    held = [float(each.held.mean()) for each in outcomes if each.held is not None]
+    held = [each.held for each in outcomes if each.held is not None]
 
     def print_share(name, flags):
-        flags = [bool(flag) for flag in flags]
+        flags = list(flags)
         print_row(name, f"{sum(flags)} of {len(flags)}")
 
     print_header("Measure", "Result")
     print_share("Problems at most 0.5 dB below the best rival", (lead >= -0.5 for lead in leads))
+    print_share("Problems 3 dB below it", (lead < -3 for lead in leads))
     print_row("Worst and median lead, dB", f"{min(leads):+.2f}, {median(leads):+.2f}")
-    print_share("Images 3 dB below that say `converged`", converged & (gaps < -3))
-    print_share("Images within 1 dB that say it", converged[gaps > -1])
+    print_share("Images 3 dB below that say `converged`", (c and gap < -3 for gap, c in images))
+    print_share("Images within 1 dB that say it", (c for gap, c in images if gap > -1))
     print_share("Noise estimates within 1.5 times", (1 / 1.5 < r < 1.5 for r in ratios))
     if held:
-        print_row("Uncertain values in the 90% interval", f"{fmean(held):.1%}")
+        print_row(f"Uncertain values in the interval, {len(held)} problems", f"{fmean(held):.1%}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data_dir", type=Path, required=True)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data_dir", type=Path, help="Without it, the records are summarised.")
     parser.add_argument("--split", default="test")
-    parser.add_argument("--seeds", type=int, nargs=2, default=[1000, 1250], help="From, and to.")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--seeds", type=int, nargs=2, default=[3000, 3240], help="From, and to.")
     parser.add_argument("--sample_every", type=int, default=6, help="These have an uncertainty.")
+    parser.add_argument(
+        "--records", type=Path, nargs="+", default=[], help="The first gets each new problem."
+    )
     options = parser.parse_args()
-    outcomes = []
-    print_header("Seed", "Prior", "Operator", "Sensor", "Noise", "Rival", "dB", "auto's lead")
-    for seed in range(*options.seeds):
-        prior, x = setting(seed, options.data_dir, options.split)
+    lines = (line for f in options.records if f.exists() for line in f.read_text().splitlines())
+    outcomes = {each["seed"]: Outcome(**each) for each in map(json.loads, lines)}
+    seeds = [s for s in range(*options.seeds) if options.data_dir and s not in outcomes]
+    if seeds:
+        print_header("Seed", "Prior", "Operator", "Sensor", "Noise", "Rival", "dB", "auto's lead")
+    for seed in seeds:
+        prior, x = setting(seed, options.data_dir, options.split, options.device)
         problem = random_problem(x, seed)
         # `photo` has no rival under a nonlinear operator.
         if scores := rivals(problem, prior, x):
-            name, best = max(scores.items(), key=lambda item: item[1].mean())
-            outcomes.append(outcome(problem, prior, x, best, int(seed % options.sample_every == 0)))
-            about = seed, SETTINGS[seed % len(SETTINGS)][0], *problem.kinds
-            print_row(*about, name, float(best.mean()), f"{outcomes[-1].lead:+.2f}")
-    print_summary(outcomes)
+            samples = int(seed % options.sample_every == 0)
+            outcomes[seed] = found = outcome(seed, problem, prior, x, scores, samples)
+            print_row(seed, *found.kinds, found.rival, fmean(found.best), f"{found.lead:+.2f}")
+            if options.records:
+                with options.records[0].open("a") as file:
+                    print(json.dumps(found._asdict()), file=file)
+    if not outcomes:
+        parser.error("no problem was solved or recorded; give --data_dir or --records")
+    print_summary(outcomes.values())
 
 
 if __name__ == "__main__":
