@@ -59,7 +59,10 @@ def measure(name, options):
                 estimate = solve(y, operator, priors, solver, **extra).x
             except InputError:  # The pair does not apply. The comparison notices a lost one.
                 continue
-            seconds, decibels = time.process_time() - started, all_metrics(estimate, x)[0]
+            seconds, decibels = (
+                time.process_time() - started,
+                all_metrics(operator.aligned(estimate, x), x)[0],
+            )
             yield (name, problem, solver), sum(decibels) / count, seconds
 
 

@@ -38,7 +38,7 @@ def trial(name, count, seed, search, **options):
         ganprior.solve(y, told, prior, "map", search=search),
     )
 
-    psnr = torch.tensor(all_metrics(solution.x, x)[0])
+    psnr = torch.tensor(all_metrics(true.aligned(solution.x, x), x)[0])
     cells = [f"{psnr.median():.1f}", f"{(psnr > 30).float().mean():.0%}", "", ""]
     if isinstance(told, Parametric):
         cells[2] = f"{(alpha_errors(solution, true, x) < 0.05).float().mean():.0%}"

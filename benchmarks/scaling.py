@@ -17,6 +17,7 @@ from ganprior.simulation import PROBLEMS, find_simulation
 from lightning_modules.training.end_to_end import new_network
 
 HOME = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint", "zero-filled": "mri", "fbp": "ct"}
+HOME["hio"] = "fourier-phase-retrieval"
 
 
 def learned(solver, options):

@@ -17,9 +17,10 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 def test_a_gpu_solves_as_well_as_the_cpu(solver, prior, digits):
     on_gpu = ganprior.load_prior("mnist-fc").cuda()
     needed = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint", "zero-filled": "mri"}
+    needed["hio"] = "fourier-phase-retrieval"
     y, operator = ganprior.simulate(needed.get(solver, "sensing"), digits[:32])
-    found = ganprior.solve(y, operator, on_gpu, solver).x
-    expected = ganprior.solve(y, operator, prior, solver).x
+    found = operator.aligned(ganprior.solve(y, operator, on_gpu, solver).x, digits[:32].cuda())
+    expected = operator.aligned(ganprior.solve(y, operator, prior, solver).x, digits[:32])
     assert found.is_cuda
     assert (psnr(found.cpu(), digits[:32]) - psnr(expected, digits[:32])).mean().abs() < 0.5
 

@@ -14,4 +14,5 @@ problems:
     mask: [lines, radial]
     solvers: [auto, map, csgm, end-to-end, dictionary, group-sparse, tv, gaussian, zero-filled]
   - {name: mri, mask: radial, recipe: [mnist-complex, mnist-two-channel], solvers: [auto, map, csgm, zero-filled]}
+  - {name: fourier-phase-retrieval, solvers: [auto, map, hio]}
   - {name: modulo, m: [100, 200], solvers: [auto, map, least-squares, csgm]}

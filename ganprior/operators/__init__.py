@@ -2,7 +2,7 @@
 
 from ganprior.operators.blocks import Blocks
 from ganprior.operators.blurring import blind_blur, blur
-from ganprior.operators.fourier import Fourier
+from ganprior.operators.fourier import Fourier, FourierMagnitude
 from ganprior.operators.implicit import Linear
 from ganprior.operators.jpeg import Jpeg
 from ganprior.operators.matrix import Magnitude, Matrix, Modulo, Sigmoid, Sinusoid
@@ -20,6 +20,7 @@ __all__ = [
     "Blocks",
     "Downsample",
     "Fourier",
+    "FourierMagnitude",
     "Function",
     "Identity",
     "Jpeg",

@@ -1,4 +1,4 @@
-"""Subsampled Fourier measurements, as in MRI."""
+"""Fourier measurements: some of the frequencies, as in MRI, or their magnitudes alone."""
 
 import math
 from collections.abc import Sequence
@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.fft import fft2, fftshift, ifftshift
+from torch.fft import fft2, fftshift, ifftshift, irfft2, rfft2
+from torch.nn.functional import pad
 
-from ganprior.errors import InputError
+from ganprior.errors import InputError, require_positive
 from ganprior.operators.operator import Operator, as_rows
 from ganprior.operators.phase import smooth_phase
 from ganprior.operators.pixels import Mask
+from ganprior.runtime.rows import where_rows
 
 PLANE = -2, -1
 
@@ -66,6 +68,46 @@ class Fourier(Operator):
 
     def observed(self, y: Tensor) -> Tensor:
         return self.sampled.known
+
+
+@dataclass(frozen=True, eq=False)
+class FourierMagnitude(Operator):
+    """y = |F x| for each channel, with x padded by zeros to `oversampling` times its sides.
+
+    F is the orthonormal 2-D transform, with frequency 0 first, as `torch.fft.fft2` has it. y is the
+    same if x is shifted within the padding, or turned by half a circle.
+    """
+
+    oversampling: int = 2
+
+    many_minima = True
+
+    def __post_init__(self) -> None:
+        require_positive(int, oversampling=self.oversampling)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        size = [self.oversampling * side for side in x.shape[2:]]
+        half = rfft2(x.float(), size, norm="ortho").abs()  # x is real, so y is symmetric.
+        rest = half[..., 1 : (size[1] + 1) // 2].flip(PLANE).roll(1, -2)
+        return torch.cat([half, rest], -1)
+
+    def image_shapes(self, measured: tuple[int, ...]) -> list[tuple[int, ...]]:
+        sides = (side // self.oversampling for side in measured[1:])
+        return [(measured[0], *sides)] if measured else []
+
+    def aligned(self, x: Tensor, reference: Tensor) -> Tensor:
+        (height, width), size = x.shape[2:], [self.oversampling * side for side in x.shape[2:]]
+        forms = torch.stack([x, x.flip(PLANE)], 1)
+        spectra = rfft2(reference[:, None], size) * rfft2(forms, size).conj()
+        best = irfft2(spectra.sum(2), size).flatten(1).argmax(1)
+        turned, down, across = torch.unravel_index(best, (2, *size))
+        padded = pad(
+            where_rows(turned == 1, forms[:, 1], x), (0, size[1] - width, 0, size[0] - height)
+        )
+        shifts = zip(padded, down.tolist(), across.tolist(), strict=True)
+        return torch.stack([each.roll(shift, PLANE) for each, *shift in shifts])[
+            ..., :height, :width
+        ]
 
 
 def line_mask(height: int, width: int, share: float, draws: torch.Generator) -> Mask:

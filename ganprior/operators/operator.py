@@ -100,6 +100,10 @@ class Operator(ABC):
         """x, with the pixels that y gives directly put back."""
         return x
 
+    def aligned(self, x: Tensor, reference: Tensor) -> Tensor:
+        """Of the images that T cannot tell from x, such as its shifts, the nearest to another."""
+        return x
+
 
 @dataclass(frozen=True, eq=False)
 class Function(Operator):

@@ -12,6 +12,7 @@ from ganprior.errors import InputError, require_positive, unknown_name
 from ganprior.operators import (
     Blocks,
     Fourier,
+    FourierMagnitude,
     Magnitude,
     Matrix,
     Modulo,
@@ -21,6 +22,7 @@ from ganprior.operators import (
     Sinusoid,
 )
 from ganprior.operators.fourier import coil_ring, line_mask, radial_mask
+from ganprior.runtime.rows import by_row, flat, mean_square
 from ganprior.runtime.seeds import stream
 from ganprior.simulation.simulation import Simulation, each_image
 
@@ -52,7 +54,7 @@ class Sensing(RandomProjections):
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         return self.matrix(x, seed)
 
-    def deviation(self) -> float:
+    def deviation(self, clean: Tensor) -> float:
         return 0.1 / self.m**0.5 if self.noise is None else self.noise
 
 
@@ -101,6 +103,23 @@ class PhaseRetrieval(RandomProjections):
             return Magnitude(self.matrix(x, seed))
         parts = (self.matrix(x, each).matrix / 2**0.5 for each in (seed, ~seed))
         return Magnitude(*map(Matrix, parts))
+
+
+@dataclass(frozen=True)
+class FourierPhaseRetrieval(Simulation):
+    """y = |Fx| + σε, with x padded to `oversampling` times its sides.
+
+    σ is `noise` times the root mean square of each image's magnitudes.
+    """
+
+    oversampling: int = 2
+    is_folded = True
+
+    def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
+        return FourierMagnitude(self.oversampling)
+
+    def deviation(self, clean: Tensor) -> Tensor:
+        return self.noise * by_row(mean_square(flat(clean)).sqrt(), clean)
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,8 @@ class Simulation(ABC):
         """The largest part of each image that T can measure."""
         return x
 
-    def deviation(self) -> float:
-        """σ, for a subclass whose default depends on its other options."""
+    def deviation(self, clean: Tensor) -> Tensor | float:
+        """σ, for a subclass in which it depends on other options, or on T(x)."""
         return self.noise
 
     def describe(self, chosen: Sequence[str]) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class Simulation(ABC):
         noise = each_image(
             "noise", ids, seed, lambda g: torch.randn(clean.shape[1:], generator=g, dtype=kind)
         )
-        y = clean + self.deviation() * noise.to(x.device) * operator.observed(clean)
+        y = clean + self.deviation(clean) * noise.to(x.device) * operator.observed(clean)
         if self.noise_kind == "impulse":
             draws = each_image("impulse", ids, seed, lambda g: torch.rand(y.shape[1:], generator=g))
             y = _with_impulses(y, clean, draws.to(x.device) / self.impulse_share, operator)

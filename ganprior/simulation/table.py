@@ -65,6 +65,7 @@ PROBLEMS = {
     "sinusoid": NamedProblem("sensing:SinusoidSensing"),
     "sigmoid": NamedProblem("sensing:SigmoidSensing"),
     "phase-retrieval": NamedProblem("sensing:PhaseRetrieval"),
+    "fourier-phase-retrieval": NamedProblem("sensing:FourierPhaseRetrieval"),
     "modulo": NamedProblem("sensing:ModuloSensing"),
     "mri": NamedProblem(
         "sensing:Mri",

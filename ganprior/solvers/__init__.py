@@ -18,6 +18,7 @@ from ganprior.solvers.descent import Descent
 from ganprior.solvers.dictionary import Dictionary
 from ganprior.solvers.latent import LatentSearch, Map
 from ganprior.solvers.linear import EndToEnd, GaussianPosterior, Harmonic, ZeroFilled
+from ganprior.solvers.phase_retrieval import HybridInputOutput
 from ganprior.solvers.presets import preset
 from ganprior.solvers.solver import Solver, conclude
 from ganprior.solvers.untrained import DeepImagePrior
@@ -33,6 +34,7 @@ __all__ = [
     "GaussianPosterior",
     "GroupSparse",
     "Harmonic",
+    "HybridInputOutput",
     "LatentSearch",
     "Map",
     "Search",

@@ -8,7 +8,14 @@ from torch import Tensor
 
 from ganprior.errors import InputError, NotApplicable, unknown_name
 from ganprior.objectives.likelihoods import require_counts
-from ganprior.operators import Identity, LinearParametric, Mask, Parametric, Quantiser
+from ganprior.operators import (
+    FourierMagnitude,
+    Identity,
+    LinearParametric,
+    Mask,
+    Parametric,
+    Quantiser,
+)
 from ganprior.posterior.conditioning import factorised_values
 from ganprior.posterior.outliers import find_outliers
 from ganprior.posterior.saved_noise import unclipped
@@ -20,6 +27,7 @@ from ganprior.solution import Solution, Status
 from ganprior.solvers import noise_models
 from ganprior.solvers.latent import GeneratorSolver, Map
 from ganprior.solvers.levelling import Levelled, level_brightness, with_measured_brightness
+from ganprior.solvers.phase_retrieval import retrieve
 from ganprior.solvers.plain_form import in_plain_form
 from ganprior.solvers.refinement import refine
 from ganprior.solvers.routes import CHAINS, draws_for
@@ -128,7 +136,8 @@ class Auto(GeneratorSolver):
         levelled = replace(level_brightness(problem, scattered=True), weights=1.0)
         limits = unit.new_tensor([self.least_noise, math.inf])
         limits = (limits if noise is None else noise[:, None].expand(-1, 2)) / unit[:, None]
-        solution = refine(levelled, prior, self._outline(levelled, prior), limits, self.samples)
+        finish = retrieve if isinstance(problem.operator, FourierMagnitude) else refine
+        solution = finish(levelled, prior, self._outline(levelled, prior), limits, self.samples)
         if isinstance(levelled.operator, Levelled):
             x = with_measured_brightness(problem, solution.x, levelled.operator)
             solution = replace(solution, x=x, residual=problem.residual(x).norm(dim=1))

@@ -12,6 +12,7 @@ from ganprior.problem import Problem
 from ganprior.runtime.rows import by_row, mostly_equal
 from ganprior.runtime.seeds import stream
 from ganprior.solvers.noise_models import weighted
+from ganprior.solvers.phase_retrieval import as_fourier_magnitudes
 
 
 def in_plain_form(problem: Problem) -> tuple[Problem, Tensor]:
@@ -24,7 +25,7 @@ def in_plain_form(problem: Problem) -> tuple[Problem, Tensor]:
     unit = torch.ones_like(problem.lam)
     is_opaque = isinstance(operator, Function | Linear | Physics | Weighted)
     if not (is_opaque and y.ndim == 4 and y.is_floating_point() and problem.is_linear()):
-        return problem, unit
+        return as_fourier_magnitudes(problem)
     x = torch.rand(shape, generator=stream("mask")).to(y.device) / 2 + 0.25
     x = x.expand(operator.images or 1, *shape)
     gain, is_even = mostly_equal(operator(torch.ones_like(x)).flatten(1))

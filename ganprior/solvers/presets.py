@@ -17,6 +17,7 @@ from ganprior.solvers.descent import Descent, by_encoder, layer_by_layer
 from ganprior.solvers.dictionary import Dictionary
 from ganprior.solvers.latent import GeneratorSolver, LatentSearch, Map
 from ganprior.solvers.linear import BlendedSearch, EndToEnd, GaussianPosterior, Harmonic, ZeroFilled
+from ganprior.solvers.phase_retrieval import HybridInputOutput
 from ganprior.solvers.solver import Custom, Solver
 from ganprior.solvers.untrained import DeepImagePrior
 from ganprior.tuning import PLAIN_BFGS, Search, Tuning
@@ -108,6 +109,7 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
         "end-to-end": EndToEnd(),
         "zero-filled": ZeroFilled(),
         "fbp": FilteredBackProjection(),
+        "hio": HybridInputOutput(),
         "harmonic": Harmonic(),
         "gaussian": GaussianPosterior(),
     }

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, NotApplicable, look_up
-from ganprior.operators import Fourier, Magnitude, Mask, Parametric, Radon
+from ganprior.operators import Fourier, FourierMagnitude, Magnitude, Mask, Parametric, Radon
 from ganprior.optim.minimise import Minimum
 from ganprior.priors.prior import PARTS, Prior
 from ganprior.problem import Problem, as_numbers
@@ -29,6 +29,10 @@ REQUIREMENTS: dict[str, tuple[str, Callable[[Problem], bool]]] = {
     "fourier": ("Fourier measurements", lambda p: isinstance(p.operator, Fourier)),
     "sinogram": ("a sinogram", lambda p: isinstance(p.operator, Radon)),
     "magnitudes": ("magnitude measurements", lambda p: isinstance(p.operator, Magnitude)),
+    "fourier-magnitudes": (
+        "the operator FourierMagnitude",
+        lambda p: isinstance(p.operator, FourierMagnitude),
+    ),
     "phases": ("phases; phase-pgd does not", lambda p: not isinstance(p.operator, Magnitude)),
 }
 LINEAR = "known", "single", "linear"

@@ -98,7 +98,7 @@ class ScoringModule(ShardedModule[Job, tuple[Job, Batch]]):
             except NotApplicable as reason:
                 return Batch(note=f"not applicable: {reason}")._asdict()
         # `auto` would clean noisy known pixels, but all solvers are scored with the same ones.
-        x = in_best_order(operator.keep_known(x, y), truth)
+        x = in_best_order(operator.aligned(operator.keep_known(x, y), truth), truth)
         if self.save:
             arrays = {"estimate": x, "measurement": y, "truth": truth}
             save_batch(self._path(job), self.name_of(job), ids, **arrays)

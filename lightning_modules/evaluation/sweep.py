@@ -143,7 +143,7 @@ class SweepModule(ShardedModule[tuple[Task, str], list[Sweep]]):
             else:
                 solve = partial(experiment.solve, task, solver, y, operator, shape, **chosen)
                 estimates = [solve(**{option: value}).x for value in values]
-            pairs = zip(values, estimates, strict=True)
+            pairs = zip(values, (operator.aligned(x, truth) for x in estimates), strict=True)
             return [_trial(value, task.scored(x), task.scored(truth)) for value, x in pairs]
 
         @cache

@@ -48,7 +48,7 @@ class UncertaintyModule(ShardedModule[Task, tuple[Task, Uncertainty]]):
             given = y, operator, truth.shape[1:]
             solution = self.experiment.solve(job, job.labels_of("auto")[0], *given, samples=SAMPLES)
             assert solution.samples is not None and solution.deviation is not None
-            ordered = in_best_order(truth, solution.x)
+            ordered = in_best_order(operator.aligned(truth, solution.x), solution.x)
             held += coverage(solution.x, solution.deviation, ordered).tolist()
             pictures = {f"auto, sample {n + 1}": solution.samples[:, n] for n in range(SAMPLES)}
             spread = solution.deviation.mean(-3, keepdim=True).expand_as(truth)

@@ -10,7 +10,7 @@ from lightning_modules.evaluation.metrics import psnr
 
 LINEAR_ONLY = ["lasso-dct", "gaussian"]
 # The others need a certain operator or training, or are slow, and have tests of their own.
-SPECIAL = "phase-pgd", "harmonic", "zero-filled", "fbp", "dictionary", "end-to-end", "dip"
+SPECIAL = "phase-pgd", "harmonic", "zero-filled", "fbp", "hio", "dictionary", "end-to-end", "dip"
 GENERAL = [name for name in SOLVERS if name not in SPECIAL]
 WELL_POSED = {
     "sensing": Matrix.gaussian(200, 784),
