@@ -1,6 +1,7 @@
 """Other people's solvers: (y, operator, prior, settings) → images."""
 
 import warnings
+from unittest.mock import patch
 
 import deepinv
 import torch
@@ -8,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 
 from ganprior.runtime.dct import dct, inverse_dct
+from ganprior.runtime.seeds import stream
 
 LAMBDA = 0.01
 
@@ -77,6 +79,54 @@ def deepinv_dip(y, operator, prior, steps, layers, channels):
         return model(row, _physics(operator.matrix, prior.image_shape)).detach()
 
     return torch.cat([fit(row) for row in y.split(1)])
+
+
+def deepinv_dpir(y, physics, prior, noise):
+    return deepinv.optim.DPIR(noise, _Denoiser(prior))(y, physics)
+
+
+def deepinv_diffpir(y, physics, prior, noise, steps=100, seed=0):
+    """Its ridge is twice the authors', so its λ is half of ours."""
+    model = deepinv.sampling.DiffPIR(_Denoiser(prior), deepinv.optim.L2(), noise, steps, 0.3, 7 / 2)
+    with patch("torch.randn_like", _our_draws(seed)):
+        return model(y, physics)
+
+
+def deepinv_dps(y, physics, prior, noise, steps=1000, guidance="paper", lam=0.3, seed=0):
+    """For the authors' guidance, its weight is set at each step to undo the step's length."""
+    own = "norm" if guidance == "paper" else guidance
+    model = deepinv.sampling.DPS(_Denoiser(prior), num_steps=steps, weight=lam, guidance=own)
+    model.solver.randn_like = draw = _our_draws(seed)
+    step, sde = model.solver.step, model.sde
+
+    def weighted_step(posterior, now, after, *arguments, **options):
+        length = (
+            sde.scale_t(now)
+            * sde.scale_t(after)
+            * (sde.sigma_t(now) ** 2 - sde.sigma_t(after) ** 2)
+        )
+        model.data_fidelity.weight = 2 * lam / float(length)
+        return step(posterior, now, after, *arguments, **options)
+
+    model.solver.step = weighted_step if guidance == "paper" else step
+    return model(y, physics, x_init=draw(physics.A_adjoint(y).double())).float()
+
+
+class _Denoiser(deepinv.models.Denoiser):
+    """It clips in training, so its values beyond [0, 1] mean nothing."""
+
+    def __init__(self, prior):
+        super().__init__()
+        self.denoiser = prior.denoiser
+
+    def forward(self, x, sigma, **_):
+        return self.denoiser(x, torch.as_tensor(sigma).to(x).flatten().expand(len(x))).clamp(0, 1)
+
+
+def _our_draws(seed):
+    """The same noise on both sides, so that a few images can show a small difference."""
+    draws = stream("diffusion", seed)
+    return lambda x: torch.randn(x.shape[1:], generator=draws).to(x).expand_as(x)
 
 
 def _fista(y, matrix, shape, penalty, steps, hottest):

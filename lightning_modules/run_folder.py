@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from lightning import Trainer
 
 from ganprior.errors import InputError
-from ganprior.priors.file import locate_prior
+from ganprior.priors.sources import file_of
 from lightning_modules.ranks import decided_by_first_rank, failing_together
 
 CONFIG = "config.yaml"
@@ -25,7 +25,8 @@ INCIDENTAL = "out", "trainer", "wandb"
 
 def signed(config: str, *priors: str | None) -> str:
     """The text of config.yaml. A prior's path does not say which weights it held, so this does."""
-    digests = (hashlib.sha256(locate_prior(p).read_bytes()).hexdigest() for p in priors if p)
+    paths = (file_of(prior) for prior in priors if prior)
+    digests = (hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path)
     return SIGNATURE + "".join(f" Prior SHA-256: {digest}" for digest in digests) + f"\n{config}"
 
 

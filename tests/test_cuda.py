@@ -19,8 +19,11 @@ def test_a_gpu_solves_as_well_as_the_cpu(solver, prior, digits):
     needed = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint", "zero-filled": "mri"}
     needed["hio"] = "fourier-phase-retrieval"
     y, operator = ganprior.simulate(needed.get(solver, "sensing"), digits[:32])
-    found = operator.aligned(ganprior.solve(y, operator, on_gpu, solver).x, digits[:32].cuda())
-    expected = operator.aligned(ganprior.solve(y, operator, prior, solver).x, digits[:32])
+    brief = {"dps": {"steps": 100}, "iagan": {"adaptation_steps": 30}}.get(solver, {})
+    found = operator.aligned(
+        ganprior.solve(y, operator, on_gpu, solver, **brief).x, digits[:32].cuda()
+    )
+    expected = operator.aligned(ganprior.solve(y, operator, prior, solver, **brief).x, digits[:32])
     assert found.is_cuda
     assert (psnr(found.cpu(), digits[:32]) - psnr(expected, digits[:32])).mean().abs() < 0.5
 

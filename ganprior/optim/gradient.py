@@ -1,5 +1,6 @@
 """Optimisers for any objective with a gradient: Adam, BFGS and L-BFGS, each by row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -32,10 +33,14 @@ class Adam:
     """x ← x − rate·m̂/(√v̂ + ε), for moving means m of the gradient and v of its square.
 
     Kingma and Ba 2015. With a first β of 0, it is RMSprop.
+
+    Args:
+        project: Onto the set that each new point must lie in.
     """
 
     rate: float
     betas: tuple[float, float] = (0.9, 0.999)
+    project: Callable[[Tensor], Tensor] = lambda point: point
 
     name: ClassVar = "adam"
 
@@ -49,7 +54,7 @@ class Adam:
         square = state["gradient"].square().lerp_(state["square"], self.betas[1])
         deviation = (square / (1 - self.betas[1] ** count)).sqrt_().add_(1e-8)
         deviation *= 1 - self.betas[0] ** count
-        point = state["point"].addcdiv(mean, deviation, value=-self.rate)
+        point = self.project(state["point"].addcdiv(mean, deviation, value=-self.rate))
         return _at(objective, point) | {"mean": mean, "square": square, "count": count}
 
 

@@ -65,7 +65,7 @@ def save_prior(prior: Prior, path: str | Path) -> None:
 
 
 @torch.inference_mode(False)  # Solvers differentiate through these weights.
-def load_prior(source: str | Path) -> Prior:
+def read_prior(source: str | Path) -> Prior:
     """Load a bundled prior by its name, or a prior file by its path, onto the CPU."""
     path = locate_prior(source)
     try:

@@ -69,7 +69,7 @@ class Folded(nn.Module):
     @torch.no_grad()
     def layers(self) -> list[Network]:
         layers: list[nn.Module] = []
-        for layer in _in_order(self.network):
+        for layer in in_order(self.network):
             last = layers[-1] if layers else None
             if isinstance(layer, nn.BatchNorm1d) and isinstance(last, nn.Linear):
                 layers[-1] = fuse_linear_bn_eval(last, layer)
@@ -91,9 +91,10 @@ def _constant(layer: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     return (layer if dtype == torch.float32 else deepcopy(layer).to(dtype)).forward
 
 
-def _in_order(network: nn.Module) -> Iterator[nn.Module]:
-    if isinstance(network, nn.Sequential):
+def in_order(network: nn.Module) -> Iterator[nn.Module]:
+    """The layers of nested `Sequential`s. A module with its own `forward` is one layer."""
+    if isinstance(network, nn.Sequential) and type(network).forward is nn.Sequential.forward:
         for child in network:
-            yield from _in_order(child)
+            yield from in_order(child)
     else:
         yield network

@@ -15,6 +15,7 @@ from ganprior.errors import InputError, NotApplicable, first_line
 from ganprior.priors.gaussian import Gaussian
 from ganprior.priors.stationary import NATURAL, Stationary
 from ganprior.runtime.batching import in_passes
+from ganprior.runtime.seeds import seeded_weights
 from ganprior.tuning import Tuning
 
 type Network = Callable[[Tensor], Tensor]
@@ -27,6 +28,8 @@ PARTS = {
     "gaussian": "a Gaussian model (gaussian)",
     "denoiser": "a denoiser",
 }
+# Kernels that add in no fixed order move a pixel by about 1e-6. A level of 255 is 4e-3.
+OWN_NOISE = 1e-4
 
 
 class Prior(nn.Module):
@@ -189,7 +192,8 @@ def frozen(name: str, part: Any) -> Any:
     held = [value for module in part.modules() for value in vars(module).values()]
     computed = {id(t): t.detach().clone() for t in held if torch.is_tensor(t) and not t.is_leaf}
     shared = {id(each): each for each in held if isinstance(each, Gaussian)}  # A denoiser's.
-    return deepcopy(part, computed | shared).float().requires_grad_(False).eval()
+    with torch.no_grad():  # Or TorchScript's copies would be results, and not weights.
+        return deepcopy(part, computed | shared).float().requires_grad_(False).eval()
 
 
 def _taking_sigma(denoiser: Any) -> Any:
@@ -205,13 +209,29 @@ def _taking_sigma(denoiser: Any) -> Any:
 def try_generator(generator: Network, z: Tensor) -> Tensor:
     """G(z), or an error that says how a user's generator falls short."""
     try:
-        x = generator(z)
-    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        with torch.no_grad(), seeded_weights("trial"):  # It may draw from the global generator.
+            x, again = generator(z), generator(z)
+    except InputError:
+        raise
+    except (
+        AssertionError,
+        AttributeError,
+        IndexError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise InputError(
             f"the generator fails on this latent_shape: {first_line(error)}"
         ) from error
     if x.ndim != 4 or len(x) != len(z):
         raise InputError(f"the generator must give (B, C, H, W), not {tuple(x.shape)}")
+    if (x - again).abs().max() > OWN_NOISE:
+        raise InputError(
+            "the generator draws its own noise, so one z gives different images; make that noise "
+            "part of z, or constant, as Wrapped(..., options={'noise_mode': 'const'}) does for "
+            "StyleGAN"
+        )
     return x
 
 

@@ -11,9 +11,11 @@ from ganprior.objectives.latent import (
     probability_fake,
     squared_error,
 )
+from ganprior.solvers.adaptive import ImageAdaptive, IntermediateLayers
 from ganprior.solvers.auto import Auto
 from ganprior.solvers.back_projection import FilteredBackProjection
 from ganprior.solvers.convex import GroupSparse, Sparse, SparseGen
+from ganprior.solvers.denoising import DPIR, DPS, DiffPIR
 from ganprior.solvers.descent import Descent
 from ganprior.solvers.dictionary import Dictionary
 from ganprior.solvers.latent import LatentSearch, Map
@@ -25,16 +27,21 @@ from ganprior.solvers.untrained import DeepImagePrior
 from ganprior.tuning import Search
 
 __all__ = [
+    "DPIR",
+    "DPS",
     "Auto",
     "DeepImagePrior",
     "Descent",
     "Dictionary",
+    "DiffPIR",
     "EndToEnd",
     "FilteredBackProjection",
     "GaussianPosterior",
     "GroupSparse",
     "Harmonic",
     "HybridInputOutput",
+    "ImageAdaptive",
+    "IntermediateLayers",
     "LatentSearch",
     "Map",
     "Search",

@@ -10,9 +10,11 @@ from ganprior.importing import imported, is_import_path
 from ganprior.objectives import latent as terms
 from ganprior.objectives.sparsity import BASES
 from ganprior.priors.prior import Prior, as_prior
+from ganprior.solvers.adaptive import ImageAdaptive, IntermediateLayers
 from ganprior.solvers.auto import Auto
 from ganprior.solvers.back_projection import FilteredBackProjection
 from ganprior.solvers.convex import GroupSparse, Sparse, SparseGen
+from ganprior.solvers.denoising import DPIR, DPS, DiffPIR
 from ganprior.solvers.descent import Descent, by_encoder, layer_by_layer
 from ganprior.solvers.dictionary import Dictionary
 from ganprior.solvers.latent import GeneratorSolver, LatentSearch, Map
@@ -39,6 +41,7 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
     usual: Any = pick("fast", "thorough", once)
     several: Any = pick("several", "thorough", "paper")
     single: Any = pick("single", "thorough", once)
+    csgm: Any = {"penalty": terms.latent_norm, "lam": papers.csgm_lam, "search": several}
     judged: Any = {"search": single, "needs": (*SINGLE, "discriminator")}
 
     # Shah and Hegde take ten steps, and project by 100 of Adam. Ours adapt η, and project briefly.
@@ -54,9 +57,7 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
         "auto": Auto(search=pick("fast", "thorough", "fast")),
         "map": Map(search=usual, hops=pick(tuning.hops, tuning.hops, 0)),
         "least-squares": LatentSearch(lam=None, search=several),
-        "csgm": LatentSearch(
-            penalty=terms.latent_norm, lam=papers.csgm_lam, search=several, needs=KNOWN
-        ),
+        "csgm": LatentSearch(**csgm, needs=KNOWN),
         "asim": LatentSearch(
             penalty=terms.negative_log_density,
             lam=2 * papers.csgm_lam,
@@ -73,6 +74,8 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
             data=terms.absolute_error, penalty=terms.probability_fake, lam=0.1, **judged
         ),
         "sparse-gen": SparseGen(basis=papers.basis, search=usual),
+        "iagan": ImageAdaptive(**csgm, **pick({}, {}, {"weight_rate": 1e-3, "latent_rate": 1e-4})),
+        "ilo": IntermediateLayers(**csgm, **pick({}, {}, {"layer_steps": (50, 25, 25)})),
         "pgd": descent(
             penalty=terms.latent_norm,
             lam=papers.pgd_lam,
@@ -102,6 +105,9 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
             needs=(*SINGLE, "phases"),
         ),
         "dip": pick(DeepImagePrior(), DeepImagePrior(), rmsprop),
+        "dpir": DPIR(),
+        "diffpir": DiffPIR(),
+        "dps": DPS(),
         "lasso-dct": Sparse(sparsity=BASES["dct"], accuracy=accuracy),
         "tv": Sparse(accuracy=accuracy),
         "group-sparse": GroupSparse(accuracy=accuracy),

@@ -18,7 +18,9 @@ from lightning_modules.settings import Rule, WandbSettings
 def add_settings(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=str | None, help="The run's folder. By default, runs/CONFIG.")
-    add("--prior", type=str, default="mnist-fc", help="A bundled prior's name, or a prior file.")
+    add(
+        "--prior", type=str, default="mnist-fc", help="A name, a file, module:function or hf:MODEL."
+    )
     add("--priors", type=list[str] | None, help="Several to compare, in place of --prior.")
     add("--second_prior", type=str | None, help="For the second image of a mixture.")
     add("--dataset", type=str | None, help="Such as mnist. By default, the prior's.")
@@ -35,7 +37,7 @@ def add_settings(parser: ArgumentParser) -> None:
     add(
         "--solvers",
         type=list[str | dict[str, Any]] | None,
-        help="Such as '[map, {name: csgm, label: Ours, lam: 0.1}]'. null is all untrained.",
+        help="Such as '[map, {name: csgm, label: Ours, lam: 0.1}]'. null is all quick ones.",
     )
     add("--metrics", type=list[str], default=["psnr", "ssim"], help="Names, or import paths.")
     add("--end_to_end", type=str | dict[str, Any], default="sensing", help="Its training problem.")
@@ -74,9 +76,9 @@ def _implied(settings: Namespace, plural: str) -> list:
     if plural != "solvers":
         return [settings[plural.removesuffix("s")]]
     with uncollected():
-        from lightning_modules.evaluation.learned import UNTRAINED
+        from lightning_modules.evaluation.learned import DEFAULT_SOLVERS
 
-    return UNTRAINED
+    return DEFAULT_SOLVERS
 
 
 def run(arguments: Sequence[str]) -> None:

@@ -25,8 +25,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--out", type=_path, required=True, help="The folder for the results.")
     add(
         "--prior",
-        help="A name or a file. By default photo, but mnist-fc for a digit of 28 × 28, "
-        "and celeba-dcgan for a face of 64 × 64.",
+        help="A name, a file, module:function or hf:MODEL. By default photo, but mnist-fc for a "
+        "digit of 28 × 28, and celeba-dcgan for a face of 64 × 64.",
     )
     add("--solver", default="auto")
     add("--sheet", action="store_true", help="Also write sheet.png, with before and after.")
@@ -70,7 +70,9 @@ def run(arguments: Sequence[str]) -> None:
         raise InputError("sensing takes no --range")
     if settings.range and not 0 < settings.range[1] - settings.range[0] < math.inf:
         raise InputError("--range needs a finite LOW below a finite HIGH")
-    if settings.operator:  # Last, so that a file there cannot stand in for an installed module.
+    names = settings.prior, settings.options.get("second_prior")
+    if settings.operator or any(":" in str(name) for name in names):
+        # Last, so that a file there cannot stand in for an installed module.
         sys.path.append(str(Path.cwd()))
     with uncollected():
         from lightning_modules.restoring.run import restore_files

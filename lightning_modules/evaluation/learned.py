@@ -69,6 +69,9 @@ def _network(prior: Prior, settings: Namespace, data: ImageData) -> dict[str, An
 # The solvers that learn, and what gives their options.
 LEARNERS = {"dictionary": _atoms, "end-to-end": _network}
 UNTRAINED = [name for name in SOLVERS if name not in LEARNERS]
+# Each takes hundreds of passes of a network for every λ, so it runs only if a config names it.
+SLOW = "iagan", "ilo", "diffpir", "dps"
+DEFAULT_SOLVERS = [name for name in UNTRAINED if name not in SLOW]
 
 
 def _prior(recipe: str, settings: Namespace, data: ImageData) -> Prior:

@@ -19,7 +19,7 @@ from lightning_modules.evaluation.images import (
     open_data,
     tasks_for,
 )
-from lightning_modules.evaluation.learned import UNTRAINED, with_learned
+from lightning_modules.evaluation.learned import DEFAULT_SOLVERS, with_learned
 from lightning_modules.evaluation.ledger import (
     has_changed,
     ledger_of,
@@ -53,7 +53,9 @@ log = logging.getLogger(__name__)
 def build_experiment(settings: Namespace, name: str) -> Experiment:
     """Under the first seed, for the prior of that name or path."""
     prior = load_prior(name)
-    tasks = tasks_for(settings, prior, UNTRAINED if settings.solvers is None else settings.solvers)
+    tasks = tasks_for(
+        settings, prior, DEFAULT_SOLVERS if settings.solvers is None else settings.solvers
+    )
     tasks = [replace(task, prior=name, names_prior=len(priors_of(settings)) > 1) for task in tasks]
     second = load_prior(settings.second_prior) if settings.second_prior else None
     return Experiment(prior, tasks, settings.search, seeds_of(settings)[0], second)

@@ -1,9 +1,15 @@
 """What a job depends on. A job whose sources are unchanged is never computed again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 
+import torch
+from torch import Tensor
+
 from ganprior import Prior
+from ganprior.priors import Denoiser, LocalDenoiser
+from ganprior.runtime.seeds import stream
 from lightning_modules.data.whole import Photographs
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.fingerprints import (
@@ -66,7 +72,19 @@ class Sources:
 
 
 def _weights(prior: Prior) -> str:
-    return plain_digest(prior, prior.tuning, prior.info)
+    return plain_digest(prior, prior.tuning, prior.info, *_answers(prior))
+
+
+@torch.no_grad()
+def _answers(prior: Prior) -> Iterator[Tensor]:
+    """What a user's parts give on a fixed input, since a change of their code counts too."""
+    draws = stream("answers")
+    if prior.generator is not None and prior.architecture is None:
+        yield prior(torch.randn(2, prior.latent_dim, generator=draws).to(prior.device))
+    if not isinstance(prior.denoiser, Denoiser | LocalDenoiser | None):
+        x = torch.rand(1, *prior.image_shape or (3, 64, 64), generator=draws).to(prior.device)
+        with suppress(RuntimeError, ValueError):  # One for any size may take only grey images.
+            yield prior.denoiser(x, x.new_tensor([0.1]))
 
 
 def _images(images: TestSet, with_partners: bool) -> str:

@@ -8,10 +8,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ganprior import Prior
+from ganprior.architecture import Architecture
 from ganprior.errors import InputError
 from ganprior.priors.curvature import measure_inverse_curvature
 from ganprior.priors.networks import new_encoder
 from ganprior.runtime.seeds import derive_seed, seeded_weights
+from ganprior.solvers.latent import LARGEST_DENSE
 from lightning_modules.reporting import keys
 from lightning_modules.training.manual import planned_steps
 
@@ -20,18 +22,28 @@ LEARNING_RATE = 1e-3
 
 
 class EncoderModule(LightningModule):
-    """E learns to undo the frozen G on G(z) + noise. It needs no data."""
+    """E learns to undo the frozen G on G(z) + noise. It needs no data.
 
-    def __init__(self, prior: Prior, batch_size: int = 64, seed: int = 0) -> None:
+    Args:
+        architecture: E's. By default, that of the generator.
+    """
+
+    def __init__(
+        self,
+        prior: Prior,
+        batch_size: int = 64,
+        seed: int = 0,
+        architecture: Architecture | None = None,
+    ) -> None:
         super().__init__()
         self.save_hyperparameters({"batch_size": int(batch_size), "seed": seed})
         self.prior = prior
         self.batch_size = batch_size
         self.seed = seed
-        if prior.architecture is None:
-            raise InputError("an encoder needs a generator that was built from an Architecture")
+        if (architecture := architecture or prior.architecture) is None:
+            raise InputError("give the encoder an architecture, since this generator has none")
         with seeded_weights("encoder", seed):
-            self.encoder = new_encoder(prior.architecture)
+            self.encoder = new_encoder(architecture)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.encoder(images)
@@ -67,6 +79,7 @@ class EncoderModule(LightningModule):
 
     def finished_prior(self) -> Prior:
         self.prior.encoder = self.encoder.requires_grad_(False).eval()
-        self.prior.inverse_curvature = measure_inverse_curvature(self.prior)
+        if self.prior.latent_dim <= LARGEST_DENSE:  # No search uses a larger one.
+            self.prior.inverse_curvature = measure_inverse_curvature(self.prior)
         self.prior.info |= {"encoder_steps": self.global_step, "tuned": False}
         return self.prior

@@ -41,19 +41,23 @@ class PriorFiles:
     def __init__(self, out: Path) -> None:
         self.path = out / "prior.safetensors"
         self.candidate = out / "candidate.safetensors"
+        self.name = str(self.path)  # As `load_prior` takes it.
+
+    def read(self, path: Path) -> Prior:
+        return load_prior(path)
 
     def exist(self) -> bool:
         return self.path.exists() or self.candidate.exists()
 
     def load_best(self) -> Prior:
-        return load_prior(self.candidate if self.candidate.exists() else self.path)
+        return self.read(self.candidate if self.candidate.exists() else self.path)
 
     def load_published(self) -> Prior:
         """The prior file, or the candidate if that is all there is."""
-        return load_prior(self.path if self.path.exists() else self.candidate)
+        return self.read(self.path if self.path.exists() else self.candidate)
 
     def save_best(self, prior: Prior) -> None:
-        if not prior.encoder and self.path.exists() and load_prior(self.path).encoder:
+        if not prior.encoder and self.path.exists() and self.read(self.path).encoder:
             save_prior(prior, self.candidate)
         else:
             save_prior(prior, self.path)

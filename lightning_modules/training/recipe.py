@@ -19,6 +19,11 @@ def build_parser(description: str | None = None) -> ArgumentParser:
     add("--out", type=str | None, help="The run's folder. By default, runs/CONFIG.")
     add("--dataset", type=str, default="folder", help="Such as mnist, celeba or folder.")
     add("--data_dir", type=str | None, help="Where the dataset is. By default, ./data.")
+    add(
+        "--generator",
+        type=str | None,
+        help="module:function that returns a prior. Its generator is kept, and the rest is fitted.",
+    )
     add("--seed", type=int, default=0)
     add("--batch_size", type=PositiveInt, default=64, help="Images a step, on each device.")
     add("--validation_images", type=PositiveInt, default=64, help="They choose and tune it.")

@@ -13,7 +13,8 @@ from lightning.pytorch.loggers.logger import DummyLogger
 
 from ganprior.errors import InputError, look_up
 from ganprior.files.atomic import write_atomically
-from ganprior.priors import Prior, load_prior
+from ganprior.priors import Prior
+from ganprior.priors.sources import OutsideGenerator
 from lightning_modules.data import DATASETS, ImageData, PhotoData
 from lightning_modules.reporting.tracking import wandb_run
 from lightning_modules.run_folder import CONFIG, claimed, require_free, signed
@@ -21,6 +22,7 @@ from lightning_modules.settings import optional_path
 from lightning_modules.trainer import build_trainer
 from lightning_modules.training.checkpoint import amended
 from lightning_modules.training.gan import find_game
+from lightning_modules.training.outside_run import OutsideRun
 from lightning_modules.training.patch_run import PatchRun
 from lightning_modules.training.slurm import requeue_on_signal
 from lightning_modules.training.stage_trainer import check_callbacks, count_in_steps
@@ -32,12 +34,13 @@ log = logging.getLogger(__name__)
 @requeue_on_signal()
 def train_generator(settings: Namespace, config: str, name: str) -> None:
     """`config` is the settings as YAML, and `name` that of the config that they start from."""
-    data, config = load_data(settings), signed(config)
+    outside = _outside_generator(settings)
+    data, config = load_data(settings, outside), signed(config)
     trainer = _prepare(settings, data)
 
     @cache
     def training_in(folder: Path) -> TrainingRun:
-        return _kind_of_run(data)(settings, data, folder)
+        return _new_run(settings, data, folder, outside)
 
     def check(folder: Path) -> None:
         if not training_in(folder).steps_done:
@@ -57,22 +60,36 @@ def train_generator(settings: Namespace, config: str, name: str) -> None:
 def train_prior(settings: Namespace, data: ImageData, out: Path) -> Prior:
     """Train whatever is left in `out`, on one device and without W&B. The caller holds `out`."""
     _prepare(settings, data)
-    training = _kind_of_run(data)(settings, data, out)
+    training = _new_run(settings, data, out, _outside_generator(settings))
     if not training.train([]):
         raise InputError("a recipe ran out of its trainer.max_time; run again to go on")
-    return load_prior(training.path)
+    return training.files.load_published()
 
 
 def _prepare(settings: Namespace, data: ImageData) -> Trainer:
     """Bad settings fail here, before anything is written. The Trainer is for its ranks."""
-    check_callbacks(settings, _kind_of_run(data).titles)
+    check_callbacks(settings, _kind_of_run(settings, data).titles)
     trainer = build_trainer(settings.trainer, logger=False)
     count_in_steps(settings.trainer, data, trainer.world_size)
     return trainer
 
 
-def _kind_of_run(data: ImageData) -> type[TrainingRun]:
+def _outside_generator(settings: Namespace) -> OutsideGenerator | None:
+    return OutsideGenerator.named(settings.generator) if settings.generator else None
+
+
+def _kind_of_run(settings: Namespace, data: ImageData) -> type[TrainingRun]:
+    if settings.generator:
+        return OutsideRun
     return PatchRun if isinstance(data, PhotoData) else TrainingRun
+
+
+def _new_run(
+    settings: Namespace, data: ImageData, out: Path, outside: OutsideGenerator | None
+) -> TrainingRun:
+    if outside:
+        return OutsideRun(settings, data, out, outside)
+    return _kind_of_run(settings, data)(settings, data, out)
 
 
 def _train(
@@ -92,20 +109,25 @@ def _train(
         if not training.train(loggers):
             log.info("Stopped early, before every stage had finished; run again to go on")
     if first_rank and not settings.trainer.fast_dev_run:
-        score = load_prior(training.path).info.get("validation_psnr")
+        score = training.files.load_published().info.get("validation_psnr")
         projected = f": validation images project at {score:.2f} dB" if score else ""
-        log.info(f"The prior is {training.path}{projected}")
+        log.info(f"The prior is {training.files.name}{projected}")
 
 
-def load_data(settings: Namespace) -> ImageData:
+def load_data(settings: Namespace, outside: OutsideGenerator | None = None) -> ImageData:
+    """At the shape of the recipe's generator, which may be loaded already as `outside`."""
     find_game(settings.gan.loss)  # A bad one fails before the images are decoded.
     if settings.batch_size < 2:
         raise InputError("batch_size must be at least 2, for batch normalisation")
     dataset = look_up("dataset", settings.dataset, DATASETS)
+    outside = outside or _outside_generator(settings)
+    if outside and dataset is PhotoData:
+        raise InputError("a generator has one size, so it needs a dataset such as folder")
+    shape = outside.prior.fixed_shape if outside else settings.architecture.image_shape
     tile = 5 * settings.denoiser.patch // 4  # With room for a patch to move about in it.
     data = dataset(
         optional_path(settings.data_dir),
-        (3, tile, tile) if dataset is PhotoData else settings.architecture.image_shape,
+        (3, tile, tile) if dataset is PhotoData else shape,
         settings.denoiser.batch_size if dataset is PhotoData else settings.batch_size,
         settings.validation_images,
         settings.seed,

@@ -48,7 +48,7 @@ class TrainingRun:
         self.settings = settings
         self.data = data
         self.out = out
-        self.files = PriorFiles(out)
+        self.files = self._files()
         self.path = self.files.path
         self.started = time.monotonic()
         self.trackers: list[Logger] = []
@@ -61,7 +61,7 @@ class TrainingRun:
         self.gan_checkpoint = LastCheckpoint(out / "last.ckpt", identity, fixed, validation)
         identity = self.denoiser_identity()
         self.denoiser_checkpoint = LastCheckpoint(out / "denoiser.ckpt", identity, {}, validation)
-        self.gan_steps = self.gan_checkpoint.steps_done()
+        self.gan_steps = self._gan_steps_done()
         self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self._has_denoiser() else 0
         if self.gan_steps and self.files.exist():
             self._require_same_parts()
@@ -81,9 +81,7 @@ class TrainingRun:
         return {"denoiser.width": self.settings.denoiser.width}
 
     def stages(self) -> list[Stage]:
-        most = self.settings.trainer.max_steps
-        is_due = self.gan_steps < most and not self._has_converged(self.gan_checkpoint)
-        stages: list[Stage] = [self._gan] if is_due else []
+        stages: list[Stage] = [self._gan] if self._gan_is_due() else []
         if stages or self._encoder_is_due():
             stages.append(self._encoder)
         if self._denoiser_is_due():
@@ -105,6 +103,16 @@ class TrainingRun:
             return all(not (done := stage()) or has_finished(done) for stage in self.stages())
         except MisconfigurationException as error:
             raise InputError(f"bad --trainer settings: {first_line(error)}") from error
+
+    def _files(self) -> PriorFiles:
+        return PriorFiles(self.out)
+
+    def _gan_steps_done(self) -> int:
+        return self.gan_checkpoint.steps_done()
+
+    def _gan_is_due(self) -> bool:
+        is_short = self.gan_steps < self.settings.trainer.max_steps
+        return is_short and not self._has_converged(self.gan_checkpoint)
 
     def _has_converged(self, checkpoint: LastCheckpoint) -> bool:
         return checkpoint.was_stopped_by(as_list(self.settings.trainer.callbacks))
@@ -155,7 +163,7 @@ class TrainingRun:
             ),
         }
 
-    def _gan(self) -> Trainer:
+    def _gan(self) -> Trainer | None:
         settings = self.settings
         if not self.gan_steps and not self.path.exists():
             self.files.candidate.unlink(missing_ok=True)  # It is left from a run that was deleted.
@@ -172,15 +180,16 @@ class TrainingRun:
         """This stage is short, so a killed one starts again."""
         if not self._encoder_is_due():
             return None
-        settings = self.settings
-        module = EncoderModule(self.files.load_best(), settings.batch_size, settings.seed)
-        steps = settings.encoder_steps
+        module, steps = self._encoder_module(), self.settings.encoder_steps
         trainer = self._trainer("Encoder", steps, [], max_time=None, val_check_interval=None)
         trainer.fit(module)
         if trainer.is_global_zero:
             self.files.save_best(module.finished_prior())
         trainer.strategy.barrier()
         return trainer
+
+    def _encoder_module(self) -> EncoderModule:
+        return EncoderModule(self.files.load_best(), self.settings.batch_size, self.settings.seed)
 
     def _encoder_is_due(self) -> bool:
         steps = min(self.settings.encoder_steps, self.settings.trainer.max_steps)

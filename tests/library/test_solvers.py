@@ -11,6 +11,7 @@ from lightning_modules.evaluation.metrics import psnr
 LINEAR_ONLY = ["lasso-dct", "gaussian"]
 # The others need a certain operator or training, or are slow, and have tests of their own.
 SPECIAL = "phase-pgd", "harmonic", "zero-filled", "fbp", "hio", "dictionary", "end-to-end", "dip"
+SPECIAL += "iagan", "ilo", "dpir", "diffpir", "dps"
 GENERAL = [name for name in SOLVERS if name not in SPECIAL]
 WELL_POSED = {
     "sensing": Matrix.gaussian(200, 784),

@@ -36,7 +36,7 @@ def test_a_bad_problem_is_named(problem, message):
 
 def test_the_bundled_experiments_cover_every_problem_and_solver():
     paths = bundled_configs("evaluate")
-    names = "mnist-lectures", "celeba-lectures", "mnist-outlook", "photo"
+    names = "mnist-lectures", "celeba-lectures", "mnist-outlook", "mnist-methods", "photo"
     configs = [yaml.safe_load(paths[name].read_text()) for name in names]
     tasks = [task for c in configs for task in parse_tasks(c["problems"], c["solvers"])]
     assert {task.problem for task in tasks} == set(PROBLEMS)
