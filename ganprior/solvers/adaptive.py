@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -86,7 +86,7 @@ class ImageAdaptive(AdaptedSearch):
         """The best image on the way. PyTorch's fused Adam passes over the weights only once."""
         generator, z = deepcopy(prior.part("generator")), z.requires_grad_()
         weights = [weight.requires_grad_() for weight in generator.parameters()]
-        groups = [{"params": weights}, {"params": [z], "lr": self.latent_rate}]
+        groups: Any = [{"params": weights}, {"params": [z], "lr": self.latent_rate}]
         optimiser = torch.optim.Adam(groups, self.weight_rate, fused=True)
         best, least = prior(z).detach(), z.new_tensor(torch.inf)
         for _ in range(self.adaptation_steps):

@@ -48,7 +48,7 @@ class DenoiserSolver(Solver):
         if type(self.steps) is not int or self.steps < 2:
             raise InputError(f"steps must be a whole number above 1, not {self.steps!r}")
         if torch.is_tensor(self.noise_level) or self.noise_level not in (None, 0):
-            require_positive(noise_level=self.noise_level)  # type: ignore[arg-type]
+            require_positive(noise_level=self.noise_level)
 
     @abstractmethod
     def iterate(self, problem: Problem, prior: Prior) -> tuple[Tensor, Tensor | None]:

@@ -52,6 +52,7 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
     brief = replace(brief, restarts=1, inner_steps=6, fallback=replace(banked, restarts=2))
     descent = partial(Descent, adaptive=search != "paper", from_black=search == "paper")
     rmsprop = DeepImagePrior(steps=1000, learning_rate=1e-3, momentum=0)
+    iagan, ilo = ImageAdaptive(**csgm), IntermediateLayers(**csgm)
     accuracy = pick(1, 20, 20)
     return {
         "auto": Auto(search=pick("fast", "thorough", "fast")),
@@ -74,8 +75,8 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
             data=terms.absolute_error, penalty=terms.probability_fake, lam=0.1, **judged
         ),
         "sparse-gen": SparseGen(basis=papers.basis, search=usual),
-        "iagan": ImageAdaptive(**csgm, **pick({}, {}, {"weight_rate": 1e-3, "latent_rate": 1e-4})),
-        "ilo": IntermediateLayers(**csgm, **pick({}, {}, {"layer_steps": (50, 25, 25)})),
+        "iagan": pick(iagan, iagan, replace(iagan, weight_rate=1e-3, latent_rate=1e-4)),
+        "ilo": pick(ilo, ilo, replace(ilo, layer_steps=(50, 25, 25))),
         "pgd": descent(
             penalty=terms.latent_norm,
             lam=papers.pgd_lam,

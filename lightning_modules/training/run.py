@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import yaml
 from jsonargparse import Namespace
@@ -123,7 +124,7 @@ def load_data(settings: Namespace, outside: OutsideGenerator | None = None) -> I
     outside = outside or _outside_generator(settings)
     if outside and dataset is PhotoData:
         raise InputError("a generator has one size, so it needs a dataset such as folder")
-    shape = outside.prior.fixed_shape if outside else settings.architecture.image_shape
+    shape: Any = outside.prior.fixed_shape if outside else settings.architecture.image_shape
     tile = 5 * settings.denoiser.patch // 4  # With room for a patch to move about in it.
     data = dataset(
         optional_path(settings.data_dir),

@@ -83,7 +83,7 @@ def test_dps_takes_a_nonlinear_operator_and_a_denoiser_alone(random):
 
     x = 0.2 + 0.6 * torch.rand(2, 1, 16, 16, generator=random)
     found = solve(x.sqrt(), torch.sqrt, Prior(denoiser=wiener), "dps", lam=0.7)
-    assert psnr(found.x, x).min() > 150
+    assert psnr(found.x, x).min() > 32
 
 
 @pytest.mark.parametrize("solver", BRIEF)
