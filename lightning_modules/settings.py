@@ -59,6 +59,32 @@ class DenoiserSettings:
 
 
 @dataclass(frozen=True)
+class SharpenerSettings:
+    """The adversarial stage, which lets the auto solver take a sharpness.
+
+    Args:
+        steps: How long it trains; 0 leaves it out.
+        width: Channels in its narrowest layers.
+        batch_size: Examples a step, on each device.
+        examples: How many training images auto restores first, for it to learn from.
+        adversarial: The weight of the critic's verdict.
+        perceptual: The weight of log LPIPS. Above 0, it needs the perceptual extra.
+    """
+
+    steps: int = 0
+    width: int = 32
+    batch_size: int = 16
+    examples: int = 2000
+    adversarial: float = 0.1
+    perceptual: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_positive(width=self.width, batch_size=self.batch_size, examples=self.examples)
+        if min(self.steps, self.adversarial, self.perceptual) < 0:
+            raise InputError("steps, adversarial and perceptual must not be negative")
+
+
+@dataclass(frozen=True)
 class WandbSettings:
     """Where runs are logged.
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ganprior.optim.conjugate_gradient import LinearMap, roughly_solve
 from ganprior.posterior.gram import Gram
-from ganprior.priors import Denoiser, Gaussian, LocalDenoiser, Prior, Product
+from ganprior.priors import Denoiser, Gaussian, LocalDenoiser, Prior, Product, Sharpener
 from ganprior.priors.prior import pair
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
@@ -195,9 +195,9 @@ def _denoise(source: Source, x: Tensor, start: Tensor, sigma: Tensor, turn: int)
     return denoised.lerp(source.gaussian.denoise(x, sigma), by_row(share, x))
 
 
-def precision_of(denoiser: object, device: str) -> torch.autocast:
+def precision_of(network: object, device: str) -> torch.autocast:
     """Ours were trained in bfloat16, and compute only their small correction in that."""
-    low = isinstance(denoiser, Denoiser | LocalDenoiser) and has_bfloat16(device)
+    low = isinstance(network, Denoiser | LocalDenoiser | Sharpener) and has_bfloat16(device)
     return torch.autocast(device, torch.bfloat16, low)
 
 

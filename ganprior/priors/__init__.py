@@ -6,6 +6,7 @@ from ganprior.priors.file import bundled_priors, save_prior
 from ganprior.priors.gaussian import Gaussian, fit_gaussian
 from ganprior.priors.prior import Prior, Product
 from ganprior.priors.sources import load_prior
+from ganprior.priors.sharpener import Sharpener
 from ganprior.priors.stationary import Stationary
 from ganprior.priors.wrapped import Wrapped
 
@@ -16,6 +17,7 @@ __all__ = [
     "LocalDenoiser",
     "Prior",
     "Product",
+    "Sharpener",
     "Stationary",
     "Wrapped",
     "bundled_priors",

@@ -1,6 +1,8 @@
 """The denoisers that `train-generator` trains: a Wiener filter, and a U-Net for what it misses."""
 
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
@@ -83,17 +85,10 @@ class LocalDenoiser(nn.Module):
             damage: In training, one-hot, (B, len(DAMAGES)), for rows with real damage and σ = 0.
         """
         damage = sigma.new_zeros(len(sigma), len(self.DAMAGES)) if damage is None else damage
-        return self._through(self.network, noisy, sigma, damage)
+        return on_any_image(partial(self._through, self.network), noisy, sigma, damage)
 
     def _through(self, network: UNet, noisy: Tensor, sigma: Tensor, damage: Tensor) -> Tensor:
-        if max(size := noisy.shape[2:]) > LONGEST_WHOLE:
-            return in_tiles(lambda w: self._through(network, noisy[..., *w], sigma, damage), size)
-        if (channels := noisy.shape[1]) != 3:  # Each channel is a grey image.
-            greys = noisy.flatten(0, 1)[:, None].expand(-1, 3, -1, -1)
-            told = (each.repeat_interleave(channels, 0) for each in (sigma, damage))
-            return self._through(network, greys, *told).mean(1).view_as(noisy)
-        # Apart from the mean, the detail keeps its precision in bfloat16.
-        mean = avg_pool2d(noisy, 5, 1, 2, count_include_pad=False)
+        mean = local_mean(noisy)
         variance = DETAIL**2 + by_row(sigma, noisy).square()
         inputs = torch.cat([4 * mean - 2, (noisy - mean) * variance.rsqrt()], 1)
         level = (sigma.log() / 2 + 1).where(sigma > 0, 0)
@@ -104,13 +99,35 @@ class LocalDenoiser(nn.Module):
     def repair(self, y: Tensor, damage: str) -> Tensor:
         """E[x | y], for images with one of the `DAMAGES`. Shrunk ones come enlarged by bicubic."""
         chosen = y.new_tensor([name == damage for name in self.DAMAGES])
-        return self._through(self.mender, y, y.new_zeros(len(y)), chosen.expand(len(y), -1))
+        told = y.new_zeros(len(y)), chosen.expand(len(y), -1)
+        return on_any_image(partial(self._through, self.mender), y, *told)
 
     @staticmethod
     def expected_error(sigma: Tensor) -> Tensor:
         """e(σ), (B, 1, 1, 1): the filter's error in the detail, and noise left in the mean."""
         error = sigma * DETAIL / (sigma.square() + DETAIL**2).sqrt() + sigma / 10
         return error[:, None, None, None]
+
+
+def local_mean(x: Tensor) -> Tensor:
+    """Over 5 × 5 pixels. Apart from it, the detail keeps its precision in bfloat16."""
+    return avg_pool2d(x, 5, 1, 2, count_include_pad=False)
+
+
+def on_any_image(network: Callable[..., Tensor], x: Tensor, *told: Tensor) -> Tensor:
+    """A network for colour patches, on x of any size and channels, (B, ..., C, H, W).
+
+    Args:
+        told: Its further arguments, with a row for each image.
+    """
+    if max(size := x.shape[-2:]) > LONGEST_WHOLE:
+        return in_tiles(lambda window: on_any_image(network, x[..., *window], *told), size)
+    if (channels := x.shape[-3]) == 3:
+        return network(x, *told)
+    greys = x.movedim(-3, 1).flatten(0, 1).unsqueeze(-3)  # Each channel is a grey image.
+    told = tuple(each.repeat_interleave(channels, 0) for each in told)
+    colours = network(greys.expand(*greys.shape[:-3], 3, *size), *told)
+    return colours.mean(1).unflatten(0, (-1, channels))
 
 
 def _with_mender(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: Any) -> None:

@@ -22,13 +22,14 @@ from ganprior.priors.gaussian import Gaussian
 from ganprior.priors.migration import upgraded
 from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
 from ganprior.priors.prior import PARTS, Prior, Product
+from ganprior.priors.sharpener import Sharpener
 from ganprior.priors.stationary import Stationary
 from ganprior.runtime.seeds import seeded_weights
 from ganprior.tuning import Tuning
 
 FORMAT, FORMAT_VERSION = "ganprior", 4
 # Stored in float16: the largest tensors, and those whose rounding matters least.
-HALVED = "gaussian.factors", "denoiser."
+HALVED = "gaussian.factors", "denoiser.", "sharpener."
 
 # For each kind of part: its entry in the header, and the parts before it → its untrained network.
 # A new kind needs only a line here and in `_entry`; the format stays as it is.
@@ -40,6 +41,7 @@ KINDS: dict[str, Callable[[dict[str, Any], dict[str, Any]], nn.Module]] = {
     "wiener-unet": lambda entry, parts: Denoiser(parts["gaussian"], entry["width"]),
     "stationary": lambda *_: Stationary(),
     "local-unet": lambda entry, _: LocalDenoiser(entry["width"]),
+    "sharpening-unet": lambda entry, _: Sharpener(entry["width"], entry["shape"]),
 }
 
 
@@ -133,6 +135,8 @@ def _entry(name: str, prior: Prior) -> dict[str, Any]:
         return {"kind": "stationary"}
     if isinstance(part, LocalDenoiser):
         return {"kind": "local-unet", "width": part.width}
+    if isinstance(part, Sharpener):
+        return {"kind": "sharpening-unet", "width": part.width, "shape": part.shape}
     if hasattr(part, "architecture") and not isinstance(prior, Product):
         return {"kind": name, "architecture": asdict(part.architecture)}
     raise InputError(

@@ -27,6 +27,7 @@ PARTS = {
     "encoder": "an encoder",
     "gaussian": "a Gaussian model (gaussian)",
     "denoiser": "a denoiser",
+    "sharpener": "a sharpener",
 }
 # Kernels that add in no fixed order move a pixel by about 1e-6. A level of 255 is 4e-3.
 OWN_NOISE = 1e-4
@@ -44,6 +45,7 @@ class Prior(nn.Module):
         encoder: A noisy generated image → its z.
         gaussian: The mean and covariance of the images.
         denoiser: D: images with white noise, and its deviation σ, (B,) → clean images.
+        sharpener: `auto`'s mean and its hints, (B, 4, C, H, W) → realistic images.
         latent_dim: k, if the generator has no attribute of that name.
         inverse_curvature: (k, k). It shortens searches, which measure a rough one if it is absent.
         tuning: The settings that suit this prior.
@@ -64,6 +66,7 @@ class Prior(nn.Module):
         encoder: Network | None = None,
         gaussian: Gaussian | Stationary | None = None,
         denoiser: Callable[[Tensor, Tensor], Tensor] | None = None,
+        sharpener: Network | None = None,
         latent_dim: int = 0,
         inverse_curvature: Tensor | None = None,
         tuning: Tuning | None = None,
@@ -75,6 +78,7 @@ class Prior(nn.Module):
         self.encoder = frozen("encoder", encoder)
         self.gaussian = gaussian
         self.denoiser = frozen("denoiser", _taking_sigma(denoiser))
+        self.sharpener = frozen("sharpener", sharpener)
         self.register_buffer("inverse_curvature", inverse_curvature)
         self.tuning, self.info = tuning or Tuning(), dict(info or {})
         self.architecture = getattr(generator, "architecture", None)

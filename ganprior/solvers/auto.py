@@ -19,6 +19,7 @@ from ganprior.operators import (
 from ganprior.posterior.conditioning import factorised_values
 from ganprior.posterior.outliers import find_outliers
 from ganprior.posterior.saved_noise import unclipped
+from ganprior.posterior.sharpening import sharpen
 from ganprior.priors import LocalDenoiser, Prior
 from ganprior.problem import Problem
 from ganprior.runtime.batching import batches
@@ -48,6 +49,7 @@ class Auto(GeneratorSolver):
 
     Args:
         samples: How many plausible images to draw beside x. Any number adds the uncertainty.
+        sharpness: From 0, the posterior mean, to 1, a realistic image that is a little less exact.
         noise: `gaussian`, which still notices outliers; `impulse`, which looks harder for them; or
             `poisson`, if y holds counts and T gives their means.
         least_noise: It assumes at least this much, for errors that do not look white.
@@ -55,6 +57,7 @@ class Auto(GeneratorSolver):
 
     needs: tuple[str, ...] = ()
     samples: int = 0
+    sharpness: float = 0.0
     noise: str = "gaussian"
     least_noise: float = 0.0
 
@@ -63,12 +66,23 @@ class Auto(GeneratorSolver):
             raise unknown_name("noise model", self.noise, NOISES)
         if type(self.samples) is not int or not 0 <= self.samples <= MOST_SAMPLES:
             raise InputError(f"samples must be 0 to {MOST_SAMPLES}, not {self.samples!r}")
+        if not (isinstance(self.sharpness, int | float) and 0 <= self.sharpness <= 1):
+            raise InputError(f"sharpness must be 0 to 1, not {self.sharpness!r}")
+
+    def require(self, problem: Problem, prior: Prior) -> None:
+        super().require(problem, prior)
+        if self.sharpness and prior.sharpener is None:
+            raise NotApplicable("sharpness needs one prior with a sharpener; see sharpener.steps")
 
     def values_per_image(self, problem: Problem, prior: Prior) -> float:
         chains = 3 * max(CHAINS, draws_for(self.samples)) * math.prod(problem.shape)
         return max(chains, factorised_values(problem), super().values_per_image(problem, prior))
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
+        mean = self._mean(problem, prior)
+        return sharpen(problem, prior, mean, self.sharpness) if self.sharpness else mean
+
+    def _mean(self, problem: Problem, prior: Prior) -> Solution:
         if isinstance(problem.operator, Parametric | Quantiser):
             if self.noise != "gaussian":
                 raise NotApplicable(f"{self.noise} noise needs a T with no unknowns or rounding")

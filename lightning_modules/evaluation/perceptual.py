@@ -34,25 +34,27 @@ def lpips(estimate: Tensor, truth: Tensor) -> Tensor:
 
     Lower is better. Images that are not RGB get the mean over their channels, each taken as grey.
     """
-    weights, device = _weights(VGG, "features.", truth.device), truth.device
-    linear = _linear_weights(device)
-    pairs = torch.stack([_as_rgb(estimate), _as_rgb(truth)], 1)
-    distances = []
-    with torch.autocast(device.type, enabled=False):
-        for part in pairs.split(max(1, PIXELS_A_PASS // (2 * truth[0, 0].numel()))):
-            x, total = part.flatten(0, 1), torch.zeros(len(part), device=device)
-            if (side := min(x.shape[2:])) < VGG_LEAST_SIDE:
-                x = functional.interpolate(x, scale_factor=-(-VGG_LEAST_SIDE // side))
-            for number, block in enumerate(VGG_BLOCKS):
-                x = functional.max_pool2d(x, 2) if number else x
-                for index in block:
-                    layer = _layer(weights, f"features.{index}")
-                    x = functional.conv2d(x, *layer, padding=1).relu_()
-                unit = functional.normalize(x, dim=1)
-                squares = (unit[::2] - unit[1::2]).square().mean((2, 3))
-                total += squares @ linear[f"lin{number}.model.1.weight"].flatten()
-            distances.append(total)
-    return torch.cat(distances).view(len(truth), -1).mean(1)
+    size = max(1, PIXELS_A_PASS // (2 * truth[0, 0].numel()))
+    with torch.autocast(truth.device.type, enabled=False):
+        return torch.cat(list(map(vgg_distance, estimate.split(size), truth.split(size))))
+
+
+def vgg_distance(estimate: Tensor, truth: Tensor) -> Tensor:
+    """`lpips` in one pass, and with its gradient."""
+    weights, linear = _weights(VGG, "features.", truth.device), _linear_weights(truth.device)
+    pair = [_as_rgb(x).contiguous(memory_format=torch.channels_last) for x in (estimate, truth)]
+    if (side := min(truth.shape[2:])) < VGG_LEAST_SIDE:
+        pair = [functional.interpolate(x, scale_factor=-(-VGG_LEAST_SIDE // side)) for x in pair]
+    total = truth.new_zeros((), dtype=torch.float32)
+    for number, block in enumerate(VGG_BLOCKS):
+        pair = [functional.max_pool2d(x, 2) if number else x for x in pair]
+        for index in block:
+            layer = _layer(weights, f"features.{index}")
+            pair = [functional.conv2d(x, *layer, padding=1).relu_() for x in pair]
+        first, second = (functional.normalize(x.float(), dim=1) for x in pair)
+        squares = (first - second).square().mean((2, 3))
+        total = total + (squares * linear[f"lin{number}.model.1.weight"].flatten()).sum(1)
+    return total.view(len(truth), -1).mean(1)
 
 
 @torch.no_grad()
