@@ -6,7 +6,6 @@ answer at full size. Each has a default, and a case for the damages that can do 
 
 from dataclasses import replace
 from functools import singledispatch
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,6 +28,7 @@ from ganprior.simulation.damages import (
 )
 from ganprior.simulation.frame import Frame, Size, resize
 from ganprior.solution import Solution
+from ganprior.solvers.solver import Solver
 from ganprior.solving import solve
 
 # The ridge ρ caps the gain on noise at 1/(2√ρ), about 3.5. The steps of conjugate gradients are
@@ -36,10 +36,10 @@ from ganprior.solving import solve
 DECONVOLUTION_RIDGE, DECONVOLUTION_STEPS = 0.02, 8
 
 
-def restore(y: Tensor, damage: Damage, prior: Prior, solver: str, **options: Any) -> Solution:
+def restore(y: Tensor, damage: Damage, prior: Prior, solver: Solver, seed: int) -> Solution:
     """The solution for images y, (B, C, H, W), with x at full size and on the CPU."""
     frame = frame_for(damage, (y.shape[2], y.shape[3]), prior)
-    solution = solve(*make_problem(damage, y, frame), prior, solver, **options)
+    solution = solve(*make_problem(damage, y, frame), prior, solver, seed=seed)
     alpha = None if solution.alpha is None else solution.alpha.cpu()
     x = finish(damage, frame.view(solution.x.cpu(), frame.size), y, frame, alpha)
     # Scaling down averages noise away, so the solver's estimate would mislead.

@@ -12,8 +12,9 @@ from ganprior.runtime.tiling import Progress
 from ganprior.simulation import framed
 from ganprior.simulation.damages import Damage
 from ganprior.simulation.frame import Size
-from ganprior.simulation.tiled import TiledSolver, sampling
+from ganprior.simulation.tiled import TiledSolver
 from ganprior.solution import Solution
+from ganprior.solvers.solver import Solver
 from ganprior.solving import solve
 
 
@@ -21,11 +22,10 @@ def restore(
     y: Tensor,
     damage: Damage,
     prior: Prior,
-    solver: str = "auto",
+    solver: Solver,
     seed: int = 0,
     page: Page | None = None,
     progress: Progress = lambda share: None,
-    uncertainty: bool = False,
 ) -> Solution:
     """The solution. For images, x is at full size and on the CPU.
 
@@ -41,13 +41,11 @@ def restore(
                 f"the matrix has {columns} columns, but under a prior for any size "
                 "it must be for square images, grey or RGB"
             )
-        return solve(
-            y, damage.matrix, prior, solver, shape=shape, seed=seed, **sampling(uncertainty)
-        )
+        return solve(y, damage.matrix, prior, solver, shape=shape, seed=seed)
     if prior.image_shape:
-        solution = framed.restore(y, damage, prior, solver, seed=seed, **sampling(uncertainty))
+        solution = framed.restore(y, damage, prior, solver, seed=seed)
     else:
-        solution = damage.undo(y, TiledSolver(prior, solver, seed, progress, uncertainty), page)
+        solution = damage.undo(y, TiledSolver(prior, solver, seed, progress), page)
     x = solution.x
     if y.shape[1] == 3:  # A grey image stays grey, though the prior has colour.
         for image in (x[row] for row in range(len(y)) if (y[row] == y[row, :1]).all()):

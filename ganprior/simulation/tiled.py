@@ -12,13 +12,8 @@ from ganprior.priors import Prior
 from ganprior.runtime.tiling import Progress, in_tiles
 from ganprior.solution import Solution, Status
 from ganprior.solvers.auto import Auto
-from ganprior.solvers.presets import find_solver
+from ganprior.solvers.solver import Solver
 from ganprior.solving import solve
-
-
-def sampling(uncertainty: bool) -> dict[str, Any]:
-    """The options of `solve` that give a deviation, if one is wanted."""
-    return {"samples": 1} if uncertainty else {}
 
 
 @dataclass(frozen=True)
@@ -26,26 +21,28 @@ class TiledSolver:
     """It serves one image, (1, C, H, W), and keeps how each of its tiles ended.
 
     Attributes:
-        uncertainty: Whether a tile's deviation follows its x, as further channels.
         reports: The tiles' solutions so far, without their pixels.
     """
 
     prior: Prior
-    solver: str
+    solver: Solver
     seed: int
     progress: Progress
-    uncertainty: bool = False
     reports: list[Solution] = field(default_factory=list)
+
+    @property
+    def uncertainty(self) -> bool:
+        """Whether a tile's deviation follows its x, as further channels."""
+        return isinstance(self.solver, Auto) and self.solver.samples > 0
 
     def solve(
         self, y: Tensor, operator: Operator, shape: Any = None, least_noise: float = 0
     ) -> Tensor:
         """x for one tile, on the CPU. Only `auto` estimates the noise, so only it has a floor."""
-        solver = find_solver(self.solver, self.prior)
+        solver = self.solver
         if isinstance(solver, Auto) and least_noise:
             solver = solver.with_options(least_noise=least_noise)
-        options = {"shape": shape, "seed": self.seed} | sampling(self.uncertainty)
-        solution = solve(y, operator, self.prior, solver, **options)
+        solution = solve(y, operator, self.prior, solver, shape=shape, seed=self.seed)
         self.reports.append(replace(solution, x=torch.empty(0), samples=None, deviation=None))
         if solution.deviation is None:
             return solution.x.cpu()

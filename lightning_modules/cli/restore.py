@@ -36,6 +36,12 @@ def build_parser() -> argparse.ArgumentParser:
         help="Also write <stem>-uncertainty.tif: the deviation of each value. It is slower.",
     )
     add(
+        "--sharpness",
+        type=float,
+        default=0.0,
+        help="From 0, the most exact image, to 1, a realistic one whose fine detail is invented.",
+    )
+    add(
         "--range",
         type=float,
         nargs=2,
@@ -66,6 +72,10 @@ def run(arguments: Sequence[str]) -> None:
     settings.options = _problem_options(settings)
     if settings.uncertainty and settings.solver != "auto":
         raise InputError("only the solver auto gives an uncertainty")
+    if not 0 <= settings.sharpness <= 1:
+        raise InputError(f"--sharpness must be 0 to 1, not {settings.sharpness}")
+    if settings.sharpness and settings.solver != "auto":
+        raise InputError("only the solver auto takes a --sharpness")
     if settings.range and settings.matrix:
         raise InputError("sensing takes no --range")
     if settings.range and not 0 < settings.range[1] - settings.range[0] < math.inf:

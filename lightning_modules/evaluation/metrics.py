@@ -14,7 +14,7 @@ from ganprior.errors import InputError, look_up
 from ganprior.importing import imported, is_import_path
 from ganprior.operators import grey
 from ganprior.runtime.rows import energy, where_rows
-from lightning_modules.evaluation.perceptual import lpips
+from lightning_modules.evaluation.perceptual import dino_distance, lpips
 
 PSNR_CAP = 100
 SSIM_RADIUS = 5
@@ -87,7 +87,10 @@ METRICS = {
     "ssim": Metric(ssim, True, "SSIM"),
     "mse": Metric(mse, False, "MSE"),
     "lpips": Metric(lpips, False, "LPIPS"),
+    "dino": Metric(dino_distance, False, "DINOv2"),
 }
+# These download a network.
+PERCEPTUAL = "lpips", "dino"
 # Every row has these, whichever metrics a config names.
 STANDARD = {name: METRICS[name] for name in ("psnr", "ssim", "mse")}
 DEFAULT_METRICS: Mapping[str, Metric] = {name: METRICS[name] for name in ("psnr", "ssim")}
@@ -103,7 +106,7 @@ def find_metrics(names: Iterable[str]) -> dict[str, Metric]:
 def _find_metric(name: str) -> Metric:
     if not is_import_path(name):
         metric = look_up("metric", name, METRICS)
-        if metric.function is lpips:  # Its download must not fail after the solving.
+        if name in PERCEPTUAL:  # Its download must not fail after the solving.
             metric(*torch.zeros(2, 1, 3, 1, 1))
         return metric
     if not callable(function := imported("metric", name)) or isinstance(function, type):

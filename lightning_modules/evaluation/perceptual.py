@@ -36,7 +36,8 @@ def lpips(estimate: Tensor, truth: Tensor) -> Tensor:
     """
     size = max(1, PIXELS_A_PASS // (2 * truth[0, 0].numel()))
     with torch.autocast(truth.device.type, enabled=False):
-        return torch.cat(list(map(vgg_distance, estimate.split(size), truth.split(size))))
+        parts = zip(estimate.split(size), truth.split(size), strict=True)
+        return torch.cat([vgg_distance(*part) for part in parts])
 
 
 def vgg_distance(estimate: Tensor, truth: Tensor) -> Tensor:
@@ -68,6 +69,11 @@ def dino_features(images: Tensor) -> Tensor:
         parts = _as_rgb(images).split(PIXELS_A_PASS // DINO_SIDE**2)
         tokens = torch.cat([_class_token(part, weights) for part in parts])
     return tokens.unflatten(0, (len(images), -1)).mean(1)
+
+
+def dino_distance(estimate: Tensor, truth: Tensor) -> Tensor:
+    """The Euclidean distance between their `dino_features`. Nothing here is trained on it."""
+    return (dino_features(estimate) - dino_features(truth)).norm(dim=1)
 
 
 def frechet_distance(first: Tensor, second: Tensor) -> float:

@@ -106,6 +106,18 @@ def time_chart(results: Results, entries: Sequence[Entry], metric: str) -> Figur
     return _finished(figure, legend)
 
 
+def perception_chart(results: Results, entries: Sequence[Entry], metric: str) -> Figure:
+    """Distortion against a perceptual metric (Blau and Michaeli 2018). Lower right is better."""
+    figure, axes = _blank(heading(results.metrics["psnr"]), heading(results.metrics[metric]))
+    axes.set_xscale("linear")
+    legend: Legend = {}
+    for entry in entries:
+        style = legend[label(results, entry)] = _style(results, entry.solver)
+        style.update(linestyle="", markersize=5)
+        axes.plot(*(estimate(entry, name)[0] for name in ("psnr", metric)), **style)
+    return _finished(figure, legend)
+
+
 def sweep_chart(results: Results, sweeps: Sequence[Sweep]) -> Figure:
     """Sweeps of one option. The height is what `best-mean` maximises, so its star is the peak."""
     figure, axes = _blank(option_name(sweeps[0]), "Pooled PSNR (dB)")

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from ganprior.files.atomic import write_atomically
 from lightning_modules.evaluation.experiment import PROJECTION
+from lightning_modules.evaluation.metrics import PERCEPTUAL
 from lightning_modules.evaluation.results import Results
 from lightning_modules.evaluation.tasks import Task
 from lightning_modules.reporting import charts, labels
@@ -85,6 +86,9 @@ def _of_task(results: Results, task: Task, strips: Strips) -> Iterator[tuple[str
     if len(solved) > 1:
         figure = charts.time_chart(results, solved, next(iter(results.metrics)))
         yield "time", f"Quality against time. {labels.means(results, [task])}", figure
+        for name in (name for name in PERCEPTUAL if {name, "psnr"} <= results.metrics.keys()):
+            caption = f"Perception against distortion. {labels.means(results, [task])}"
+            yield f"perception {name}", caption, charts.perception_chart(results, solved, name)
     if kept := [entry for entry in solved if len(remaining_fall(entry)[0]) > 1]:
         caption = "The share of each objective's fall that is to come: median and quartiles."
         yield "convergence", caption, charts.convergence_chart(results, kept)

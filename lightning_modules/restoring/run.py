@@ -27,7 +27,6 @@ from ganprior.simulation import restore
 from ganprior.simulation.frame import Frame
 from ganprior.simulation.scans import Scans
 from ganprior.simulation.table import restorable
-from ganprior.simulation.tiled import sampling
 from ganprior.solvers.presets import find_solver
 from lightning_modules.reporting.pictures import grid, to_picture
 from lightning_modules.restoring.reader import Item, Reader, list_inputs
@@ -159,13 +158,14 @@ class Run:
 
     def _solve(self, batch: list[Item], progress: Progress) -> Solution:
         first, settings = batch[0], self.settings
-        solver, seed, uncertainty = settings.solver, settings.seed, settings.uncertainty
+        wishes = {"samples": int(settings.uncertainty), "sharpness": settings.sharpness}
+        wished = {name: value for name, value in wishes.items() if value}
+        solver, seed = find_solver(settings.solver, first.prior, **wished), settings.seed
         y = torch.stack([item.y for item in batch]) if len(batch) > 1 else first.y[None]
         if not (isinstance(first.damage, Scans) and first.page):
-            about = first.damage, first.prior, solver, seed, first.page
-            return restore(y, *about, progress, uncertainty)
+            return restore(y, first.damage, first.prior, solver, seed, first.page, progress)
         shape, scale = (first.page.colours.shape[2], *first.page.size), settings.range
-        options = {"solver": solver, "seed": seed} | sampling(uncertainty)
+        options = {"solver": solver, "seed": seed}
         return first.damage.restore(y, shape, first.prior, scale and Scale(*scale), **options)
 
     def _collect(self, item: Item, solution: Solution, row: int, outputs: Outputs) -> None:

@@ -1,22 +1,66 @@
 """What a sharpener learns from: `auto`'s answers to a mix of problems, beside the true images."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from random import Random
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from ganprior import Prior, simulate, solve
+from ganprior.files.atomic import atomic_path
 from ganprior.posterior.sharpening import Mean
+from ganprior.priors.sharpener import HINTS
 from ganprior.problem import Problem
 from ganprior.runtime.seeds import derive_seed
 from ganprior.solvers.solver import search_mode
+from lightning_modules.data.batches import evenly_spaced, on_unit_range
+from lightning_modules.data.image_data import ImageData, Split
 
+# Images share a problem, to be solved quickly, but a sharpener must see many problems.
+MOST_IN_A_PROBLEM, FEWEST_PROBLEMS = 64, 64
 # Of the batches for a prior of any size, those that are made grey.
 GREY_SHARE = 0.15
 # A dense matrix gets no more rows than this, to keep each solve short.
 MOST_MEASUREMENTS = 3000
+
+
+class Examples(ImageData):
+    """The `examples` of up to `count` training images of `data`, and of its validation images.
+
+    Args:
+        path: Where they are kept for a resumed run, since they are slow to make.
+    """
+
+    def __init__(self, prior: Prior, data: ImageData, count: int, path: Path) -> None:
+        channels, height, width = data.image_shape
+        shape = (HINTS + 1) * channels, height, width
+        super().__init__(None, shape, data.batch_size, data.validation_images, data.seed)
+        self.prior, self.data, self.count, self.path = prior, data, count, path
+
+    def training_images(self) -> np.ndarray:
+        if not self.path.exists():
+            images = evenly_spaced(self.data.training_set, self.count)
+            with atomic_path(self.path) as scratch:
+                shape = len(images), *self.image_shape
+                self._fill(np.lib.format.open_memmap(scratch, "w+", np.float16, shape), images)
+        return np.load(self.path, mmap_mode="r")
+
+    def first_images(self, split: Split, count: int) -> tuple[np.ndarray, list[str]]:
+        images, ids = self.data.first_images(split, count)
+        return self._fill(np.empty((len(ids), *self.image_shape), np.float16), images), ids
+
+    def _fill(self, target: np.ndarray, images: np.ndarray) -> np.ndarray:
+        size = max(1, min(MOST_IN_A_PROBLEM, len(images) // FEWEST_PROBLEMS))
+        starts, device = range(0, len(images), size), self.prior.device
+        batches = (on_unit_range(torch.tensor(images[s : s + size], device=device)) for s in starts)
+        made = examples(self.prior, batches, self.seed)
+        for start in tqdm(starts, "Solving examples", unit="problem", disable=None):
+            target[start : start + size] = next(made).cpu().numpy()
+        return target
 
 
 def _between(draws: Random, low: float, high: float) -> float:

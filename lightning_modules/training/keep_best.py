@@ -24,10 +24,13 @@ from lightning_modules.reporting.pictures import grid
 from lightning_modules.reporting.tracking import log_picture
 from lightning_modules.training.denoiser import DenoisingModule, denoising_psnr
 from lightning_modules.training.gan import GanModule, projected
+from lightning_modules.training.sharpener import SharpenerModule
 
 COLLAPSED_DIVERSITY = 0.25
 COLLAPSED_DECIBELS = 2
 COVARIANCE_IMAGES = 60_000
+# The parts that owe nothing to the generator.
+LASTING = "denoiser", "sharpener"
 
 log = logging.getLogger(__name__)
 
@@ -135,10 +138,13 @@ class BestGenerator(KeepBest[GanModule]):
         if not self.files.exist():
             return -math.inf
         stored = self.files.load_best().to(images.device)
-        if stored.denoiser:  # It owes nothing to the generator, so it outlives this one.
-            info = self.rest.info | {k: v for k, v in stored.info.items() if "denoiser" in k}
+        if stored.denoiser:  # It outlives this generator.
+            info = self.rest.info | {k: v for k, v in stored.info.items() if k.startswith(LASTING)}
             self.rest = self.rest.with_parts(
-                gaussian=stored.gaussian, denoiser=stored.denoiser, info=info
+                gaussian=stored.gaussian,
+                denoiser=stored.denoiser,
+                sharpener=stored.sharpener,
+                info=info,
             )
         # Its rivals have no encoder, curvature or measured tuning yet.
         bare = Prior(generator=stored.generator, discriminator=stored.discriminator)
@@ -197,3 +203,21 @@ class BestDenoiser(KeepBest[DenoisingModule]):
         mirror = module.settings.mirror
         prior.info |= {"denoiser_steps": step, "denoiser_mirror": mirror, "tuned": False}
         return prior
+
+
+class LatestSharpener(KeepBest[SharpenerModule]):
+    """Keeps each sharpener in `prior`, since no one score says which looks best."""
+
+    key, verdict = keys.SHARPENED_PSNR, "are sharpened to"
+
+    def __init__(self, files: PriorFiles, images: Tensor, prior: Prior) -> None:
+        super().__init__(files, images)
+        self.prior = prior
+
+    def stored_score(self, images: Tensor) -> float:
+        return -math.inf
+
+    def improved_prior(self, module: SharpenerModule, step: int, score: float) -> Prior:
+        self.best = -math.inf
+        info = self.prior.info | {"sharpener_steps": step}
+        return self.prior.with_parts(sharpener=module.sharpener, info=info)

@@ -18,7 +18,7 @@ FEWEST = {"patch": 16, "batch_size": 4}
 class PatchRun(TrainingRun):
     """What is left to train in the folder `out`."""
 
-    titles = ("Denoiser",)
+    titles = "Denoiser", "Sharpener"
 
     @property
     def steps_done(self) -> int:
@@ -29,7 +29,7 @@ class PatchRun(TrainingRun):
         own = {"seed": settings.seed, "denoiser.patch": settings.denoiser.patch}
         return {"dataset": settings.dataset} | own | super().denoiser_identity()
 
-    def stages(self) -> list[Stage]:
+    def _stages_of_the_mean(self) -> list[Stage]:
         for name, least in FEWEST.items():
             if getattr(self.settings.denoiser, name) < least:
                 raise InputError(f"denoiser.{name} must be at least {least}, for photos")

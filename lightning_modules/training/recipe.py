@@ -10,7 +10,12 @@ from ganprior.architecture import Architecture
 from ganprior.tuning import Papers
 from lightning_modules.cli.parsing import find_config, new_parser, read_settings
 from lightning_modules.cli.trainer_options import add_trainer_arguments
-from lightning_modules.settings import DenoiserSettings, GanSettings, WandbSettings
+from lightning_modules.settings import (
+    DenoiserSettings,
+    GanSettings,
+    SharpenerSettings,
+    WandbSettings,
+)
 
 
 def build_parser(description: str | None = None) -> ArgumentParser:
@@ -38,6 +43,7 @@ def build_parser(description: str | None = None) -> ArgumentParser:
     add("--architecture", type=Architecture, default=Architecture())
     add("--gan", type=GanSettings, default=GanSettings())
     add("--denoiser", type=DenoiserSettings, default=DenoiserSettings())
+    add("--sharpener", type=SharpenerSettings, default=SharpenerSettings())
     add("--papers", type=Papers, default=Papers())
     add("--wandb", type=WandbSettings, default=WandbSettings())
     add_trainer_arguments(parser, max_steps=10_000, val_check_interval=1000, log_every_n_steps=50)

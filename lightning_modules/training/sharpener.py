@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
+from torchmetrics import MeanMetric
 
 from ganprior.priors import Prior, Sharpener
 from ganprior.priors.denoiser import DETAIL, local_mean
 from ganprior.priors.sharpener import HINTS
 from ganprior.runtime.seeds import seeded_weights
-from lightning_modules.evaluation.metrics import mse
+from lightning_modules.data.batches import images_in
+from lightning_modules.evaluation.metrics import mse, psnr
 from lightning_modules.evaluation.perceptual import vgg_distance
 from lightning_modules.reporting import keys
 from lightning_modules.settings import SharpenerSettings, as_settings
@@ -49,7 +51,9 @@ class SharpenerModule(UNetModule):
         with seeded_weights("sharpener", seed):
             self.sharpener = Sharpener(self.settings.width, prior.image_shape)
             self.critic = Critic(prior.image_shape[0] if prior.image_shape else 3)
+        self.mirror = bool(prior.info.get("denoiser_mirror"))
         self.judged: list[Tensor] = []
+        self.psnr = MeanMetric(nan_strategy="disable")
 
     def configure_optimizers(self) -> Any:
         optimisers, schedules = super().configure_optimizers()
@@ -69,8 +73,7 @@ class SharpenerModule(UNetModule):
         self.log(keys.CRITIC_LOSS, self.descend(losses, len(batches), optimisers=[2]))
 
     def loss(self, x: Tensor, number: int) -> Tensor:
-        stacked = x.unflatten(1, (HINTS + 1, -1))
-        hints, truth = stacked[:, :HINTS], stacked[:, HINTS]
+        hints, truth = _apart(x.flip(3) if self.mirror and number % 2 else x)
         sharp = self.sharpener(hints).clamp(0, 1)
         self.judged.append(torch.cat([truth, sharp.detach()]))
         before, after = (mse(each, truth) + UNSEEN_ERROR for each in (hints[:, 0], sharp))
@@ -81,8 +84,19 @@ class SharpenerModule(UNetModule):
         fooling = GAME.generator_loss(self.critic(sharp).float(), non_saturating=True)
         return cost.mean() + self.settings.adversarial * fooling
 
+    def validation_step(self, batch: Any) -> None:
+        hints, truth = _apart(images_in(batch))
+        self.psnr.update(psnr(self.sharpener(hints).clamp(0, 1), truth))
+        self.log(keys.SHARPENED_PSNR, self.psnr, batch_size=len(truth))
+
     def critic_loss(self, real_then_fake: Tensor) -> Tensor:
         return GAME.discriminator_loss(*self.critic(real_then_fake).float().chunk(2))
+
+
+def _apart(examples: Tensor) -> tuple[Tensor, Tensor]:
+    """The hints, and the true images."""
+    stacked = examples.unflatten(1, (HINTS + 1, -1))
+    return stacked[:, :HINTS], stacked[:, HINTS]
 
 
 class Critic(nn.Module):

@@ -24,6 +24,7 @@ LOGGED = {
     ),
     "Encoder": (keys.ENCODER_LOSS,),
     "Denoiser": (keys.DENOISER_LOSS, keys.DENOISER_PSNR),
+    "Sharpener": (keys.SHARPENER_LOSS, keys.CRITIC_LOSS, keys.SHARPENED_PSNR),
 }
 
 

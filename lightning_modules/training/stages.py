@@ -1,4 +1,4 @@
-"""The stages of `train-generator`: the GAN, its encoder, the denoiser, and their tuning."""
+"""The stages of `train-generator`: the GAN, its encoder, the denoiser, tuning, the sharpener."""
 
 import logging
 import sys
@@ -19,6 +19,7 @@ from ganprior.errors import InputError, first_line
 from ganprior.priors import Prior
 from ganprior.tuning import Papers, Tuning
 from lightning_modules.data import ImageData
+from lightning_modules.evaluation.metrics import find_metrics
 from lightning_modules.trainer import as_list, build_trainer
 from lightning_modules.training.checkpoint import (
     LastCheckpoint,
@@ -27,10 +28,18 @@ from lightning_modules.training.checkpoint import (
 )
 from lightning_modules.training.denoiser import DenoiserModule, DenoisingModule
 from lightning_modules.training.encoder import EncoderModule
+from lightning_modules.training.examples import Examples
 from lightning_modules.training.frechet import FrechetDistance
 from lightning_modules.training.gan import GanModule
 from lightning_modules.training.health import StopOnNaN
-from lightning_modules.training.keep_best import BestDenoiser, BestGenerator, KeepBest, PriorFiles
+from lightning_modules.training.keep_best import (
+    BestDenoiser,
+    BestGenerator,
+    KeepBest,
+    LatestSharpener,
+    PriorFiles,
+)
+from lightning_modules.training.sharpener import SharpenerModule
 from lightning_modules.training.stage_trainer import has_finished, stage_trainer
 from lightning_modules.training.tuning import measure_tuning
 
@@ -42,7 +51,7 @@ log = logging.getLogger(__name__)
 class TrainingRun:
     """What is left to train in the folder `out`. `trainer.max_steps` bounds each stage."""
 
-    titles: tuple[str, ...] = "GAN", "Encoder", "Denoiser"
+    titles: tuple[str, ...] = "GAN", "Encoder", "Denoiser", "Sharpener"
 
     def __init__(self, settings: Namespace, data: ImageData, out: Path) -> None:
         self.settings = settings
@@ -63,6 +72,11 @@ class TrainingRun:
         self.denoiser_checkpoint = LastCheckpoint(out / "denoiser.ckpt", identity, {}, validation)
         self.gan_steps = self._gan_steps_done()
         self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self._has_denoiser() else 0
+        identity = {"sharpener.width": settings.sharpener.width}
+        self.sharpener_checkpoint = LastCheckpoint(out / "sharpener.ckpt", identity, {}, validation)
+        self.sharpener_steps = self.sharpener_checkpoint.steps_done() if self.files.exist() else 0
+        if self._sharpener_is_due() and settings.sharpener.perceptual:
+            find_metrics(["lpips"])  # Its download must not fail after the other stages.
         if self.gan_steps and self.files.exist():
             self._require_same_parts()
             if settings.papers == Papers():  # The config names none, so the prior keeps its own.
@@ -81,6 +95,9 @@ class TrainingRun:
         return {"denoiser.width": self.settings.denoiser.width}
 
     def stages(self) -> list[Stage]:
+        return self._stages_of_the_mean() + [self._sharpener] * self._sharpener_is_due()
+
+    def _stages_of_the_mean(self) -> list[Stage]:
         stages: list[Stage] = [self._gan] if self._gan_is_due() else []
         if stages or self._encoder_is_due():
             stages.append(self._encoder)
@@ -230,6 +247,30 @@ class TrainingRun:
         prior = self.files.load_best()
         return not prior.info.get("tuned", True) or prior.tuning.papers != self.settings.papers
 
+    def _sharpener_is_due(self) -> bool:
+        steps = min(self.settings.sharpener.steps, self.settings.trainer.max_steps)
+        return self.sharpener_steps < steps and not self._has_converged(self.sharpener_checkpoint)
+
+    def _sharpener(self) -> Trainer:
+        own, path = self.settings.sharpener, self.out / "examples.npy"
+        strategy = build_trainer(self.settings.trainer).strategy
+        strategy.barrier()  # The first rank may still be tuning.
+        prior = self.files.load_best().to(strategy.root_device)
+        steps = min(own.steps, self.settings.trainer.max_steps)
+        data = Examples(prior, self.data, min(own.examples, steps * own.batch_size), path)
+        data.batch_size = own.batch_size
+        module = SharpenerModule(prior, own, self.settings.seed)
+        latest, last = (
+            LatestSharpener(self.files, self.validation, prior),
+            self.sharpener_checkpoint,
+        )
+        trainer = self._resume(
+            "Sharpener", module, latest, last, self.sharpener_steps, steps, data=data
+        )
+        if has_finished(trainer) and trainer.is_global_zero:
+            path.unlink()
+        return trainer
+
     def _resume(
         self,
         title: str,
@@ -239,10 +280,12 @@ class TrainingRun:
         done: int,
         steps: int,
         *more: Callback,
+        data: ImageData | None = None,
     ) -> Trainer:
         saving = [] if self.settings.trainer.enable_checkpointing is False else [last]
         trainer = self._trainer(title, steps, [best, *more, *saving], max_time=self._time_left())
-        trainer.fit(module, self.data, ckpt_path=last.path if done else None, weights_only=True)
+        start = last.path if done else None
+        trainer.fit(module, data or self.data, ckpt_path=start, weights_only=True)
         return trainer
 
     def _time_left(self) -> timedelta | None:
