@@ -13,6 +13,7 @@ from ganprior.operators import Operator, Parametric
 from ganprior.operators.physics import as_operator, joined
 from ganprior.operators.probes import is_linear, probed
 from ganprior.priors import Prior, Product
+from ganprior.runtime.precision import require_supported
 from ganprior.runtime.rows import as_tensor, flat
 from ganprior.runtime.seeds import stream
 
@@ -57,6 +58,7 @@ class Problem:
     ) -> Self:
         """From the arguments of `solve`, checked once, and on the prior's device."""
         y = as_numbers("y", joined(y), prior.device)
+        require_supported(y.device)
         operator = as_operator(operator, y.device)
         shape = _image_shape(y, operator, prior, shape)
         operator, example = probed(operator, shape, y.device)

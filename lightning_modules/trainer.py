@@ -22,6 +22,7 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from ganprior.errors import InputError, first_line
 from ganprior.files.atomic import write_atomically
 from ganprior.runtime.kernels import has_bfloat16
+from ganprior.runtime.precision import require_supported
 from lightning_modules.progress import StageProgress
 from lightning_modules.ranks import stop_children
 
@@ -70,6 +71,8 @@ def build_trainer(
         plugins.append(AtomicCheckpointIO())
     if arguments["accelerator"] == "auto":
         arguments["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+    if arguments["accelerator"] == "mps":
+        require_supported(torch.device("mps"))
     if arguments.get("precision") == "auto":
         # Only a Trainer with steps to take trains. Solvers choose their own precision.
         is_free = "max_steps" in arguments and not _has(plugins, Precision)

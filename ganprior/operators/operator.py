@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ganprior.errors import InputError
 from ganprior.runtime.rows import as_tensor, flat, pull_back
@@ -129,6 +130,14 @@ class Function(Operator):
         if self.images not in (None, len(x)):
             raise InputError(f"the operator is for {self.images} images, not {len(x)}")
         return self.function(x, self.per_image.expand(len(x), *self.per_image.shape[1:]))
+
+    def to(self, device: torch.device) -> Self:
+        """A module with tensors elsewhere is copied, so that the caller's stays where it is."""
+        moved, module = super().to(device), self.function
+        if not isinstance(module, nn.Module):
+            return moved
+        is_there = all(each.device == device for each in (*module.parameters(), *module.buffers()))
+        return moved if is_there else replace(moved, function=deepcopy(module).to(device))
 
     def other_forms(self) -> list[Operator]:
         """For a function over float64 arrays."""

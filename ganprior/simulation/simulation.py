@@ -15,6 +15,7 @@ from ganprior.importing import imported, is_import_path
 from ganprior.operators import Operator, Quantiser, Weighted
 from ganprior.operators.physics import as_operator
 from ganprior.operators.probes import probed
+from ganprior.runtime.precision import true_float32
 from ganprior.runtime.rows import as_tensor, by_row, flat
 from ganprior.runtime.seeds import seeded_weights, stream
 from ganprior.simulation.table import PROBLEMS, load_class
@@ -107,7 +108,8 @@ class Simulation(ABC):
 
     def __call__(self, x: Tensor, ids: Sequence[str], seed: int) -> tuple[Tensor, Operator]:
         """y, and the operator that a solver may know."""
-        y, operator = self.measure(x, ids, seed)
+        with true_float32():
+            y, operator = self.measure(x, ids, seed)
         return y, (self.blind_operator or operator).to(x.device)
 
 

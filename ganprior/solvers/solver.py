@@ -17,6 +17,7 @@ from ganprior.optim.minimise import Minimum
 from ganprior.priors.prior import PARTS, Prior
 from ganprior.problem import Problem, as_numbers
 from ganprior.runtime.batching import batches
+from ganprior.runtime.precision import true_float32
 from ganprior.runtime.rows import checked_images, numbers_of
 from ganprior.solution import Solution, Status
 
@@ -104,18 +105,8 @@ class Solver(ABC):
 @contextmanager
 def search_mode() -> Iterator[None]:
     """Whatever mode the caller is in, a search needs gradients, and a line search true float32."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        with (
-            torch.inference_mode(False),
-            torch.no_grad(),
-            torch.autocast("cpu", enabled=False),
-            torch.autocast("cuda", enabled=False),
-        ):
-            yield
-    finally:
-        convolutions.fp32_precision = precision
+    with torch.inference_mode(False), torch.no_grad(), true_float32():
+        yield
 
 
 def conclude(problem: Problem, x: Tensor, method: str, minimum: Minimum | None = None) -> Solution:

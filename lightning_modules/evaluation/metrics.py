@@ -13,6 +13,7 @@ from torchmetrics.functional.image import (
 from ganprior.errors import InputError, look_up
 from ganprior.importing import imported, is_import_path
 from ganprior.operators import grey
+from ganprior.runtime.precision import true_float32
 from ganprior.runtime.rows import energy, where_rows
 from lightning_modules.evaluation.perceptual import dino_distance, lpips
 
@@ -35,7 +36,7 @@ def ssim(estimate: Tensor, truth: Tensor) -> Tensor:
     """Gaussian SSIM without the border that padding invents, as papers report it."""
     border = SSIM_RADIUS if min(truth.shape[2:]) > 2 * SSIM_RADIUS else 0
     height, width = truth.shape[2:]
-    with torch.autocast(truth.device.type, enabled=False):
+    with true_float32():  # The variances are small differences of large sums.
         _, similarity = structural_similarity_index_measure(
             estimate, truth, data_range=1.0, return_full_image=True
         )

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ganprior.errors import InputError, first_line
+from ganprior.runtime.precision import true_float32
 
 VGG, DINO = "timm/vgg16.tv_in1k", "facebook/dinov2-small"
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -35,7 +36,7 @@ def lpips(estimate: Tensor, truth: Tensor) -> Tensor:
     Lower is better. Images that are not RGB get the mean over their channels, each taken as grey.
     """
     size = max(1, PIXELS_A_PASS // (2 * truth[0, 0].numel()))
-    with torch.autocast(truth.device.type, enabled=False):
+    with true_float32():
         parts = zip(estimate.split(size), truth.split(size), strict=True)
         return torch.cat([vgg_distance(*part) for part in parts])
 
@@ -65,7 +66,7 @@ def dino_features(images: Tensor) -> Tensor:
     Images that are not RGB get the mean over their channels, each taken as grey.
     """
     weights = _weights(DINO, "", images.device)
-    with torch.autocast(images.device.type, enabled=False):
+    with true_float32():
         parts = _as_rgb(images).split(PIXELS_A_PASS // DINO_SIDE**2)
         tokens = torch.cat([_class_token(part, weights) for part in parts])
     return tokens.unflatten(0, (len(images), -1)).mean(1)

@@ -24,6 +24,7 @@ from ganprior.files.page import (
     to_channels,
 )
 from ganprior.files.scale import Scale, choose_scale, extents_of
+from ganprior.runtime.precision import require_supported
 from ganprior.simulation import Damage, find_damage
 from ganprior.simulation.frame import Size, resize
 from ganprior.simulation.recognition import fits
@@ -242,6 +243,7 @@ class Reader:
         prior = self.damage.full_prior(self.load(name))
         device = self.settings.device or ("cuda" if torch.cuda.is_available() else "cpu")
         try:
+            require_supported(torch.device(device))
             return prior.to(device)
         except (AssertionError, RuntimeError) as error:
             raise InputError(f"cannot use --device {device}: {first_line(error)}") from error

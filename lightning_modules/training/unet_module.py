@@ -10,6 +10,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from ganprior.priors.unet import Convolution, UNet
 from lightning_modules.training.manual import ManualModule, planned_steps
+from lightning_modules.training.muon import Muon
 
 MUON_RATE = 0.025
 ADAM_RATE = 3e-3
@@ -35,7 +36,7 @@ class UNetModule(ManualModule):
         hidden = [layer.weight for layer in layers if layer is not network.head]
         others = [p for p in network.parameters() if all(p is not weight for weight in hidden)]
         optimisers = [
-            torch.optim.Muon(hidden, MUON_RATE, weight_decay=0.03, momentum=0.9),
+            Muon(hidden, MUON_RATE, weight_decay=0.03, momentum=0.9),
             torch.optim.Adam(others, ADAM_RATE, betas=(0.9, 0.99)),
         ]
         steps = planned_steps(self)
