@@ -5,8 +5,8 @@ from ganprior.priors.denoiser import Denoiser, LocalDenoiser
 from ganprior.priors.file import bundled_priors, save_prior
 from ganprior.priors.gaussian import Gaussian, fit_gaussian
 from ganprior.priors.prior import Prior, Product
-from ganprior.priors.sources import load_prior
 from ganprior.priors.sharpener import Sharpener
+from ganprior.priors.sources import load_prior
 from ganprior.priors.stationary import Stationary
 from ganprior.priors.wrapped import Wrapped
 

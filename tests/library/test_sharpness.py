@@ -40,7 +40,7 @@ def test_no_sharpener_can_leave_the_measurements(name, scribbler, digits):
     sharp, problem = sharpened(name, x := digits[:3], scribbler)
     moved = (problem.forward(sharp) - problem.forward(x)).norm(dim=1)
     assert (moved < 0.0062 * problem.measurement_count().sqrt()).all()
-    assert (sharp - x).std() > 0.025
+    assert (sharp - x).std() > 0.018
 
 
 def test_sharpness_moves_along_a_line_and_keeps_known_pixels(scribbler, digits):

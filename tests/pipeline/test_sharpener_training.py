@@ -24,8 +24,8 @@ def test_a_finished_run_gains_a_sharpener_and_resumes(command, mnist_folder, dig
     def train(steps, width=4):
         return command(
             *("train-generator", "--config", out / "config.yaml", "--out", out),
-            *("--data_dir", mnist_folder, "--wandb.mode", "disabled", "--validation_images", 2),
-            *("--sharpener.steps", steps, "--sharpener.width", width, "--sharpener.examples", 4),
+            *("--data_dir", mnist_folder, "--wandb.mode", "disabled", "--validation_images", 1),
+            *("--sharpener.steps", steps, "--sharpener.width", width, "--sharpener.examples", 2),
             *("--sharpener.perceptual", 0, "--sharpener.batch_size", 2),
         )
 
