@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, NotApplicable, require_positive, unknown_name
-from ganprior.posterior.model import MARGIN, precision_of
+from ganprior.posterior.model import MARGIN, WIENER_SIGMA, precision_of
 from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
@@ -24,6 +24,8 @@ from ganprior.solution import Solution
 from ganprior.solvers.auto import Auto
 from ganprior.solvers.proximal import proximal_step
 from ganprior.solvers.solver import LINEAR, Solver, conclude
+
+type Denoise = Callable[[Tensor, Tensor], Tensor]
 
 # The authors of DPIR and DiffPIR assume this much noise in a clean y.
 LEAST_NOISE = 1e-3
@@ -84,12 +86,29 @@ class DPIR(DenoiserSolver):
         x = problem.operator.adjoint(problem.y, problem.shape)
         for step in range(self.steps):
             sigma = FIRST_SIGMA * (noise / FIRST_SIGMA) ** (step / (self.steps - 1))
-            x = _denoised(prior, data_step(x, weight / sigma.square()), sigma)
+            x = _denoised(prior.part("denoiser"), data_step(x, weight / sigma.square()), sigma)
         return x, noise
 
 
 @dataclass(frozen=True, kw_only=True)
-class DiffPIR(DenoiserSolver):
+class Sampler(DenoiserSolver):
+    """It starts from so much noise that the best denoiser is nearly linear.
+
+    Args:
+        gaussian_above: Above this σ, the prior's Gaussian model, if any, stands in for D. That
+            spares DiffPIR a fifth of its passes, and DPS over two fifths.
+    """
+
+    gaussian_above: float = WIENER_SIGMA
+
+    def denoiser_at(self, sigma: float, problem: Problem, prior: Prior) -> Denoise:
+        if sigma > self.gaussian_above and prior.gaussian is not None:
+            return prior.gaussian_for(problem.shape, problem.device).denoise
+        return prior.part("denoiser")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiffPIR(Sampler):
     """x̂ = argmin ‖y − Tv‖² + ρ‖v − D(x, σ)‖², and x ← x̂ + σ'·noise (Zhu et al. 2023).
 
     ρ = λs²/(2σ)². The steps crowd quadratically towards the last σ.
@@ -115,7 +134,8 @@ class DiffPIR(DenoiserSolver):
         draw = _white_noise(problem)
         x = problem.operator.adjoint(problem.y, problem.shape) + sigmas[0] * draw()
         for sigma, after in pairwise(sigmas):
-            denoised = _denoised(prior, x, torch.full_like(noise, sigma))
+            denoiser = self.denoiser_at(sigma, problem, prior)
+            denoised = _denoised(denoiser, x, torch.full_like(noise, sigma))
             clean = data_step(denoised, problem.lam * (noise / (2 * sigma)).square())
             x = clean.lerp(x, math.sqrt(1 - self.zeta) * after / sigma)
             x += math.sqrt(self.zeta) * after * draw()
@@ -123,7 +143,7 @@ class DiffPIR(DenoiserSolver):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DPS(DenoiserSolver):
+class DPS(Sampler):
     """xₜ₋₁ = DDPM's step from xₜ, less λ∇‖y − T(D(xₜ))‖ (Chung et al. 2023). T may be nonlinear.
 
     Args:
@@ -148,7 +168,8 @@ class DPS(DenoiserSolver):
         draw, margin = _white_noise(problem), 0 if problem.is_linear() else MARGIN
         x = (0.5 + sigmas[0] * draw()).expand(len(problem), *problem.shape)
         for sigma, after in pairwise(sigmas):
-            denoised, distance, gradient = _misfit_gradient(problem, prior, x, sigma, margin)
+            denoiser = self.denoiser_at(sigma, problem, prior)
+            denoised, distance, gradient = _misfit_gradient(problem, denoiser, x, sigma, margin)
             rate = problem.lam * (sigma**2 - after**2)
             if self.guidance == "paper":
                 rate = problem.lam * math.hypot(1, 2 * sigma) * math.hypot(1, 2 * after) / 2
@@ -171,9 +192,7 @@ def _white_noise(problem: Problem) -> Callable[[], Tensor]:
     return lambda: torch.randn(problem.shape, generator=draws).to(problem.device)
 
 
-def _denoised(prior: Prior, x: Tensor, sigma: Tensor) -> Tensor:
-    denoiser = prior.part("denoiser")
-
+def _denoised(denoiser: Denoise, x: Tensor, sigma: Tensor) -> Tensor:
     def one_pass(rows: Tensor) -> tuple[Tensor]:
         with precision_of(denoiser, x.device.type):
             return (checked_images("the denoiser", denoiser(x[rows], sigma[rows]), x[rows]),)
@@ -182,10 +201,9 @@ def _denoised(prior: Prior, x: Tensor, sigma: Tensor) -> Tensor:
 
 
 def _misfit_gradient(
-    problem: Problem, prior: Prior, x: Tensor, sigma: float, margin: float
+    problem: Problem, denoiser: Denoise, x: Tensor, sigma: float, margin: float
 ) -> tuple[Tensor, ...]:
     """D(x, σ), then ‖y − T(D(x, σ))‖ and its gradient. T sees images `margin` inside [0, 1]."""
-    denoiser = prior.part("denoiser")
 
     def one_pass(rows: Tensor) -> tuple[Tensor, ...]:
         noisy, part = x[rows].requires_grad_(), problem.take(rows)

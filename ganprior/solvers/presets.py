@@ -1,5 +1,6 @@
 """Every named solver, as a configuration of an algorithm. A new paper is one entry here."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -53,6 +54,7 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
     descent = partial(Descent, adaptive=search != "paper", from_black=search == "paper")
     rmsprop = DeepImagePrior(steps=1000, learning_rate=1e-3, momentum=0)
     iagan, ilo = ImageAdaptive(**csgm), IntermediateLayers(**csgm)
+    sampler: Any = {} if search == "fast" else {"gaussian_above": math.inf}
     accuracy = pick(1, 20, 20)
     return {
         "auto": Auto(search=pick("fast", "thorough", "fast")),
@@ -107,8 +109,8 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
         ),
         "dip": pick(DeepImagePrior(), DeepImagePrior(), rmsprop),
         "dpir": DPIR(),
-        "diffpir": DiffPIR(),
-        "dps": DPS(),
+        "diffpir": DiffPIR(**sampler),
+        "dps": DPS(**sampler),
         "lasso-dct": Sparse(sparsity=BASES["dct"], accuracy=accuracy),
         "tv": Sparse(accuracy=accuracy),
         "group-sparse": GroupSparse(accuracy=accuracy),

@@ -36,10 +36,20 @@ def measured(x, name):
 def test_it_gives_deepinvs_images(solver, problem, options, decibels, prior, digits, monkeypatch):
     monkeypatch.setattr("ganprior.posterior.model.has_bfloat16", lambda _: False)
     y, physics = measured(digits[:1], problem)
-    ours = solve(y, physics, prior, solver, noise_level=NOISE, **options).x
+    ours = solve(y, physics, prior, solver, noise_level=NOISE, search="paper", **options).x
     with torch.no_grad():
         theirs = getattr(rivals, f"deepinv_{solver}")(y, physics, prior, NOISE, **options)
     assert psnr(ours, theirs.clamp(0, 1)).min() > decibels
+
+
+def test_the_gaussian_model_spares_passes_at_little_cost(prior, digits):
+    y, physics = measured(digits[:1], "deblur")
+    passes = []
+    counted = prior.with_parts(denoiser=lambda x, s: passes.append(s) or prior.denoiser(x, s))
+    options = {"noise_level": NOISE, "steps": 20}
+    fast = solve(y, physics, counted, "diffpir", **options).x
+    assert len(passes) == 15
+    assert psnr(fast, solve(y, physics, prior, "diffpir", search="paper", **options).x) > 55
 
 
 @pytest.mark.parametrize(
