@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, first_line, require_positive
-from ganprior.operators import Operator, Parametric
+from ganprior.operators import Operator, Parametric, Weighted
 from ganprior.operators.physics import as_operator, joined
 from ganprior.operators.probes import is_linear, probed
 from ganprior.priors import Prior, Product
 from ganprior.runtime.precision import require_supported
-from ganprior.runtime.rows import as_tensor, flat
+from ganprior.runtime.rows import as_tensor, flat, tensors_of
 from ganprior.runtime.seeds import stream
 
 type Shape = tuple[int, ...]
@@ -72,10 +72,18 @@ class Problem:
     def device(self) -> torch.device:
         return self.y.device
 
+    @property
+    def gives_images(self) -> bool:
+        """Whether y is a real image, as a blurred photograph or a sinogram is."""
+        return self.y.ndim == 4 and not self.y.is_complex()
+
     def take(self, rows: Tensor) -> Self:
         """The problem of the images numbered `rows`, which may repeat."""
-        taken: Any = {name: t[rows] for name, t in vars(self).items() if isinstance(t, Tensor)}
-        return replace(self, operator=self.operator.take(rows), **taken)
+        return replace(self, operator=self.operator.take(rows), **tensors_of(self, rows))
+
+    def weighted(self, weights: Tensor) -> Self:
+        """With each measurement scaled, or left out by a weight of 0."""
+        return replace(self, y=weights * self.y, operator=Weighted(self.operator, weights))
 
     def given(self, alpha: Tensor | None) -> Self:
         """With the operator's unknown parameters filled in, if it has any."""

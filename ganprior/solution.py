@@ -1,12 +1,14 @@
 """What a solver returns."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from ganprior.runtime.rows import tensors_of
 
 
 class Status(StrEnum):
@@ -55,6 +57,13 @@ class Solution:
     deviation: Tensor | None = None
     history: Tensor | None = None
 
+    def take(self, rows: Tensor) -> Solution:
+        """Of the images numbered `rows`."""
+        status, method = (
+            tuple(each[n] for n in rows.tolist()) for each in (self.status, self.method)
+        )
+        return replace(self, status=status, method=method, **tensors_of(self, rows))
+
     def with_rows(self, rows: Tensor, other: Solution) -> Solution:
         """With the images numbered `rows` taken from a solution of those alone."""
         places = {row: place for place, row in enumerate(rows.tolist())}
@@ -65,6 +74,13 @@ class Solution:
             return own if own is None else own.index_copy(0, rows, new)
 
         return Solution(*map(merged, vars(self).values(), vars(other).values(), strict=True))
+
+    @staticmethod
+    def in_groups(solve: Callable[[Tensor], Solution], groups: Sequence[Tensor]) -> Solution:
+        """From the solution for each group of row numbers. Together they hold each row once."""
+        rows = torch.cat(list(groups))
+        joined = Solution.join((solve(each) for each in groups if len(each)), len(rows))
+        return joined.take(rows.argsort())
 
     @staticmethod
     def join(parts: Iterable[Solution], count: int) -> Solution:

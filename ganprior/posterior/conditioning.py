@@ -33,7 +33,7 @@ def conditioned(posterior: Posterior) -> Posterior:
     ):
         return posterior
     jacobian = Linearisation(posterior, posterior.start)
-    count, is_image = jacobian.measured.shape[1], problem.y.ndim == 4 and not problem.y.is_complex()
+    count, is_image = jacobian.measured.shape[1], problem.gives_images
     if not (is_image or count <= MOST_FACTORISED):
         return posterior
     left = _left_by_solving(jacobian)
@@ -52,14 +52,19 @@ def conditioned(posterior: Posterior) -> Posterior:
         rows = numbers_of(owned if owned.any() else needs_help[:1, 0])
         matrices = (_gram_matrix(problem, row, count) for row in rows)
         owners = (owned.cumsum(0) - 1).relu()
-        gram = Gram.of_matrices(matrices, owners, measured_images(jacobian))
-        return replace(posterior, gram=replace(gram, helps=needs_help))
+        gram = Gram.of_matrices(matrices, owners, measured_images(jacobian), needs_help)
+        return replace(posterior, gram=gram)
     whole = Linearisation(replace(posterior, problem=_without_gaps(problem)), posterior.start)
     white = torch.stack([whole.times(posterior.noise(posterior.start, "gram", n)) for n in draws])
-    gram = Gram.of_image(problem.y.shape[1:], white, measured_images(whole))
+    gram = Gram.of_image(problem.y.shape[1:], white, measured_images(whole), needs_help)
     if needs_help.any():
-        needs_help &= _left_by_solving(jacobian, gram) < left
-    return replace(posterior, gram=replace(gram, helps=needs_help))
+        gram = replace(gram, helps=needs_help & (_left_by_solving(jacobian, gram) < left))
+    return replace(posterior, gram=gram)
+
+
+def is_ill_conditioned(jacobian: Linearisation) -> Tensor:
+    """For each row, (R, 1)."""
+    return _left_by_solving(jacobian) > LEFT
 
 
 def _left_by_solving(jacobian: Linearisation, gram: Gram | None = None) -> Tensor:
@@ -97,5 +102,5 @@ def _gram_matrix(problem: Problem, row: Tensor, count: int) -> Tensor:
 def factorised_values(problem: Problem) -> int:
     """The most that `conditioned` stores for each image."""
     count = flat(problem.y).shape[1]
-    is_own = problem.operator.images is not None and (problem.y.ndim != 4 or problem.y.is_complex())
+    is_own = problem.operator.images is not None and not problem.gives_images
     return count**2 if is_own and count <= MOST_FACTORISED else 0

@@ -41,19 +41,21 @@ class Gram:
     owners: Tensor
 
     @classmethod
-    def of_matrices(cls, matrices: Iterable[Tensor], owners: Tensor, images: Tensor) -> Self:
+    def of_matrices(
+        cls, matrices: Iterable[Tensor], owners: Tensor, images: Tensor, helps: Tensor
+    ) -> Self:
         """Exact, from each JJᵀ itself, and J times draws from N(0, Σ), (draws, R, N)."""
         parts = ([each.float() for each in torch.linalg.eigh(m.double())] for m in matrices)
         gains, basis = map(torch.stack, zip(*parts, strict=True))
         gains = gains.relu()[owners]
-        gram = cls(basis, gains, gains, torch.ones_like(gains[:, :1], dtype=torch.bool), owners)
+        gram = cls(basis, gains, gains, helps, owners)
         powers = torch.stack([gram.rotated(each).square() for each in images]).mean(0)
         shares = powers / (gains + gram.floor)  # These vary slowly, though the gains may jump.
         shares = avg_pool1d(shares, NEIGHBOURS, 1, NEIGHBOURS // 2, count_include_pad=False)
         return replace(gram, powers=shares * gains)
 
     @classmethod
-    def of_image(cls, shape: torch.Size, white: Tensor, images: Tensor) -> Self:
+    def of_image(cls, shape: torch.Size, white: Tensor, images: Tensor, helps: Tensor) -> Self:
         """From J times white noise, and times draws from N(0, Σ), each (draws, R, N).
 
         The DCT suits a blur, a shrunk image and a sinogram alike.
@@ -65,7 +67,6 @@ class Gram:
             smooth = interpolate((bands + 1e-30).log(), shape[1:], mode="bilinear").exp()
             return smooth.expand(-1, *shape).flatten(1)
 
-        helps = torch.ones_like(white[0, :, :1], dtype=torch.bool)
         return cls(shape, spectrum(white), spectrum(images), helps, torch.zeros_like(helps[:, 0]))
 
     def take(self, rows: Tensor) -> Self:

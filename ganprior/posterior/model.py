@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -21,7 +21,15 @@ from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
 from ganprior.runtime.dct import dct, inverse_dct
 from ganprior.runtime.kernels import has_bfloat16
-from ganprior.runtime.rows import TINY, by_row, checked_images, flat, pull_back
+from ganprior.runtime.rows import (
+    TINY,
+    by_row,
+    checked_images,
+    flat,
+    mean_square,
+    pull_back,
+    tensors_of,
+)
 from ganprior.runtime.seeds import stream
 
 # The variance of what the generator misses, at a grey pixel.
@@ -99,9 +107,8 @@ class Posterior:
         )
 
     def take(self, rows: Tensor) -> Self:
-        taken: Any = {name: t[rows] for name, t in vars(self).items() if isinstance(t, Tensor)}
         gram = self.gram and self.gram.take(rows)
-        return replace(self, problem=self.problem.take(rows), gram=gram, **taken)
+        return replace(self, problem=self.problem.take(rows), gram=gram, **tensors_of(self, rows))
 
     @property
     def is_local(self) -> bool:
@@ -257,24 +264,35 @@ class Linearisation:
     def solve(
         self, covariance: Covariance, variance: Tensor, b: Tensor, steps: int = SOLVE_STEPS
     ) -> Tensor:
-        """(JCJᵀ + diag(variance))⁻¹b. Several b end to end get one and the same linear filter."""
+        """(JCJᵀ + diag(variance))⁻¹b."""
+        scale, (times, precondition) = variance.rsqrt(), self._scaled_system(covariance, variance)
+        return scale * roughly_solve(times, scale * b, steps, precondition)
+
+    def solve_alike(
+        self, covariance: Covariance, variance: Tensor, targets: Sequence[Tensor], steps: int
+    ) -> list[Tensor]:
+        """`solve` for several b, by one and the same linear filter. Each counts as much in it."""
+        count, sizes = len(targets), [mean_square(b).sqrt() + TINY**0.5 for b in targets]
+
+        def for_each(function: LinearMap) -> LinearMap:
+            return lambda u: torch.cat([function(part) for part in u.chunk(count, 1)], 1)
+
+        times, precondition = map(for_each, self._scaled_system(covariance, variance))
+        together = torch.cat([b / size for b, size in zip(targets, sizes, strict=True)], 1)
+        found = roughly_solve(times, together, steps, precondition).chunk(count, 1)
+        return [each * size / variance for each, size in zip(found, sizes, strict=True)]
+
+    def _scaled_system(self, covariance: Covariance, variance: Tensor) -> tuple[LinearMap, ...]:
+        """u ↦ Ku and its preconditioner, for K = JCJᵀ + diag(variance) in units of the latter."""
         scale, gram = variance.rsqrt(), self.posterior.gram
-        helped = gram if gram and gram.helps.any() else None
-        inverse = helped and helped.inverse(1 + helped.variances(covariance.sigma) / variance)
 
         def times(u: Tensor) -> Tensor:
             return u.addcmul(scale, self.times(covariance.times(self.transposed(scale * u))))
 
-        def precondition(u: Tensor) -> Tensor:
-            return (inverse(u) * self.observed).where(helped.helps, u) if helped and inverse else u
-
-        def for_each(function: LinearMap) -> LinearMap:
-            count = self.measured.shape[1]
-            if b.shape[1] == count:
-                return function
-            return lambda u: torch.cat([function(part) for part in u.split(count, 1)], 1)
-
-        return scale * roughly_solve(for_each(times), scale * b, steps, for_each(precondition))
+        if gram is None or not gram.helps.any():
+            return times, lambda u: u
+        inverse = gram.inverse(1 + gram.variances(covariance.sigma) / variance)
+        return times, lambda u: (inverse(u) * self.observed).where(gram.helps, u)
 
     def explain(
         self, covariance: Covariance, variance: Tensor, residual: Tensor, steps: int = SOLVE_STEPS

@@ -11,8 +11,9 @@ from ganprior.optim.conjugate_gradient import roughly_solve
 from ganprior.posterior.model import BROADEST, Covariance, Linearisation
 from ganprior.posterior.saved_noise import noise_in
 from ganprior.priors.stationary import opponent_colours
+from ganprior.problem import Problem
 from ganprior.runtime.dct import dct
-from ganprior.runtime.rows import mean_square
+from ganprior.runtime.rows import flat, mean_square
 
 # The flattest share of the blocks shows the noise, if they are enough to give it within a tenth.
 BLOCK, FLAT_SHARE, FEWEST_BLOCKS = 8, 0.1, 3
@@ -21,6 +22,9 @@ BLOCK, FLAT_SHARE, FEWEST_BLOCKS = 8, 0.1, 3
 RESIDUAL_BLOCK, SCATTER = 16, 1.5
 # The filters' ridges against the operator's gain, and their steps of conjugate gradients.
 FINEST_RIDGE, WIDE_RIDGE, FILTER_STEPS = 1e-4, 0.03, 8
+# Up to so many values, there may be no flat part, so these steps seek the faintest measurements.
+# Those may be few, and show this many times too little variance by chance.
+FEW_VALUES, BOUND_STEPS, BOUND_SCATTER = 2**14, 40, 4
 # Of conjugate gradients, to fill the gaps in an image.
 GAP_STEPS = 24
 # Against the model's, the contrast that is assumed in doubt. It is high, since texture taken for
@@ -30,6 +34,21 @@ ASSUMED_CONTRAST, DOUBT = 2.5, 0.3
 MOST_SPECTRAL_CONTRAST = 1.2
 # An image's finest detail has at most so many times the power that its contrast suggests.
 MOST_TEXTURE = 4
+# About so many values show whether y was rounded, to a step of at least this share of its range.
+LATTICE_VALUES, FINEST_STEP = 4096, 1e-3
+
+
+def rounding_noise(problem: Problem) -> Tensor:
+    """Δ/√12, (B,), where y has been rounded to multiples of Δ, and otherwise 0."""
+    values = flat(problem.y.where(problem.operator.observed(problem.y), torch.nan))
+    values = values[:, :: 2 * (values.shape[1] // (2 * LATTICE_VALUES)) + 1].sort(1).values
+    low, high = values[:, :1], values.nan_to_num(-torch.inf).amax(1, keepdim=True)
+    gaps = values.diff(prepend=low)
+    step = gaps.where(gaps > FINEST_STEP * (high - low), torch.inf).amin(1, keepdim=True)
+    strays = ((values / step - (values / step).round()).abs() > 0.1).any(1)
+    # A drawing in black and white also gives few values, though exactly, and mostly those two.
+    inner = ((values > low) & (values < high)).sum(1) > values.isfinite().sum(1) / 2
+    return (step[:, 0] / 12**0.5).where(inner & ~strays & step[:, 0].isfinite(), 0)
 
 
 def noise_in_flat_blocks(y: Tensor) -> Tensor:
@@ -46,9 +65,9 @@ def noise_in_flat_blocks(y: Tensor) -> Tensor:
     painted = coarse.sum(2) < 1e-10 * mean_square(y.flatten(1))
     lost = ((blocks == 0) | (blocks == 1)).flatten(2).any(2) | painted
     coarse = coarse.sum(2).masked_fill(lost, torch.nan)
-    flat = coarse <= coarse.nanquantile(FLAT_SHARE, 1, keepdim=True)
-    variance = fine.mean(2).where(flat, torch.nan).nanmean(1, keepdim=True)
-    enough = (flat.sum(1, keepdim=True) >= FEWEST_BLOCKS) & variance.isfinite()
+    flattest = coarse <= coarse.nanquantile(FLAT_SHARE, 1, keepdim=True)
+    variance = fine.mean(2).where(flattest, torch.nan).nanmean(1, keepdim=True)
+    enough = (flattest.sum(1, keepdim=True) >= FEWEST_BLOCKS) & variance.isfinite()
     return variance.sqrt().where(enough, noise_in(y).view(-1, 1))
 
 
@@ -114,21 +133,28 @@ def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> T
     # Measurements that repeat each other differ by noise alone.
     repeats = filtered(FINEST_RIDGE * gain, white=True)
     variance = repeats.power.where(most_texture * repeats.texture < repeats.power / 4, variance)
+    if jacobian.measured.shape[1] <= FEW_VALUES:
+        bound = _in_faintest(jacobian)
+        variance = bound.where(variance > BOUND_SCATTER * bound, variance)
     return jacobian.posterior.within_limits(variance.nan_to_num().relu().sqrt())
+
+
+def _in_faintest(jacobian: Linearisation) -> Tensor:
+    """A bound on s², by (JJᵀ + ρI)⁻¹ itself, whose peaks under a shake or gaps no spectrum has."""
+    targets, ridge = (jacobian.residual(), jacobian.probe("bound")), FINEST_RIDGE * jacobian.gain
+    residual, unit = jacobian.solve_alike(Covariance(), ridge / 10, targets, BOUND_STEPS)
+    return mean_square(residual) / mean_square(unit)
 
 
 def _filters(jacobian: Linearisation) -> Callable[..., Filtered]:
     """ρ ↦ the filter (JΣJᵀ + ρI)⁻¹, or with `white`, (JJᵀ + ρI)⁻¹."""
-    posterior, gram, scale = jacobian.posterior, jacobian.posterior.gram, jacobian.gain.sqrt()
-    model = posterior.covariance(broad := torch.full_like(scale, BROADEST))
+    posterior, gram = jacobian.posterior, jacobian.posterior.gram
+    model = posterior.covariance(broad := torch.full_like(jacobian.gain, BROADEST))
     targets = [jacobian.residual(), jacobian.probe("noise"), jacobian.times(posterior.draw(broad))]
 
     def by_steps(ridge: Tensor, white: bool = False) -> Filtered:
-        # At the others' scale, or the steps would be fitted to the unit noise alone.
-        together = torch.cat([targets[0], scale * targets[1], targets[2]], 1)
-        found = jacobian.solve(Covariance() if white else model, ridge, together, FILTER_STEPS)
-        residual, unit, draw = found.chunk(3, 1)
-        return Filtered(residual, unit / scale, draw)
+        covariance = Covariance() if white else model
+        return Filtered(*jacobian.solve_alike(covariance, ridge, targets, FILTER_STEPS))
 
     if not (gram and gram.is_spectrum):
         ridge = FINEST_RIDGE * jacobian.gain

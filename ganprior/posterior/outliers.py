@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ganprior.posterior.impulses import median_of_nine
+from ganprior.posterior.noise_level import rounding_noise
 from ganprior.posterior.saved_noise import MEDIAN_OF_NORMAL
 from ganprior.problem import Problem
 from ganprior.runtime.rows import flat, where_rows
@@ -38,7 +39,7 @@ def find_outliers(problem: Problem, x: Tensor) -> tuple[Tensor, Tensor]:
     if far.any():
         level = predicted.abs() if predicted.is_complex() else predicted
         medians = _median_among_like(size.where(observed, torch.nan), level.flatten(1))
-        far &= size > FAR * medians / MEDIAN_OF_NORMAL
+        far &= size > FAR * (medians / MEDIAN_OF_NORMAL).maximum(rounding_noise(problem)[:, None])
     significant = (size * far).square().sum(1) > ENERGY_SHARE * size.square().sum(1)
     return far.view(problem.y.shape), significant
 

@@ -23,14 +23,19 @@ from ganprior.posterior.noise_level import (
 )
 from ganprior.posterior.saved_noise import noise_in
 from ganprior.posterior.vamp import LOWEST_SIGMA
-from ganprior.runtime.rows import in_groups, mean_square, numbers_of, where_rows
+from ganprior.runtime.rows import in_groups, mean_square, mostly_equal, numbers_of, where_rows
 
 # Under noise of 5/255, a photograph's texture raises the estimate by at most 2.3 times.
 MOST_TEXTURE = 2.5
 # A blur leaves at least this many measurements for each unknown, and shrinking far fewer.
 NEARLY_COMPLETE = 0.4
+# Means of pixels have a gain of at most 1, and its estimate scatters by less than this.
+LARGEST_GAIN = 1.2
 # Of T(1), against the gain: far below any noise that matters.
 ROUGHEST = 0.003
+# A noise level 15% too low costs up to 3 dB, and one 25% too high about 0.2. So the estimate from N
+# measurements is raised by this share over √N, and at most by the second.
+NOISE_DOUBT, MOST_DOUBT = 12, 0.2
 # A deblurred image's error is about the noise plus this.
 BLUR_ERROR = 0.01
 # Of conjugate gradients in each step. More earn about 0.1 dB when deblurring.
@@ -98,28 +103,34 @@ def plug_and_play(posterior: Posterior) -> Mean:
     jacobian = Linearisation(posterior, posterior.start)
     white = jacobian.times(torch.ones_like(posterior.start))
     is_large = y[0].numel() >= NEARLY_COMPLETE * posterior.start.shape[1]
-    takes_means = jacobian.mean(((white - 1).abs() < 1e-3).float())[:, 0] > 0.5
+    # Weights of both signs may also add up to 1, but magnify noise or count a pixel negatively.
+    level, is_even = mostly_equal(white)
+    takes_means = is_even & ((level - 1).abs() < 1e-3) & (jacobian.gain[:, 0] < LARGEST_GAIN)
+    coverage = jacobian.transposed(white)
+    takes_means &= coverage.amin(1) > -0.05 * coverage.mean(1)
     takes_means &= posterior.linear and len(posterior.sources) == 1
     is_image = torch.zeros_like(takes_means)
-    if y.ndim == 4 and not y.is_complex():  # Flat parts of x must be flat in y, to show the noise.
+    if posterior.problem.gives_images:  # Flat parts of x must be flat in y, to show the noise.
         is_smooth = noise_in(white.view_as(y)).flatten() <= ROUGHEST * jacobian.gain[:, 0].sqrt()
         is_image = jacobian.is_whole & is_smooth
     is_blur = takes_means & is_image & is_large
 
     def estimate(rows: Tensor, image: bool, blur: bool = False) -> Mean:
         part = posterior.take(rows)
-        visible = None
+        own, visible = jacobian if len(rows) == len(y) else Linearisation(part, part.start), None
         if blur:
             visible = noise_in_flat_blocks(y[rows])
         elif image:
             visible = noise_beside_texture(y[rows], MOST_TEXTURE if is_large else torch.inf)
-        noise = likeliest_noise(Linearisation(part, part.start), visible)
+        noise = likeliest_noise(own, visible)
         if takes_means[rows].any():
-            means = _local_means(Linearisation(part, part.start), white[rows])
+            means = _local_means(own, white[rows])
             part = replace(part, start=where_rows(takes_means[rows], means, part.start))
+        doubt = NOISE_DOUBT * own.observed.sum(1, keepdim=True).rsqrt()
+        assumed = part.within_limits(noise * (1 + doubt.clamp(max=MOST_DOUBT)))
         if blur:
-            return Mean(_admm(part, noise, noise + BLUR_ERROR, DEBLURRING), noise)
-        return _from_gaussian_estimate(part, noise)
+            return Mean(_admm(part, assumed, assumed + BLUR_ERROR, DEBLURRING), noise)
+        return Mean(_from_gaussian_estimate(part, assumed).x, noise)
 
     routes = {(True, True): is_blur, (True, False): is_image & ~is_blur, (False, False): ~is_image}
     return in_groups(

@@ -53,7 +53,8 @@ def is_incoherent(posterior: Posterior) -> Tensor:
     kurtosis = mean_square(left.square()) / mean_square(left) ** 2  # White noise's is 3.
     is_white = (kurtosis < 5) & (smoothness(left) < 1.6 * smoothness(white))
     is_undone = mean_square(left) < 1e-4 * mean_square(error)
-    return (is_white | is_undone)[:, 0] & ~_roughens_noise(jacobian)
+    passes = (is_white | is_undone)[:, 0]
+    return passes & ~_roughens_noise(jacobian) if passes.any() else passes
 
 
 def _roughens_noise(jacobian: Linearisation) -> Tensor:

@@ -29,6 +29,11 @@ def in_groups[T: tuple](groups: Iterable[tuple[Callable[[Tensor], T], Tensor]]) 
     return type(parts[0])(*(torch.cat(field)[order] for field in zip(*parts, strict=True)))
 
 
+def tensors_of(holder: object, rows: Tensor) -> dict[str, Any]:
+    """These rows of each field that is a tensor."""
+    return {name: each[rows] for name, each in vars(holder).items() if isinstance(each, Tensor)}
+
+
 def numbers_of(chosen: Tensor) -> Tensor:
     """The numbers of the rows that are True."""
     return chosen.nonzero()[:, 0]

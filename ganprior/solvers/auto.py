@@ -17,6 +17,7 @@ from ganprior.operators import (
     Quantiser,
 )
 from ganprior.posterior.conditioning import factorised_values
+from ganprior.posterior.noise_level import rounding_noise
 from ganprior.posterior.outliers import find_outliers
 from ganprior.posterior.saved_noise import unclipped
 from ganprior.posterior.sharpening import sharpen
@@ -25,11 +26,11 @@ from ganprior.problem import Problem
 from ganprior.runtime.batching import batches
 from ganprior.runtime.rows import flat, numbers_of
 from ganprior.solution import Solution, Status
-from ganprior.solvers import noise_models
+from ganprior.solvers import photons
 from ganprior.solvers.latent import GeneratorSolver, Map
 from ganprior.solvers.levelling import Levelled, level_brightness, with_measured_brightness
 from ganprior.solvers.phase_retrieval import retrieve
-from ganprior.solvers.plain_form import in_plain_form
+from ganprior.solvers.plain_form import groups_of_one_form, in_plain_form
 from ganprior.solvers.refinement import refine
 from ganprior.solvers.routes import CHAINS, draws_for
 from ganprior.solvers.solver import conclude
@@ -37,6 +38,8 @@ from ganprior.solvers.solver import conclude
 NOISES = "gaussian", "poisson", "impulse"
 # More would fill the memory.
 MOST_SAMPLES = 1000
+# The most solves without outliers. They end once fewer than this share of those change.
+MOST_ROUNDS, SETTLED = 4, 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +86,8 @@ class Auto(GeneratorSolver):
         return sharpen(problem, prior, mean, self.sharpness) if self.sharpness else mean
 
     def _mean(self, problem: Problem, prior: Prior) -> Solution:
+        if groups := groups_of_one_form(problem):
+            return Solution.in_groups(lambda rows: self._mean(problem.take(rows), prior), groups)
         if isinstance(problem.operator, Parametric | Quantiser):
             if self.noise != "gaussian":
                 raise NotApplicable(f"{self.noise} noise needs a T with no unknowns or rounding")
@@ -95,63 +100,83 @@ class Auto(GeneratorSolver):
         require_counts(problem.y)
         plain, peak = in_plain_form(problem)
         if prior.image_shape is None and isinstance(plain.operator, Identity | Mask):
-            found = noise_models.by_stabilising(plain, peak, lambda p, s: self._solve(p, prior, s))
+            found = photons.by_stabilising(plain, peak, lambda p, s: self._solve(p, prior, s))
         else:
-            x = replace(self, samples=0)._solve(problem, prior).x
-            even = noise_models.in_units_of_photon_noise(problem, x)
-            found = self._solve(even, prior, torch.ones_like(peak))
+            x = replace(self, samples=0)._solve(plain, prior).x
+            weights = photons.even_weights(problem, x)
+            found = self._solve_weighted(problem, prior, weights, torch.ones_like(peak))
         noise = (flat(problem.y).sum(1) / problem.measurement_count()).sqrt()
         return replace(found, noise=noise, residual=problem.residual(found.x).norm(dim=1))
 
-    def _without_outliers(self, problem: Problem, prior: Prior, solution: Solution) -> Solution:
-        """With each image whose measurements hold outliers solved again without them."""
-        # `repair` has dealt with them itself.
-        suspect = torch.tensor(
-            [name != "repair" for name in solution.method], device=problem.device
-        )
-        if self.noise != "impulse" and suspect.any():
-            suspect &= len(problem.shape) == 3  # Two images can explain almost any y.
-            suspect &= find_outliers(problem, solution.x)[1]
-        if len(rows := numbers_of(suspect)) == 0:
-            return solution
-        part, x, quick = problem.take(rows), solution.x[rows], replace(self, samples=0)
-        is_well_measured = part.is_linear() and 2 * part.y[0].numel() >= x[0].numel()
-        if (
-            prior.generator is not None and not is_well_measured
-        ):  # Outliers can then mislead x wholly.
-            z = self._outline(part, prior, "impulse").z
-            assert z is not None
-            x = prior.generate(z)
-        outliers, significant = noise_models.settle_outliers(
-            part, x, lambda p: quick._solve(p, prior).x
-        )
-        if not significant.any():
-            return solution
-        inliers = noise_models.weighted(part, ~outliers).take(numbers_of(significant))
-        solution = solution.with_rows(rows[significant], self._solve(inliers, prior))
-        residual = problem.residual(solution.x).norm(dim=1)[rows[significant]]
-        return replace(
-            solution, residual=solution.residual.index_copy(0, rows[significant], residual)
-        )
+    def _without_outliers(self, problem: Problem, prior: Prior, plain: Solution) -> Solution:
+        """With each image whose measurements hold outliers solved again without them.
+
+        Each estimate brings back what the last had only failed to follow, and shows the outliers
+        that the worst had hidden (Holland and Welsch 1977).
+        """
+        rows, outliers = self._suspects(problem, prior, plain)
+        solution = plain
+        for _ in range(MOST_ROUNDS):
+            if len(rows) == 0:
+                break
+            part = problem.take(rows)
+            found = self._solve_weighted(part, prior, ~outliers)
+            found = replace(found, residual=part.residual(found.x).norm(dim=1))
+            earlier, (outliers, matter) = outliers, find_outliers(part, found.x)
+            false_alarms = rows[~matter]
+            solution = solution.with_rows(rows, found)
+            solution = solution.with_rows(false_alarms, plain.take(false_alarms))
+            changes = (outliers != earlier).flatten(1).sum(1)
+            unsettled = (changes > SETTLED * earlier.flatten(1).sum(1)) & outliers.flatten(1).any(1)
+            rows, outliers = rows[unsettled], outliers[unsettled]
+        return solution
+
+    def _suspects(self, problem: Problem, prior: Prior, plain: Solution) -> tuple[Tensor, Tensor]:
+        """The numbers of the rows that may have outliers, and a first guess at those."""
+        # `repair` has dealt with them itself, and two images can explain almost any y.
+        is_told = self.noise == "impulse"
+        open_rows = [name != "repair" for name in plain.method]
+        rows = numbers_of(torch.tensor(open_rows, device=problem.device))
+        if len(rows) == 0 or not (is_told or len(problem.shape) == 3):
+            return rows[:0], problem.y[:0]
+        outliers, matter = find_outliers(problem.take(rows), plain.x[rows])
+        rows, outliers = rows[matter | is_told], outliers[matter | is_told]
+        if len(rows) and prior.generator is not None:
+            part = problem.take(rows)
+            # Among few measurements, outliers can mislead x wholly.
+            if 2 * part.y[0].numel() < plain.x[0].numel() or not part.is_linear():
+                z = self._outline(part, prior, "impulse").z
+                assert z is not None
+                outliers = find_outliers(part, prior.generate(z))[0]
+        has_any = outliers.flatten(1).any(1)
+        return rows[has_any], outliers[has_any]
+
+    def _solve_weighted(
+        self, problem: Problem, prior: Prior, weights: Tensor, noise: Tensor | None = None
+    ) -> Solution:
+        """Weights give each image its own operator, which may take more memory than was planned."""
+        problem = problem.weighted(weights)
+
+        def solve(rows: Tensor) -> Solution:
+            return self._solve(problem.take(rows), prior, None if noise is None else noise[rows])
+
+        parts = batches(len(problem), factorised_values(problem) or 1, problem.device)
+        return Solution.join(map(solve, parts), len(problem))
 
     def _solve(self, problem: Problem, prior: Prior, noise: Tensor | None = None) -> Solution:
         """For Gaussian noise, of a deviation, (B,), that is estimated unless it is given."""
-        # Weights give each image its own operator, which may take more memory than was planned.
-        if len(parts := batches(len(problem), factorised_values(problem) or 1, problem.device)) > 1:
-            solved = (
-                self._solve(problem.take(rows), prior, None if noise is None else noise[rows])
-                for rows in parts
-            )
-            return Solution.join(solved, len(problem))
         problem, unit = in_plain_form(problem)
+        least = self.least_noise / unit
+        if not isinstance(problem.operator, Parametric | Quantiser):
+            least = least.maximum(rounding_noise(problem))
+        ends = [least, torch.full_like(least, math.inf)] if noise is None else 2 * [noise / unit]
         learned = isinstance(prior.denoiser, LocalDenoiser)  # It knows clipped noise.
         if isinstance(problem.operator, Identity) and problem.y.ndim == 4 and not learned:
             problem = replace(problem, y=unclipped(problem.y))
         levelled = replace(level_brightness(problem, scattered=True), weights=1.0)
-        limits = unit.new_tensor([self.least_noise, math.inf])
-        limits = (limits if noise is None else noise[:, None].expand(-1, 2)) / unit[:, None]
+        outline = self._outline(levelled, prior)
         finish = retrieve if isinstance(problem.operator, FourierMagnitude) else refine
-        solution = finish(levelled, prior, self._outline(levelled, prior), limits, self.samples)
+        solution = finish(levelled, prior, outline, torch.stack(ends, 1), self.samples)
         if isinstance(levelled.operator, Levelled):
             x = with_measured_brightness(problem, solution.x, levelled.operator)
             solution = replace(solution, x=x, residual=problem.residual(x).norm(dim=1))

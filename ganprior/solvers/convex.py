@@ -11,7 +11,6 @@ from torch.linalg import vecdot
 from ganprior.errors import look_up, require_positive
 from ganprior.objectives.latent import LatentObjective, Objective
 from ganprior.objectives.sparsity import BASES, L1, Sparsity, TotalVariation, WaveletGroups
-from ganprior.operators import Weighted
 from ganprior.optim.minimise import Minimum, Optimiser, minimise
 from ganprior.optim.splitting import ITERATIONS, DouglasRachford, PrimalDual
 from ganprior.priors import Prior
@@ -20,7 +19,7 @@ from ganprior.runtime.rows import by_row, energy, flat, mostly_equal
 from ganprior.runtime.seeds import stream
 from ganprior.solution import Solution
 from ganprior.solvers.latent import GeneratorSolver
-from ganprior.solvers.levelling import level_brightness
+from ganprior.solvers.levelling import BLIND, brightness_gain, level_brightness
 from ganprior.solvers.solver import LINEAR, Solver, conclude
 from ganprior.tuning import Schedule
 
@@ -28,8 +27,6 @@ from ganprior.tuning import Schedule
 TOLERANCE = 0.01
 # With more, factorising the matrix would take longer than it saves, or too much memory.
 FEW_MEASUREMENTS, FEW_ENTRIES = 1000, 2**24
-# Against T's gain, a response to white below this is only rounding.
-BLIND = 1e-6
 # Cross-validation tries the default λ, and larger ones for noise. One must win by this many
 # standard errors, on this share of the measurements.
 LAMBDAS, STANDARD_ERRORS, HELD_OUT = (0.01, 0.04, 0.15, 0.5), 2.5, 1 / 8
@@ -77,7 +74,7 @@ class Convex(Solver):
         """The image at the minimum."""
         levelled = level_brightness(problem)
         minimum, method = self.minimiser(levelled, sparsity)
-        usual = prior.gaussian_for(problem.shape, problem.device).mean.mean()
+        usual = prior.gaussian_for((1, 1, 1), problem.device).mean.mean()  # Alike at any size.
         found = minimum(levelled.y, _uniform_start(problem, usual))
         return conclude(problem, found.point, method, found)
 
@@ -167,9 +164,8 @@ def _uniform_start(problem: Problem, usual: Tensor | float = 0) -> Tensor:
     """The uniform image that fits best, or that of the `usual` level if T is blind to it."""
     white = problem.lam.new_ones(len(problem), *problem.shape)
     response = problem.forward(white)
-    seen = vecdot(response, response)
-    level = (vecdot(response, flat(problem.y)) / seen).nan_to_num().clamp(0, 1)
-    is_blind = seen < BLIND * white[0].numel() * _gain(problem)
+    level = (vecdot(response, flat(problem.y)) / energy(response)).nan_to_num().clamp(0, 1)
+    is_blind = brightness_gain(problem.forward, white) < BLIND
     return by_row(level.where(~is_blind, usual), white) * white
 
 
@@ -190,7 +186,7 @@ def cross_validated_tv(problem: Problem, prior: Prior) -> Tensor:
     )
     draws = torch.rand(1, *problem.y.shape[1:], generator=stream("held out", problem.seed))
     kept = (draws > HELD_OUT).to(problem.device)
-    training = replace(problem, y=problem.y * kept, operator=Weighted(problem.operator, kept))
+    training = problem.weighted(kept)
     estimates = (Sparse(lam=lam)(training, prior).x for lam in lambdas)
     errors = [flat((problem.y - problem.operator.smooth(x)) * ~kept).square() for x in estimates]
     # A larger λ must clearly win: its benefit is to remove noise, and there may be none.

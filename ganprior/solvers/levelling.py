@@ -6,6 +6,7 @@ first measurement. H is orthogonal, so ‖y − Tx‖ stays as it is. That one m
 down, and its weight in the problem makes up for it exactly.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,12 +15,13 @@ from torch.nn.functional import normalize
 
 from ganprior.operators import Operator, Parametric
 from ganprior.problem import Problem
-from ganprior.runtime.rows import by_row, where_rows
+from ganprior.runtime.rows import by_row, energy, mean_square, where_rows
 from ganprior.runtime.seeds import stream
 
-# The squared gain on a uniform image, over that of a typical measurement. It is about 1 for a
-# Gaussian matrix, and about m for one of zeros and ones.
+# Of `brightness_gain`. It is about m/n for a Gaussian matrix, and m for one of zeros and ones.
 DOMINANT = 30
+# Below this, the response to a uniform image is only rounding.
+BLIND = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,13 @@ class Levelled(Operator):
         return (torch.cat([0 * y[:, :1], y[:, 1:]], 1) + y[:, :1] * self.substitute).float()
 
 
+def brightness_gain(times: Callable[[Tensor], Tensor], white: Tensor) -> Tensor:
+    """A linear map's squared gain on white images, over that of a typical measurement, (R,)."""
+    detail = torch.randn(white[0].numel(), generator=stream("level")).to(white.device)
+    typical = mean_square(times((detail - detail.mean()).view_as(white[0]).expand_as(white)))
+    return energy(times(white)) / white[0].numel() / typical[:, 0]
+
+
 def level_brightness(problem: Problem, scattered: bool = False) -> Problem:
     """The same objective, Σ weights·r², in a form that is well conditioned.
 
@@ -66,21 +75,19 @@ def level_brightness(problem: Problem, scattered: bool = False) -> Problem:
     operator, y = problem.operator, problem.y
     if y.ndim != 2 or y.is_complex() or isinstance(operator, Parametric):
         return problem
-    white = torch.randn(1, *problem.shape, generator=stream("level")).to(y.device)
-    white = (white - white.mean()).expand(operator.images or 1, *problem.shape)
-    typical = problem.forward(white).square().mean(1, keepdim=True)
-    response = problem.forward(torch.ones_like(white)).double()
-    length = response.norm(dim=1, keepdim=True)
-    dominance = length.square() / white[0].numel() / typical
+    white = y.new_ones(operator.images or 1, *problem.shape)
+    dominance = brightness_gain(problem.forward, white)[:, None].double()
     dominant = ((dominance > DOMINANT) & dominance.isfinite())[:, 0]
     if not (dominant.any() and problem.is_linear()):
         return problem
+    response = problem.forward(white).double()
+    length = response.norm(dim=1, keepdim=True)
     first = torch.eye(1, y.shape[1], device=y.device, dtype=torch.float64)
     normal = normalize(response / length + first.copysign(response[:, :1]))
     substitute = first * dominance.rsqrt()
     if scattered:
         draws = torch.randn(y.shape[1], generator=stream("scatter")).to(y.device)
-        substitute = draws * typical.sqrt() / length
+        substitute = draws * (dominance * white[0].numel()).rsqrt()
     normal = where_rows(dominant, normal, 0 * first)
     levelled = Levelled(operator, response, normal, where_rows(dominant, substitute, first))
     weights = torch.where(dominant[:, None] & first.bool(), dominance, 1).float().expand_as(y)

@@ -93,8 +93,7 @@ def _rough_inverse(prior: Prior, problem: Problem, r: Tensor) -> Tensor:
     If y is an image, it has about the spectrum of x, so this is (Σ + λI)⁻¹r at y's size. Otherwise
     it is T(Σ + λI)⁻¹Tᵀr. The last term keeps the map definite where nothing is measured.
     """
-    y = problem.y
-    is_image = y.ndim == 4 and not y.is_complex()
+    y, is_image = problem.y, problem.gives_images
     images = r.view_as(y) * problem.operator.observed(y) if is_image else problem.adjoint(r)
     gaussian = prior.gaussian_for(images.shape[1:], problem.device)
     variances = gaussian.colour_variances + by_row(problem.lam, images)
@@ -111,20 +110,24 @@ def _in_float32(problem: Problem, gaussian: Gaussian) -> tuple[Tensor, Tensor]:
     """x, and for each row whether float32 was enough to form K."""
     cross = (gaussian.covariance_times(problem.adjoint(units)) for units in _units(problem))
     signal = torch.cat(list(map(problem.forward, cross)))
-    w, exact = _solve(signal, _innovation(gaussian, problem), problem.lam)
+    w, exact = solve_with_ridge(signal, _innovation(gaussian, problem), problem.lam)
     return gaussian.mean + gaussian.covariance_times(problem.adjoint(w.float())), exact
 
 
-def _in_float64(problem: Problem, gaussian: Gaussian) -> Tensor:
-    """A user's operator may take only float32, so its matrix is read out first."""
+def as_matrices(problem: Problem, gaussian: Gaussian) -> tuple[Tensor, Tensor]:
+    """T and TΣ in float64, (N, n). A user's operator may take only float32, so it is read out."""
     matrix = torch.cat([problem.adjoint(units) for units in _units(problem)]).double()
-    cross = torch.cat([gaussian.covariance_times(rows) for rows in matrix.split(BLOCK)]).flatten(1)
-    matrix, mean = matrix.flatten(1), gaussian.mean.flatten().double()
-    w, _ = _solve(matrix @ cross.T, flat(problem.y) - matrix @ mean, problem.lam)
+    cross = torch.cat([gaussian.covariance_times(rows) for rows in matrix.split(BLOCK)])
+    return matrix.flatten(1), cross.flatten(1)
+
+
+def _in_float64(problem: Problem, gaussian: Gaussian) -> Tensor:
+    (matrix, cross), mean = as_matrices(problem, gaussian), gaussian.mean.flatten().double()
+    w, _ = solve_with_ridge(matrix @ cross.T, flat(problem.y) - matrix @ mean, problem.lam)
     return (mean + w @ cross).float().view(-1, *problem.shape)
 
 
-def _solve(signal: Tensor, targets: Tensor, lambdas: Tensor) -> tuple[Tensor, Tensor]:
+def solve_with_ridge(signal: Tensor, targets: Tensor, lambdas: Tensor) -> tuple[Tensor, Tensor]:
     """(signal + λI)⁻¹ times each target, and whether the pivots were large enough for float32."""
     w, exact = targets.double().clone(), torch.zeros_like(lambdas, dtype=torch.bool)
     for lam in lambdas.unique():

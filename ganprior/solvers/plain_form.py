@@ -9,9 +9,8 @@ from torch import Tensor
 from ganprior.operators import Function, Identity, Linear, Mask, Weighted
 from ganprior.operators.physics import Physics
 from ganprior.problem import Problem
-from ganprior.runtime.rows import by_row, mostly_equal
+from ganprior.runtime.rows import by_row, mostly_equal, numbers_of
 from ganprior.runtime.seeds import stream
-from ganprior.solvers.noise_models import weighted
 from ganprior.solvers.phase_retrieval import as_fourier_magnitudes
 
 
@@ -21,22 +20,39 @@ def in_plain_form(problem: Problem) -> tuple[Problem, Tensor]:
     An operator that takes local means gets a gain of 1. If it is then a `Mask` or the `Identity`,
     it becomes one, so that known pixels are kept.
     """
-    operator, shape, y = problem.operator, problem.shape, problem.y
-    unit = torch.ones_like(problem.lam)
-    is_opaque = isinstance(operator, Function | Linear | Physics | Weighted)
-    if not (is_opaque and y.ndim == 4 and y.is_floating_point() and problem.is_linear()):
+    if not _may_take_means(problem):
         return as_fourier_magnitudes(problem)
-    x = torch.rand(shape, generator=stream("mask")).to(y.device) / 2 + 0.25
+    gain, known, is_mask = _probed(problem)
+    scaled = problem.weighted(by_row(1 / gain, problem.y)) if (gain != 1).any() else problem
+    if is_mask.all():
+        plain = Identity() if problem.operator.is_shared and known.all() else Mask(known)
+        scaled = replace(scaled, y=scaled.y * known, operator=plain)
+    return scaled, gain.abs().expand(len(problem))
+
+
+def groups_of_one_form(problem: Problem) -> list[Tensor]:
+    """The numbers of the rows whose own operators are masks, and of the others, if both occur."""
+    if problem.operator.images and _may_take_means(problem):
+        is_mask = _probed(problem)[2]
+        if is_mask.any() and not is_mask.all():
+            return [numbers_of(is_mask), numbers_of(~is_mask)]
+    return []
+
+
+def _may_take_means(problem: Problem) -> bool:
+    is_opaque = isinstance(problem.operator, Function | Linear | Physics | Weighted)
+    return is_opaque and problem.gives_images and problem.is_linear()
+
+
+def _probed(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
+    """For each operator: its gain, the pixels that it only scales, and whether it is a mask."""
+    operator, shape = problem.operator, problem.shape
+    x = torch.rand(shape, generator=stream("mask")).to(problem.device) / 2 + 0.25
     x = x.expand(operator.images or 1, *shape)
     gain, is_even = mostly_equal(operator(torch.ones_like(x)).flatten(1))
     gain = gain.where(is_even & ((gain - 1).abs() > 1e-4), 1)
-    if (gain != 1).any():
-        problem, unit = weighted(problem, by_row(1 / gain, y)), gain.abs().expand_as(unit)
-    if y.shape[1:] != shape:
-        return problem, unit
-    measured = problem.operator(x)
+    if problem.y.shape[1:] != shape:
+        return gain, x < 0, torch.zeros_like(is_even)
+    measured = operator(x) / by_row(gain, x)
     known = (measured - x).abs() < 1e-5
-    if not (known | (measured == 0)).all():
-        return problem, unit
-    plain = Identity() if operator.is_shared and known.all() else Mask(known)
-    return replace(problem, y=problem.y * known, operator=plain), unit
+    return gain, known, (known | (measured == 0)).flatten(1).all(1)

@@ -18,7 +18,7 @@ from ganprior.problem import Problem
 from ganprior.runtime.rows import in_groups, numbers_of, where_rows
 from ganprior.solution import Solution, Status
 from ganprior.solvers.convex import cross_validated_tv
-from ganprior.solvers.levelling import DOMINANT
+from ganprior.solvers.levelling import DOMINANT, brightness_gain
 from ganprior.solvers.routes import Estimate, choose_routes, draws_for, estimate
 
 # Up to this much noise, known pixels count as clean and are kept exactly.
@@ -57,7 +57,7 @@ def refine(
         methods, astray = _retry_nonlinear(posterior, found, methods["message-passing"])
     x, noise = posterior.images(found.x), found.noise[:, 0]
 
-    unlikely, unsafe = _judge(posterior, prior, x, outline.z)
+    x, unlikely, unsafe = _judge(posterior, prior, x, outline.z)
     in_range = _is_in_range(problem, posterior.images(posterior.start), outline, noise)
     is_finite = found.x.isfinite().all(1) & known.residual(x).norm(dim=1).isfinite()
     refined = is_finite & ~(in_range | astray)
@@ -131,13 +131,16 @@ def _retry_nonlinear(
     below_black = problem.forward(posterior.images(posterior.start - 1))
     operator = Dithered(problem.operator, clamped=not below_black.isfinite().all())
     dithered = replace(posterior, problem=replace(problem, operator=operator))
-    sharp, soft = (Linearisation(each, posterior.start) for each in (posterior, dithered))
+    soft = sharp = Linearisation(posterior, posterior.start)
+    if (sharp.is_responsive.sum(1) < RESPONSIVE_SHARE * sharp.measured.shape[1]).any():
+        soft = Linearisation(dithered, posterior.start)
     is_flat = sharp.is_responsive.sum(1) < RESPONSIVE_SHARE * soft.is_responsive.sum(1)
     # Uneven slopes can hide that the operator beneath them is incoherent.
     # One that mostly measures brightness is not, and message passing would fit y with no image.
-    white = soft.times(torch.ones_like(posterior.start))
-    is_even = white.square().sum(1) < DOMINANT * posterior.start.shape[1] * soft.gain[:, 0]
-    mixes = mixes_all_pixels(posterior) & is_even
+    gains = (
+        brightness_gain(each.times, torch.ones_like(posterior.start)) for each in (soft, sharp)
+    )
+    mixes = mixes_all_pixels(posterior) & (torch.where(is_flat, *gains) < DOMINANT)
     retry("message-passing", dithered, mixes & is_flat)
     retry("message-passing", posterior, mixes & ~is_flat & annealed)
     retry("annealing", dithered, is_flat & ~mixes, REACHES[0])
@@ -149,11 +152,11 @@ def _retry_nonlinear(
 
 def _judge(
     posterior: Posterior, prior: Prior, x: Tensor, z: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """The rows that misfit the prior, and those of x that `tv` has replaced. Pairs are spared."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """x, the rows that misfit the prior, and those that `tv` has replaced. Pairs are spared."""
     strain = x.new_zeros(len(x))
     if len(posterior.sources) > 1:
-        return strain.bool(), strain.bool()
+        return x, strain.bool(), strain.bool()
     if z is not None and isinstance(prior.gaussian, Gaussian):
         strain = misfit.latent_strain(prior.gaussian, x, z)
     refused, beyond_any_image = misfit.leaves_an_image(posterior, x)
@@ -167,8 +170,8 @@ def _judge(
         # If `tv` cannot explain such a y either, it is mostly noise, which `tv` would follow.
         explains = 2 * part.residual(by_tv).norm(dim=1) < part.residual(x[rows]).norm(dim=1)
         unsafe[rows] = explains | ~beyond_any_image[rows]
-        x[unsafe] = by_tv[unsafe[rows]]
-    return refused | (strain > misfit.UNLIKELY_LATENT), unsafe
+        x = where_rows(unsafe, x.index_copy(0, rows, by_tv), x)
+    return x, refused | (strain > misfit.UNLIKELY_LATENT), unsafe
 
 
 def _is_in_range(problem: Problem, generated: Tensor, outline: Solution, noise: Tensor) -> Tensor:

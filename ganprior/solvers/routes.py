@@ -12,8 +12,9 @@ from ganprior.posterior.model import Posterior
 from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
-from ganprior.runtime.rows import by_row, mean_square
-from ganprior.solvers.convex import BLIND
+from ganprior.runtime.rows import by_row
+from ganprior.solvers.clean_data import with_faint_detail
+from ganprior.solvers.levelling import BLIND, brightness_gain
 
 # Averaged for the mean: two opposite pairs.
 CHAINS = 4
@@ -73,6 +74,7 @@ def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) ->
             x, noise = repair(posterior)
         case _:
             x, noise = _anneal(posterior, reach)
+    x, noise = with_faint_detail(posterior, x, noise)
     if (
         posterior.is_local
         and posterior.linear
@@ -95,10 +97,10 @@ def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
     noise, _ = annealing.estimate_unknowns(posterior)
     plan, chains, first, assumed = annealing.AVERAGING, CHAINS, _first_sigma(posterior), noise
     if isinstance(posterior.problem.operator, Quantiser):
-        plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(min=SOFTEST_EDGE)
+        most = MOST_LOCAL_NOISE if posterior.is_local else None
+        plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(SOFTEST_EDGE, most)
     if posterior.is_local:
         plan, chains, first = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS, LOCAL_FIRST_SIGMA
-        assumed = assumed.clamp(max=MOST_LOCAL_NOISE)
     first_sigma = torch.full_like(noise, reach * first)
     return annealing.run_chains(posterior, plan, chains, assumed, first_sigma).mean(1), noise
 
@@ -109,12 +111,11 @@ def _with_usual_brightness(posterior: Posterior, x: Tensor) -> Tensor:
     A local denoiser has no opinion on it, so it would drift.
     """
     images, usual = posterior.images(x), posterior.sources[0].gaussian.mean.mean()
-    scale = mean_square(posterior.measure(posterior.noise(x, "response")))[:, 0]
     channels = images.shape[1] if images.shape[1] == 3 else 0
     for chosen in slice(None), *(slice(n, n + 1) for n in range(channels)):
         white, part = torch.zeros_like(images), images[:, chosen].flatten(1)
         white[:, chosen] = 1
-        is_blind = mean_square(posterior.problem.forward(white))[:, 0] < BLIND * scale
+        is_blind = brightness_gain(posterior.problem.forward, white) < BLIND
         shift = (usual - part.mean(1)).clamp(-part.amin(1), 1 - part.amax(1))
         images = images + by_row(shift * is_blind, images) * white
     return images.flatten(1)
