@@ -85,6 +85,12 @@ class Problem:
         """With each measurement scaled, or left out by a weight of 0."""
         return replace(self, y=weights * self.y, operator=Weighted(self.operator, weights))
 
+    def unweighted(self) -> Self:
+        """With any weights undone, unless one of them is 0."""
+        if not (isinstance(operator := self.operator, Weighted) and operator.weights.all()):
+            return self
+        return replace(self, y=self.y / operator.weights, operator=operator.inner)
+
     def given(self, alpha: Tensor | None) -> Self:
         """With the operator's unknown parameters filled in, if it has any."""
         if isinstance(self.operator, Parametric) and alpha is not None:

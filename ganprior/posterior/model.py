@@ -74,6 +74,11 @@ class Source(NamedTuple):
         shape = prior.image_shape or problem.shape[-3:]
         return cls(prior, prior.gaussian_for(shape, problem.device))
 
+    @property
+    def is_mostly_blank(self) -> bool:
+        """Whether most pixels are black, or white, in every image, as they are around a digit."""
+        return bool(self.gaussian.mean.minimum(1 - self.gaussian.mean).median() < 0.1)
+
 
 @dataclass(frozen=True, eq=False)
 class Posterior:

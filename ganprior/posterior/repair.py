@@ -16,6 +16,8 @@ from ganprior.runtime.rows import mean_square
 
 # The network has seen no larger factor. Bicubic enlargement does the rest.
 LARGEST_FACTOR = 4
+# Nor has it seen images of under 30 levels, whose rounding adds this much noise.
+COARSE_ROUNDING = 0.01
 
 
 def is_repairable(posterior: Posterior) -> Tensor:
@@ -28,6 +30,8 @@ def is_repairable(posterior: Posterior) -> Tensor:
         case Jpeg() | Downsample(filter="unknown"):
             return rows
         case Identity():
+            if posterior.noise_limits is not None:
+                rows &= posterior.noise_limits[:, 0] < COARSE_ROUNDING
             return rows & (problem.y == problem.y.clamp(0, 1)).flatten(1).all(1)
     return rows & False
 

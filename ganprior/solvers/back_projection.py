@@ -25,9 +25,10 @@ class FilteredBackProjection(Solver):
     needs: tuple[str, ...] = ("sinogram",)
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
-        radon, (_, height, width) = problem.operator, problem.shape
+        plain = problem.unweighted()  # Counts of photons are a multiple of the sinogram.
+        radon, (_, height, width) = plain.operator, problem.shape
         assert isinstance(radon, Radon)
-        views = _ramp_filtered(pad(problem.y.mT, (1, 2))) * _shares(radon.angles).float()[:, None]
+        views = _ramp_filtered(pad(plain.y.mT, (1, 2))) * _shares(radon.angles).float()[:, None]
         x, detectors = problem.y.new_zeros(len(problem), *problem.shape), problem.y.shape[2]
         for angle, view in zip(radon.angles.tolist(), views.unbind(2), strict=True):
             t = rotated(angle, height, width)[0].to(x.device)

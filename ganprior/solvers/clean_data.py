@@ -18,6 +18,8 @@ MOST_ENTRIES = 2**24
 FAINT_NOISE, NO_NOISE = 5e-3, 3e-4
 # Against the model's. Noise passes for contrast too, and would then be magnified.
 MOST_CONTRAST = 10
+# Of the bound on the noise's variance, since that holds detail too. It earns 0.6 dB on a texture.
+NOISE_SHARE = 0.25
 
 
 def with_faint_detail(posterior: Posterior, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,7 +49,8 @@ def _updated(posterior: Posterior, x: Tensor, probe: Tensor) -> tuple[Tensor, Te
     weights, unit_noise = solve_with_ridge(signal, both, both.new_zeros(len(both)))[0].chunk(2)
     variance = mean_square(weights) / mean_square(unit_noise)
     contrast = (residual * weights).mean(1).clamp(max=MOST_CONTRAST)
-    weights, _ = solve_with_ridge(signal, residual, (variance[:, 0] / contrast).nan_to_num())
+    ridge = (NOISE_SHARE * variance[:, 0] / contrast).nan_to_num()
+    weights, _ = solve_with_ridge(signal, residual, ridge)
     return (x + weights @ cross).clamp(0, 1).float(), posterior.within_limits(
         variance.sqrt().float()
     )

@@ -13,13 +13,14 @@ from ganprior.objectives.latent import LatentObjective, Objective
 from ganprior.objectives.sparsity import BASES, L1, Sparsity, TotalVariation, WaveletGroups
 from ganprior.optim.minimise import Minimum, Optimiser, minimise
 from ganprior.optim.splitting import ITERATIONS, DouglasRachford, PrimalDual
+from ganprior.posterior.brightness import BLIND, brightness_gain
 from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.runtime.rows import by_row, energy, flat, mostly_equal
 from ganprior.runtime.seeds import stream
 from ganprior.solution import Solution
 from ganprior.solvers.latent import GeneratorSolver
-from ganprior.solvers.levelling import BLIND, brightness_gain, level_brightness
+from ganprior.solvers.levelling import level_brightness
 from ganprior.solvers.solver import LINEAR, Solver, conclude
 from ganprior.tuning import Schedule
 

@@ -6,7 +6,6 @@ first measurement. H is orthogonal, so ‖y − Tx‖ stays as it is. That one m
 down, and its weight in the problem makes up for it exactly.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,14 +13,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ganprior.operators import Operator, Parametric
+from ganprior.posterior.brightness import DOMINANT, brightness_gain
 from ganprior.problem import Problem
-from ganprior.runtime.rows import by_row, energy, mean_square, where_rows
+from ganprior.runtime.rows import by_row, where_rows
 from ganprior.runtime.seeds import stream
-
-# Of `brightness_gain`. It is about m/n for a Gaussian matrix, and m for one of zeros and ones.
-DOMINANT = 30
-# Below this, the response to a uniform image is only rounding.
-BLIND = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +51,6 @@ class Levelled(Operator):
     def level(self, y: Tensor) -> Tensor:
         y = y - 2 * self.normal * (y * self.normal).sum(1, keepdim=True)
         return (torch.cat([0 * y[:, :1], y[:, 1:]], 1) + y[:, :1] * self.substitute).float()
-
-
-def brightness_gain(times: Callable[[Tensor], Tensor], white: Tensor) -> Tensor:
-    """A linear map's squared gain on white images, over that of a typical measurement, (R,)."""
-    detail = torch.randn(white[0].numel(), generator=stream("level")).to(white.device)
-    typical = mean_square(times((detail - detail.mean()).view_as(white[0]).expand_as(white)))
-    return energy(times(white)) / white[0].numel() / typical[:, 0]
 
 
 def level_brightness(problem: Problem, scattered: bool = False) -> Problem:

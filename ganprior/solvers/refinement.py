@@ -9,6 +9,7 @@ from torch import Tensor
 from ganprior.operators import LinearParametric, Mask, Quantiser
 from ganprior.operators.dithered import Dithered
 from ganprior.posterior import annealing, misfit
+from ganprior.posterior.brightness import DOMINANT, brightness_gain
 from ganprior.posterior.conditioning import conditioned
 from ganprior.posterior.model import Linearisation, Posterior
 from ganprior.posterior.repair import is_repairable
@@ -18,7 +19,6 @@ from ganprior.problem import Problem
 from ganprior.runtime.rows import in_groups, numbers_of, where_rows
 from ganprior.solution import Solution, Status
 from ganprior.solvers.convex import cross_validated_tv
-from ganprior.solvers.levelling import DOMINANT, brightness_gain
 from ganprior.solvers.routes import Estimate, choose_routes, draws_for, estimate
 
 # Up to this much noise, known pixels count as clean and are kept exactly.

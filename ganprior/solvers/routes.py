@@ -8,13 +8,12 @@ from torch import Tensor
 
 from ganprior.operators import Quantiser
 from ganprior.posterior import annealing
+from ganprior.posterior.brightness import with_likely_brightness
 from ganprior.posterior.model import Posterior
 from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
-from ganprior.runtime.rows import by_row
 from ganprior.solvers.clean_data import with_faint_detail
-from ganprior.solvers.levelling import BLIND, brightness_gain
 
 # Averaged for the mean: two opposite pairs.
 CHAINS = 4
@@ -75,13 +74,7 @@ def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) ->
         case _:
             x, noise = _anneal(posterior, reach)
     x, noise = with_faint_detail(posterior, x, noise)
-    if (
-        posterior.is_local
-        and posterior.linear
-        and method != "repair"
-        and len(posterior.sources) == 1
-    ):
-        x = _with_usual_brightness(posterior, x)
+    x = x if method == "repair" else with_likely_brightness(posterior, x)
     if not draws:
         return Estimate(x, noise, x[:, None][:, :0])
     if posterior.is_local and pseudo_data is None:  # Its denoiser could not find the mean again.
@@ -105,25 +98,8 @@ def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
     return annealing.run_chains(posterior, plan, chains, assumed, first_sigma).mean(1), noise
 
 
-def _with_usual_brightness(posterior: Posterior, x: Tensor) -> Tensor:
-    """Where T is blind to brightness, x gets the model's, as far as it then stays within [0, 1].
-
-    A local denoiser has no opinion on it, so it would drift.
-    """
-    images, usual = posterior.images(x), posterior.sources[0].gaussian.mean.mean()
-    channels = images.shape[1] if images.shape[1] == 3 else 0
-    for chosen in slice(None), *(slice(n, n + 1) for n in range(channels)):
-        white, part = torch.zeros_like(images), images[:, chosen].flatten(1)
-        white[:, chosen] = 1
-        is_blind = brightness_gain(posterior.problem.forward, white) < BLIND
-        shift = (usual - part.mean(1)).clamp(-part.amin(1), 1 - part.amax(1))
-        images = images + by_row(shift * is_blind, images) * white
-    return images.flatten(1)
-
-
 def _first_sigma(posterior: Posterior) -> float:
     if len(posterior.sources) == 1:
         return FIRST_SIGMA
-    means = (source.gaussian.mean for source in posterior.sources)
-    sparse = any(mean.minimum(1 - mean).median() < 0.1 for mean in means)
+    sparse = any(source.is_mostly_blank for source in posterior.sources)
     return FIRST_SIGMA_OF_SPARSE_PAIRS if sparse else FIRST_SIGMA_OF_PAIRS

@@ -28,7 +28,7 @@ REQUIREMENTS: dict[str, tuple[str, Callable[[Problem], bool]]] = {
     "linear": ("a linear operator", Problem.is_linear),
     "mask": ("a mask", lambda p: isinstance(p.operator, Mask)),
     "fourier": ("Fourier measurements", lambda p: isinstance(p.operator, Fourier)),
-    "sinogram": ("a sinogram", lambda p: isinstance(p.operator, Radon)),
+    "sinogram": ("a sinogram", lambda p: isinstance(p.unweighted().operator, Radon)),
     "magnitudes": ("magnitude measurements", lambda p: isinstance(p.operator, Magnitude)),
     "fourier-magnitudes": (
         "the operator FourierMagnitude",

@@ -11,9 +11,10 @@ from trust import decibels, rivals
 
 from ganprior import InputError, Problem, Status, load_prior, simulate, solve
 from ganprior.operators import Function, Identity, Matrix, blur
+from ganprior.posterior.brightness import with_likely_brightness
 from ganprior.posterior.conditioning import conditioned
 from ganprior.posterior.model import Covariance, Linearisation, Posterior
-from ganprior.posterior.noise_level import likeliest_noise
+from ganprior.posterior.noise_level import likeliest_noise, rounding_noise
 from ganprior.runtime.dct import dct
 from lightning_modules.evaluation.metrics import psnr
 
@@ -87,8 +88,8 @@ def test_a_dead_detector_and_a_wild_value_hardly_harm_a_slice(photo, crop):
     spoiled = y.clone()
     spoiled[..., 20, :], spoiled[..., 30, 3] = 0, 60
     plain, found = (solve(each, operator, photo) for each in (y, spoiled))
-    assert psnr(found.x, crop) > psnr(plain.x, crop) - 3
-    assert 0.025 < found.noise < 0.2  # It must not collapse. With gaps it is three times too high.
+    assert psnr(found.x, crop) > psnr(plain.x, crop) - 2
+    assert found.noise.item() == pytest.approx(0.05, rel=0.3)
 
 
 def test_map_bears_impulses_best_when_told(prior, digits):
@@ -187,6 +188,57 @@ def test_ill_conditioning_costs_nothing_on_clean_data(photo, crop, random):
         for each in (ill_conditioned(300, 1024, random), Matrix.gaussian(300, 1024))
     )
     assert found > expected - 0.5
+
+
+def test_clean_data_give_detail_that_a_blur_has_all_but_removed(photo, crop):
+    y = (operator := gaussian_blur(1))(crop)
+    assert psnr(solve(y, operator, photo).x, crop) > 50
+
+
+def test_a_kernel_of_both_signs_is_not_taken_for_a_blur(photo, crop, random):
+    operator = blur(torch.tensor([[0.9, -0.7, 0.1], [-0.2, 0.6, -0.8], [0.5, 0.1, -0.4]]), "valid")
+    y = noisy(operator(crop), 0.02, random)
+    ours, linear = (
+        psnr(solve(y, operator, photo, shape=crop.shape[1:], **options).x, crop)
+        for options in ({}, {"solver": "gaussian", "lam": 0.02**2})
+    )
+    assert ours > linear
+
+
+def test_rounding_is_noticed_but_not_in_a_drawing(photo, crop):
+    blurred, drawing = gaussian_blur(1)(crop), (crop > 0.3).float()
+    y = torch.cat([(blurred / 0.07).round() * 0.07, blurred, drawing, drawing / 2])
+    y[3, :, 0] = 0.25  # A third level, as shrinking leaves at an edge.
+    found = rounding_noise(Problem.of(y, Identity(), photo))
+    assert found.tolist() == pytest.approx([(y[0] - blurred).std().item(), 0, 0, 0], rel=0.1)
+
+
+def test_a_mask_among_other_operators_ignores_the_batch(prior, digits, random):
+    weights = torch.rand(2, 1, 28, 28, generator=random)
+    weights[1] = weights[1] > 0.5
+    operator = Function(torch.mul, weights)
+    y = operator(digits[:2])
+    together, alone = (
+        solve(y, operator, prior),
+        solve(y[1:], operator.take(torch.tensor([1])), prior),
+    )
+    torch.testing.assert_close(together.x[1:], alone.x, atol=1e-3, rtol=0)
+
+
+def test_a_faces_detail_tells_of_its_brightness(random):
+    faces = load_prior("celeba-dcgan")
+    x = faces(torch.randn(16, faces.latent_dim, generator=random)) / 2 + 0.25
+    problem = Problem.of(x.diff(dim=2), lambda x: x.diff(dim=2), faces)
+    usual = x + (faces.gaussian.mean - x).mean((2, 3), keepdim=True)
+    with torch.no_grad():
+        found = with_likely_brightness(Posterior.of(problem, faces, None), usual.flatten(1))
+    assert psnr(found.view_as(x), x).mean() > psnr(usual, x).mean() + 1
+
+
+def test_back_projection_takes_counts(photo, crop):
+    counts, operator = simulate("ct", crop, noise_kind="poisson", peak=1e7)
+    plain = solve(*simulate("ct", crop, noise=0), photo, "fbp").x
+    assert psnr(solve(counts, operator, photo, "fbp").x, plain) > 50
 
 
 def test_preconditioned_steps_reach_the_exact_solution(photo, crop, random):
