@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ganprior.operators import Identity, Mask, Weighted
 from ganprior.optim.conjugate_gradient import roughly_solve
@@ -50,9 +51,9 @@ def conditioned(posterior: Posterior) -> Posterior:
     if not is_image or (is_small and needs_help.all()):
         owned = needs_help[:, 0] & (problem.operator.images is not None)
         rows = numbers_of(owned if owned.any() else needs_help[:1, 0])
-        matrices = (_gram_matrix(problem, row, count) for row in rows)
+        factors = (_factorised(problem, row, jacobian.is_responsive[row]) for row in rows)
         owners = (owned.cumsum(0) - 1).relu()
-        gram = Gram.of_matrices(matrices, owners, measured_images(jacobian), needs_help)
+        gram = Gram.of_factors(factors, owners, measured_images(jacobian), needs_help)
         return replace(posterior, gram=gram)
     whole = Linearisation(replace(posterior, problem=_without_gaps(problem)), posterior.start)
     white = torch.stack([whole.times(posterior.noise(posterior.start, "gram", n)) for n in draws])
@@ -88,15 +89,21 @@ def _without_gaps(problem: Problem) -> Problem:
     return replace(problem, operator=replace(operator, weights=weights))
 
 
-def _gram_matrix(problem: Problem, row: Tensor, count: int) -> Tensor:
-    """JJᵀ of one row, which has `count` measurements."""
-    units = torch.eye(count, device=problem.device)
+def _factorised(problem: Problem, row: Tensor, responsive: Tensor) -> tuple[Tensor, Tensor]:
+    """The rising eigenvalues and the eigenvectors of one row's JJᵀ, (N,) and (N, N).
+
+    Only the `responsive` measurements, (N,), are worked on: in k-space, often a quarter.
+    """
+    units, live = torch.eye(len(responsive), device=problem.device), numbers_of(responsive)
 
     def columns(numbers: Tensor) -> tuple[Tensor]:
         copies = problem.take(row.expand(len(numbers)))
-        return (copies.forward(copies.adjoint(units[numbers])),)
+        return (copies.forward(copies.adjoint(units[live[numbers]]))[:, live],)
 
-    return in_passes(columns, units, problem.shape, pad=False)[0]
+    (matrix,) = in_passes(columns, live, problem.shape, pad=False)
+    gains, vectors = (each.float() for each in torch.linalg.eigh(matrix.double()))
+    vectors = units.new_zeros(len(units), len(live)).index_copy(0, live, vectors)
+    return pad(gains, (len(units) - len(live), 0)), torch.cat([units[:, ~responsive], vectors], 1)
 
 
 def factorised_values(problem: Problem) -> int:

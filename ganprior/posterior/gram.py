@@ -41,12 +41,11 @@ class Gram:
     owners: Tensor
 
     @classmethod
-    def of_matrices(
-        cls, matrices: Iterable[Tensor], owners: Tensor, images: Tensor, helps: Tensor
+    def of_factors(
+        cls, factors: Iterable[tuple[Tensor, Tensor]], owners: Tensor, images: Tensor, helps: Tensor
     ) -> Self:
-        """Exact, from each JJᵀ itself, and J times draws from N(0, Σ), (draws, R, N)."""
-        parts = ([each.float() for each in torch.linalg.eigh(m.double())] for m in matrices)
-        gains, basis = map(torch.stack, zip(*parts, strict=True))
+        """Exact, from each JJᵀ's gains and U, and J times draws from N(0, Σ), (draws, R, N)."""
+        gains, basis = map(torch.stack, zip(*factors, strict=True))
         gains = gains.relu()[owners]
         gram = cls(basis, gains, gains, helps, owners)
         powers = torch.stack([gram.rotated(each).square() for each in images]).mean(0)

@@ -19,6 +19,9 @@ FAR, PIXEL_ERROR = 3.5, 0.2
 # Outliers matter if they hold this share of the residual's energy. On validation problems, they
 # mostly hold over 0.6, and detail that the estimate has missed mostly under 0.3.
 ENERGY_SHARE = 0.35
+# And if their squares, in units of that error, add up to this. A stroke that the estimate has
+# missed puts one or two measurements just beyond it.
+LEAST_EXCESS = 9
 # A share of the pixels. Fewer may be stars, or glints in a texture.
 MOST_SPIKES = 0.005
 # Noise may grow with the signal, so measurements are compared in groups of like value.
@@ -35,12 +38,14 @@ def find_outliers(problem: Problem, x: Tensor) -> tuple[Tensor, Tensor]:
     gains = _gains(problem, x)
     observed = (gains > 0) | (size > 0)
     mean_gain = gains.sum(1, keepdim=True) / observed.sum(1, keepdim=True)
-    far = size > PIXEL_ERROR * gains.maximum(mean_gain).sqrt()
+    limit = PIXEL_ERROR * gains.maximum(mean_gain).sqrt()
+    far = size > limit
     if far.any():
         level = predicted.abs() if predicted.is_complex() else predicted
         medians = _median_among_like(size.where(observed, torch.nan), level.flatten(1))
         far &= size > FAR * (medians / MEDIAN_OF_NORMAL).maximum(rounding_noise(problem)[:, None])
     significant = (size * far).square().sum(1) > ENERGY_SHARE * size.square().sum(1)
+    significant &= (size / limit).where(far, 0).square().sum(1) > LEAST_EXCESS
     return far.view(problem.y.shape), significant
 
 

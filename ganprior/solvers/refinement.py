@@ -57,7 +57,7 @@ def refine(
         methods, astray = _retry_nonlinear(posterior, found, methods["message-passing"])
     x, noise = posterior.images(found.x), found.noise[:, 0]
 
-    x, unlikely, unsafe = _judge(posterior, prior, x, outline.z)
+    x, unlikely, unsafe = _judge(posterior, prior, x, outline)
     in_range = _is_in_range(problem, posterior.images(posterior.start), outline, noise)
     is_finite = found.x.isfinite().all(1) & known.residual(x).norm(dim=1).isfinite()
     refined = is_finite & ~(in_range | astray)
@@ -151,10 +151,10 @@ def _retry_nonlinear(
 
 
 def _judge(
-    posterior: Posterior, prior: Prior, x: Tensor, z: Tensor | None
+    posterior: Posterior, prior: Prior, x: Tensor, outline: Solution
 ) -> tuple[Tensor, Tensor, Tensor]:
     """x, the rows that misfit the prior, and those that `tv` has replaced. Pairs are spared."""
-    strain = x.new_zeros(len(x))
+    strain, z = x.new_zeros(len(x)), outline.z
     if len(posterior.sources) > 1:
         return x, strain.bool(), strain.bool()
     if z is not None and isinstance(prior.gaussian, Gaussian):
@@ -163,7 +163,8 @@ def _judge(
     # The denoiser knows edges as well as faces, so an unlikely image suffers only in a hole.
     in_a_hole = (strain > misfit.IMPOSSIBLE_LATENT) & isinstance(posterior.problem.operator, Mask)
     refused = refused | beyond_any_image
-    unsafe = (refused | in_a_hole) & posterior.linear
+    out_of_scale = x.new_tensor([status == Status.MISFIT for status in outline.status]).bool()
+    unsafe = (refused | in_a_hole) & posterior.linear & ~(beyond_any_image & out_of_scale)
     if len(rows := numbers_of(unsafe)):
         part = posterior.problem.take(rows)
         by_tv = cross_validated_tv(part, prior)
