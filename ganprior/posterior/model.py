@@ -26,7 +26,6 @@ from ganprior.runtime.rows import (
     by_row,
     checked_images,
     flat,
-    mean_square,
     pull_back,
     tensors_of,
 )
@@ -275,17 +274,16 @@ class Linearisation:
 
     def solve_alike(
         self, covariance: Covariance, variance: Tensor, targets: Sequence[Tensor], steps: int
-    ) -> list[Tensor]:
-        """`solve` for several b, by one and the same linear filter. Each counts as much in it."""
-        count, sizes = len(targets), [mean_square(b).sqrt() + TINY**0.5 for b in targets]
+    ) -> Sequence[Tensor]:
+        """`solve` for several b, by one and the same linear filter. It is fitted to the largest."""
 
         def for_each(function: LinearMap) -> LinearMap:
-            return lambda u: torch.cat([function(part) for part in u.chunk(count, 1)], 1)
+            return lambda u: torch.cat([function(part) for part in u.chunk(len(targets), 1)], 1)
 
+        scale = variance.rsqrt()
         times, precondition = map(for_each, self._scaled_system(covariance, variance))
-        together = torch.cat([b / size for b, size in zip(targets, sizes, strict=True)], 1)
-        found = roughly_solve(times, together, steps, precondition).chunk(count, 1)
-        return [each * size / variance for each, size in zip(found, sizes, strict=True)]
+        found = roughly_solve(times, scale * torch.cat([*targets], 1), steps, precondition)
+        return (scale * found).chunk(len(targets), 1)
 
     def _scaled_system(self, covariance: Covariance, variance: Tensor) -> tuple[LinearMap, ...]:
         """u ↦ Ku and its preconditioner, for K = JCJᵀ + diag(variance) in units of the latter."""

@@ -21,7 +21,7 @@ BLOCK, FLAT_SHARE, FEWEST_BLOCKS = 8, 0.1, 3
 # the flattest have up to this many times less power than the mean.
 RESIDUAL_BLOCK, SCATTER = 16, 1.5
 # The filters' ridges against the operator's gain, and their steps of conjugate gradients.
-FINEST_RIDGE, WIDE_RIDGE, FILTER_STEPS = 1e-4, 0.03, 8
+BOUND_RIDGE, FINEST_RIDGE, WIDE_RIDGE, FILTER_STEPS = 1e-5, 1e-4, 0.03, 8
 # Up to so many values, there may be no flat part, so these steps seek the faintest measurements.
 # Those may be few, and show this many times too little variance by chance.
 FEW_VALUES, BOUND_STEPS, BOUND_SCATTER = 2**14, 40, 4
@@ -141,20 +141,25 @@ def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> T
 
 def _in_faintest(jacobian: Linearisation) -> Tensor:
     """A bound on s², by (JJᵀ + ρI)⁻¹ itself, whose peaks under a shake or gaps no spectrum has."""
-    targets, ridge = (jacobian.residual(), jacobian.probe("bound")), FINEST_RIDGE * jacobian.gain
-    residual, unit = jacobian.solve_alike(Covariance(), ridge / 10, targets, BOUND_STEPS)
-    return mean_square(residual) / mean_square(unit)
+    residual, ridge = jacobian.residual(), BOUND_RIDGE * jacobian.gain
+    variance = mean_square(residual)
+    targets = residual, variance.sqrt() * jacobian.probe("bound")
+    residual, noise = jacobian.solve_alike(Covariance(), ridge, targets, BOUND_STEPS)
+    return variance * mean_square(residual) / mean_square(noise)
 
 
 def _filters(jacobian: Linearisation) -> Callable[..., Filtered]:
     """ρ ↦ the filter (JΣJᵀ + ρI)⁻¹, or with `white`, (JJᵀ + ρI)⁻¹."""
-    posterior, gram = jacobian.posterior, jacobian.posterior.gram
-    model = posterior.covariance(broad := torch.full_like(jacobian.gain, BROADEST))
+    posterior, gram, scale = jacobian.posterior, jacobian.posterior.gram, jacobian.gain.sqrt()
+    model = posterior.covariance(broad := torch.full_like(scale, BROADEST))
     targets = [jacobian.residual(), jacobian.probe("noise"), jacobian.times(posterior.draw(broad))]
 
     def by_steps(ridge: Tensor, white: bool = False) -> Filtered:
+        # At the others' scale, or the steps would be fitted to the unit noise alone.
+        scaled = targets[0], scale * targets[1], targets[2]
         covariance = Covariance() if white else model
-        return Filtered(*jacobian.solve_alike(covariance, ridge, targets, FILTER_STEPS))
+        residual, unit, draw = jacobian.solve_alike(covariance, ridge, scaled, FILTER_STEPS)
+        return Filtered(residual, unit / scale, draw)
 
     if not (gram and gram.is_spectrum):
         ridge = FINEST_RIDGE * jacobian.gain

@@ -137,10 +137,9 @@ def _retry_nonlinear(
     is_flat = sharp.is_responsive.sum(1) < RESPONSIVE_SHARE * soft.is_responsive.sum(1)
     # Uneven slopes can hide that the operator beneath them is incoherent.
     # One that mostly measures brightness is not, and message passing would fit y with no image.
-    gains = (
-        brightness_gain(each.times, torch.ones_like(posterior.start)) for each in (soft, sharp)
-    )
-    mixes = mixes_all_pixels(posterior) & (torch.where(is_flat, *gains) < DOMINANT)
+    white = torch.ones_like(posterior.start)
+    gain = brightness_gain(soft.times, white).where(is_flat, brightness_gain(sharp.times, white))
+    mixes = mixes_all_pixels(posterior) & (gain < DOMINANT)
     retry("message-passing", dithered, mixes & is_flat)
     retry("message-passing", posterior, mixes & ~is_flat & annealed)
     retry("annealing", dithered, is_flat & ~mixes, REACHES[0])
