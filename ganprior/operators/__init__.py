@@ -1,7 +1,7 @@
 """Forward models: images → measurements."""
 
 from ganprior.operators.blocks import Blocks
-from ganprior.operators.blurring import blind_blur, blur
+from ganprior.operators.blurring import BlindBlur, blind_blur, blur
 from ganprior.operators.fourier import Fourier, FourierMagnitude
 from ganprior.operators.implicit import Linear
 from ganprior.operators.jpeg import Jpeg
@@ -17,6 +17,7 @@ from ganprior.operators.weighted import Weighted
 __all__ = [
     "Binarise",
     "BlindBinarise",
+    "BlindBlur",
     "Blocks",
     "Downsample",
     "Fourier",

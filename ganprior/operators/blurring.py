@@ -27,7 +27,15 @@ def blur(kernel: Tensor, border: str = "repeat") -> Function:
     return Function(look_up("border", border, {"repeat": _convolve, "valid": _valid}), kernels)
 
 
-def blind_blur(size: int = 7) -> LinearParametric:
+class BlindBlur(LinearParametric):
+    """What `blind_blur` gives."""
+
+    @property
+    def size(self) -> int:
+        return len(self.guess)
+
+
+def blind_blur(size: int = 7) -> BlindBlur:
     """The same, with a size × size kernel as α.
 
     The kernel is non-negative and sums to one. Its centre of mass is its middle, since a shifted
@@ -38,7 +46,7 @@ def blind_blur(size: int = 7) -> LinearParametric:
     invariants = torch.stack([torch.ones(size, size), offsets, offsets.T]).flatten(1)
     box = torch.full((size, size), size**-2.0)
     columns, sharp = partial(_shifted_copies, size=size), pad(torch.ones(1, 1), [size // 2] * 4)
-    return LinearParametric(_convolve, box, invariants, True, columns, identity_parameters=sharp)
+    return BlindBlur(_convolve, box, invariants, True, columns, identity_parameters=sharp)
 
 
 def _convolve(x: Tensor, kernels: Tensor) -> Tensor:

@@ -100,18 +100,18 @@ class LinearParametric(Parametric):
             pad=False,
         )
         centre = flat(alpha).double()
-        best = self._fit(gram, moments, centre, ridge=torch.zeros_like(centre[:, :1]))
+        best = self.fit(gram, moments, centre, ridge=torch.zeros_like(centre[:, :1]))
         if shrinkage:
             explained = best * (2 * moments - (best[:, None] @ gram)[:, 0])
             unexplained = flat(y).double().square().sum(1) - explained.sum(1)
-            best = self._fit(gram, moments, centre, ridge=shrinkage * unexplained.relu()[:, None])
+            best = self.fit(gram, moments, centre, ridge=shrinkage * unexplained.relu()[:, None])
         return best.float().view_as(alpha)
 
     def _normal_equations(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         columns = self.columns(x).double()
         return columns @ columns.mT, (y.double()[:, None] @ columns.mT)[:, 0]
 
-    def _fit(self, gram: Tensor, moments: Tensor, centre: Tensor, ridge: Tensor) -> Tensor:
+    def fit(self, gram: Tensor, moments: Tensor, centre: Tensor, ridge: Tensor) -> Tensor:
         """From the normal equations, with ridge·‖α − centre‖² added, under the constraints."""
         guess = self.guess.flatten().double()
         size = gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True) + 1e-30

@@ -22,7 +22,6 @@ from ganprior.operators import Operator
 from ganprior.operators.jpeg import BLOCK
 from ganprior.priors import Prior, Product, load_prior
 from ganprior.runtime.tiling import MARGIN, MULTIPLE, SIDE
-from ganprior.simulation.blind_kernel import estimate_kernel
 from ganprior.simulation.frame import Size
 from ganprior.simulation.holes import fill_holes
 from ganprior.simulation.imaging import KERNEL_SIZE
@@ -31,6 +30,8 @@ from ganprior.simulation.simulation import Simulation, find_simulation
 from ganprior.simulation.table import load_class, restorable
 from ganprior.simulation.tiled import TiledSolver
 from ganprior.solution import Solution
+from ganprior.solvers.blind_deblurring import photograph_kernel
+from ganprior.solvers.blind_kernel import LARGEST, trimmed
 
 # The most levels that are found unaided. With more, almost any 8-bit value lies beside a level.
 MOST_LEVELS = 64
@@ -158,7 +159,7 @@ class BlindDeblur(Damage):
         return operators.blind_blur(KERNEL_SIZE)
 
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
-        kernel = estimate_kernel(y[0])
+        kernel = trimmed(photograph_kernel(y[0], solver.prior, LARGEST))
         if kernel.numel() == 1:
             return replace(solver.conclude(solver.as_certain(y.clone())), alpha=kernel[None])
         least_noise = max(KERNEL_NOISE, _noise_of_saving(page))

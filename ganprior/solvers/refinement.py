@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ganprior.operators import LinearParametric, Mask, Quantiser
+from ganprior.operators import BlindBlur, LinearParametric, Mask, Quantiser
 from ganprior.operators.dithered import Dithered
 from ganprior.posterior import annealing, misfit
 from ganprior.posterior.brightness import DOMINANT, brightness_gain
@@ -18,6 +18,7 @@ from ganprior.priors import Gaussian, Prior
 from ganprior.problem import Problem
 from ganprior.runtime.rows import in_groups, numbers_of, where_rows
 from ganprior.solution import Solution, Status
+from ganprior.solvers.blind_deblurring import estimate_blur
 from ganprior.solvers.convex import cross_validated_tv
 from ganprior.solvers.routes import Estimate, choose_routes, draws_for, estimate
 
@@ -95,6 +96,9 @@ def _refine_parameters(
     operator = problem.operator
     if not isinstance(operator, LinearParametric) or alpha is None:
         return posterior, alpha
+    if isinstance(operator, BlindBlur):
+        alpha = estimate_blur(posterior, operator, alpha)
+        return replace(posterior, problem=problem.given(alpha)), alpha
     if operator.identity_parameters is not None:
         # G's α blames the operator for all that G misses, which costs a sharp face 9 dB.
         alpha = operator.identity_parameters.expand_as(alpha)

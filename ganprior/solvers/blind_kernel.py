@@ -47,17 +47,17 @@ MOST_DISAGREEMENT = 0.25
 MOST_OVERSHOOT, TRIAL_RIDGE = 0.2, 0.01
 
 
-def estimate_kernel(y: Tensor) -> Tensor:
-    """k for y, (C, H, W), centred and with odd sides. It is 1 × 1 if y is sharp or k unsure."""
-    grey, none = _detailed_crop(y.mean(0)), torch.ones(1, 1)
+def kernel_from_edges(y: Tensor, size: int) -> Tensor:
+    """k, (size, size), for y, (C, H, W). It is a single tap if y is sharp or k unsure."""
+    grey, none = detailed_crop(y, CROP).mean(0), pad(torch.ones(1, 1), [size // 2] * 4)
     if min(grey.shape) < SMALLEST_IMAGE:
         return none
     if (_steepest(grey, 1) >= SHARP * _steepest(grey, 4)).all():
         return none
     grey = grey / _steepest(grey, 8).max()
-    kernels = [_coarse_to_fine(grey, weights) for weights in ATTEMPTS]
+    kernels = [_coarse_to_fine(grey, size, weights) for weights in ATTEMPTS]
     mean = torch.stack(kernels).mean(0)
-    return _trimmed(mean) if _is_sound(mean, kernels, grey) else none
+    return mean if _is_sound(mean, kernels, grey) else none
 
 
 def _is_sound(kernel: Tensor, attempts: list[Tensor], grey: Tensor) -> bool:
@@ -85,34 +85,34 @@ def _steepest(grey: Tensor, distance: int) -> Tensor:
     return steps.abs().topk(min(STEEPEST_PIXELS, steps.shape[1] // 20)).values.mean(1)
 
 
-def _trimmed(kernel: Tensor) -> Tensor:
+def trimmed(kernel: Tensor) -> Tensor:
     """Without its rim of zeros."""
     middle = len(kernel) // 2
     down, across = (kernel.nonzero() - middle).abs().amax(0).tolist()
     return kernel[middle - down : middle + down + 1, middle - across : middle + across + 1]
 
 
-def _detailed_crop(grey: Tensor) -> Tensor:
+def detailed_crop(y: Tensor, largest: int) -> Tensor:
     """The part with the strongest edges, judged on means of blocks, which blur and noise spare."""
-    block = 8
+    block, grey = 8, y.mean(0)
     if min(grey.shape) < 2 * block:
-        return grey
+        return y
     coarse = avg_pool2d(grey[None], block)
     edges = _gradient(coarse[0]).abs()[:, :-1, :-1].sum(0)
-    size = [min(CROP // block, side) for side in edges.shape]
+    size = [min(largest // block, side) for side in edges.shape]
     scores = avg_pool2d(edges[None], size, stride=1)[0]
     top, left = (block * place for place in divmod(int(scores.argmax()), scores.shape[1]))
-    return grey[top : top + CROP, left : left + CROP]
+    return y[:, top : top + largest, left : left + largest]
 
 
-def _coarse_to_fine(grey: Tensor, weights: Weights) -> Tensor:
-    coarsest = round(math.log(LARGEST / 5, SCALE_STEP))  # There, the kernel is about 5 × 5.
+def _coarse_to_fine(grey: Tensor, largest: int, weights: Weights) -> Tensor:
+    coarsest = max(0, round(math.log(largest / 5, SCALE_STEP)))  # There, the kernel is about 5 × 5.
     kernel = torch.ones(1, 1)
     first, last, ridge = weights
     costs = iter(np.geomspace(first, last, TURNS * (coarsest + 1)))
     for level in range(coarsest, -1, -1):
         scale = SCALE_STEP**-level
-        size, side = [round(scale * each) for each in grey.shape], math.ceil(scale * LARGEST) | 1
+        size, side = [round(scale * each) for each in grey.shape], math.ceil(scale * largest) | 1
         y = interpolate(grey[None, None], size, mode="bilinear", antialias=True)[0, 0]
         kernel = _resampled(kernel, side, SCALE_STEP)
         periodic, seen = _periodic(y, side)

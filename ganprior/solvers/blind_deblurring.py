@@ -1,0 +1,181 @@
+"""`auto`'s estimate of an unknown blur kernel k, by its marginal likelihood (Levin et al. 2011).
+
+The likeliest pair of k and x is a blurred x and no blur, so x has to be integrated out. A chain adds
+noise of deviation σ to its image and denoises that to μ. Given the noisy image, x is about N(μ, S),
+so at each frequency, with s the measurements' noise,
+
+    y ~ N(Kμ, V),  V = |K|²S + s².
+
+Each turn takes one step of Fisher scoring on that likelihood, and moves the image towards y.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.fft import fft2, fftfreq, ifft2
+from torch.nn.functional import avg_pool2d, pad
+
+from ganprior.operators import BlindBlur, blur
+from ganprior.posterior.annealing import DataStep
+from ganprior.posterior.model import Posterior
+from ganprior.priors import Prior
+from ganprior.problem import Problem
+from ganprior.runtime.rows import by_row, differentiate
+from ganprior.solvers.blind_kernel import CROP, detailed_crop, kernel_from_edges
+
+# Pairs of σ and its number of turns, and how many of the last kernels are averaged.
+STAGES, AVERAGED = ((0.15, 3), (0.07, 5), (0.04, 16)), 8
+PHOTO_STAGES, PHOTO_AVERAGED = ((0.07, 4), (0.04, 6)), 3
+PHOTO_CROP = 256
+# S, over the Gaussian model's error: about what the denoisers leave of it on validation images.
+ERROR_SHARE = 0.4
+# The prior on k is Π (kᵢ + FAINT_TAP)^−SPARSITY, since most taps of a blur are zero.
+SPARSITY, FAINT_TAP = 4, 0.01
+# S is measured on draws of at least so many pixels in all.
+SPECTRUM_PIXELS = 2**15
+# Where s starts, and the least that it can be: about that of rounding to 8 bits.
+FIRST_NOISE, LEAST_NOISE = 0.01, 0.001
+
+
+def estimate_blur(posterior: Posterior, operator: BlindBlur, outline: Tensor) -> Tensor:
+    """Each image's k, (B, side, side). `outline` is the generator's estimate, if it has one."""
+    y, prior = posterior.problem.y, posterior.sources[0].prior
+    if posterior.is_local:
+        return torch.stack([photograph_kernel(each, prior, operator.size) for each in y])
+    return _likeliest(posterior, operator, outline, STAGES, AVERAGED)
+
+
+def photograph_kernel(y: Tensor, prior: Prior, size: int, refined: bool = True) -> Tensor:
+    """k for one image, (C, H, W), under a prior for any size: from its edges, and then refined."""
+    kernel = kernel_from_edges(y.cpu(), size)[None].to(y.device)
+    if kernel.max() == 1 or not refined:
+        return kernel[0]
+    part = detailed_crop(y, PHOTO_CROP).mean(0, keepdim=True)[None]
+    scene = pad(part, [size // 2] * 4, mode="replicate")
+    problem = Problem.of(part, blur(kernel, "valid"), prior, scene.shape[1:])
+    posterior = replace(Posterior.of(problem, prior, None), start=scene.flatten(1))
+    from ganprior.operators import blind_blur
+    return _likeliest(posterior, blind_blur(size), kernel, PHOTO_STAGES, PHOTO_AVERAGED, "valid")[0]
+
+
+def _likeliest(
+    posterior: Posterior,
+    operator: BlindBlur,
+    kernel: Tensor,
+    stages: tuple[tuple[float, int], ...],
+    averaged: int,
+    border: str = "repeat",
+) -> Tensor:
+    x, y, kernels = posterior.start, posterior.problem.y, []
+    noise = torch.full_like(x[:, :1], FIRST_NOISE)
+
+    def moved(mean: Tensor, sigma: Tensor) -> Tensor:
+        problem = replace(posterior.problem, operator=blur(kernel, border))
+        return DataStep(replace(posterior, problem=problem), mean, sigma, noise, 0.01).x
+
+    if border == "valid":
+        for _ in range(2):
+            x = moved(x, torch.full_like(noise, 0.1))
+    for level, turns in stages:
+        sigma = torch.full_like(noise, level)
+        error = _error_spectrum(posterior, sigma)
+        for turn in range(len(kernels), len(kernels) + turns):
+            noisy = x + sigma * posterior.noise(x, "kernel", turn)
+            mean = posterior.denoise(noisy, sigma, turn)
+            likelihood = Likelihood(y, posterior.images(mean), error, noise, border)
+            kernel = likelihood.likelier_kernel(operator, kernel, SPARSITY * (turn >= 3))
+            noise = posterior.within_limits(likelihood.likelier_noise(kernel))
+            x = moved(mean, sigma)
+            kernels.append(kernel)
+    return torch.stack(kernels[-averaged:]).mean(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """p(y | k), for x ~ N(μ, S).
+
+    Args:
+        mean: μ, as images.
+        error: S, (1, C, H, W), laid out as `_spectrum` is.
+        noise: s, (B, 1).
+    """
+
+    y: Tensor
+    mean: Tensor
+    error: Tensor
+    noise: Tensor
+    border: str
+
+    def terms(self, kernel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """K, V, and the residual's power, at each frequency."""
+        response = fft2(kernel[:, None], self.y.shape[2:])
+        variance = _power(response) * self.error + by_row(self.noise, self.y).square()
+        residual = self.y - blur(kernel, self.border)(self.mean)
+        return response, variance, _power(_spectrum(residual))
+
+    def cost(self, kernel: Tensor) -> Tensor:
+        """−log p(y | k), up to a constant."""
+        _, variance, power = self.terms(kernel)
+        return (power / variance + variance.log()).sum((1, 2, 3)) / 2
+
+    def information(self, kernel: Tensor) -> Tensor:
+        """Fisher's, (B, taps, taps). Its entries depend on two taps' difference, or their sum."""
+        (response, variance, _), (height, width) = self.terms(kernel), self.y.shape[2:]
+        through_mean = _power_without_border(_centre(self.mean, self.y)) / variance
+        through_variance = (self.error / variance).square()
+        taps = torch.cartesian_prod(*[torch.arange(kernel.shape[1], device=kernel.device)] * 2)
+
+        def matrix(spectrum: Tensor, offsets: Tensor) -> Tensor:
+            lags = ifft2(spectrum.sum(1), norm="forward").real
+            return lags[:, offsets[..., 0] % height, offsets[..., 1] % width].double()
+
+        toeplitz = matrix(through_mean + through_variance * _power(response), taps[:, None] - taps)
+        return toeplitz + matrix(through_variance * response.square(), taps[:, None] + taps)
+
+    def likelier_kernel(self, operator: BlindBlur, kernel: Tensor, sparsity: float) -> Tensor:
+        """One step of Fisher scoring, under the operator's constraints."""
+        gradient = differentiate(self.cost, kernel)[1] + sparsity / (kernel + FAINT_TAP)
+        information, taps = self.information(kernel), kernel.flatten(1).double()
+        moments = (information @ taps[..., None])[..., 0] - gradient.flatten(1)
+        found = operator.fit(information, moments, taps, torch.zeros_like(taps[:, :1])).float()
+        found = (found / found.sum(1, keepdim=True)).view_as(kernel)
+        return found.where(found.isfinite(), kernel)
+
+    def likelier_noise(self, kernel: Tensor) -> Tensor:
+        """s² ← s²·Σ(|R|²/V²) / Σ(1/V), which is 1 at the likeliest s (MacKay 1992)."""
+        _, variance, power = self.terms(kernel)
+        change = (power / variance.square()).sum((1, 2, 3)) / variance.reciprocal().sum((1, 2, 3))
+        return (self.noise * change.sqrt()[:, None]).clamp(min=LEAST_NOISE)
+
+
+def _error_spectrum(posterior: Posterior, sigma: Tensor) -> Tensor:
+    one, y = posterior.take(torch.zeros_like(sigma[:1, 0]).long()), posterior.problem.y
+    count = math.ceil(SPECTRUM_PIXELS / y[0, 0].numel()) + 1
+    draws = torch.cat([one.images(one.draw(sigma[:1], "error", n)) for n in range(count)])
+    power = _power(_spectrum(_centre(draws, y))).mean(0, keepdim=True)
+    return ERROR_SHARE * avg_pool2d(pad(power, [1] * 4, mode="circular"), 3, 1)
+
+
+def _spectrum(x: Tensor) -> Tensor:
+    """Along the channels too, which parts brightness from colour."""
+    return torch.fft.fftn(x, dim=(1, 2, 3), norm="ortho")
+
+
+def _power(spectrum: Tensor) -> Tensor:
+    return spectrum.real.square() + spectrum.imag.square()
+
+
+def _power_without_border(x: Tensor) -> Tensor:
+    """From x's differences, since the FFT would take the jump across the border for an edge."""
+    down, across = (fftfreq(side, device=x.device) for side in x.shape[2:])
+    roughness = 4 * ((math.pi * down[:, None]).sin().square() + (math.pi * across).sin().square())
+    steps = pad(x.diff(dim=2), (0, 0, 0, 1)), pad(x.diff(dim=3), (0, 1))
+    return (_power(_spectrum(steps[0])) + _power(_spectrum(steps[1]))) / roughness.where(roughness > 0, 1)
+
+
+def _centre(x: Tensor, like: Tensor) -> Tensor:
+    rim = (x.shape[2] - like.shape[2]) // 2
+    return pad(x, [-rim] * 4)
