@@ -1,10 +1,11 @@
 """Convolution with a kernel, known or not."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
-from torch.fft import irfft2, rfft2
+from torch.fft import fftfreq, irfft2, rfft2, rfftfreq
 from torch.nn.functional import conv2d, pad
 
 from ganprior.errors import InputError, look_up
@@ -27,12 +28,43 @@ def blur(kernel: Tensor, border: str = "repeat") -> Function:
     return Function(look_up("border", border, {"repeat": _convolve, "valid": _valid}), kernels)
 
 
+@dataclass(frozen=True, eq=False)
 class BlindBlur(LinearParametric):
-    """What `blind_blur` gives."""
+    """What `blind_blur` gives.
+
+    Args:
+        off_centre: Whether the true kernel may be. The image is then known only up to a shift.
+    """
+
+    off_centre: bool = False
 
     @property
     def size(self) -> int:
         return len(self.guess)
+
+    def aligned(self, x: Tensor, reference: Tensor) -> Tensor:
+        if not self.off_centre:
+            return x
+        pairs = zip(x.split(1), reference.split(1), strict=True)
+        return torch.cat([_best_shift(*pair, self.size // 2) for pair in pairs])
+
+
+def _best_shift(x: Tensor, reference: Tensor, reach: int) -> Tensor:
+    """One image, moved to the nearest quarter of a pixel, by up to about `reach`."""
+    padded = pad(x, [reach + 1] * 4, mode="replicate")
+    size, spectrum = padded.shape[2:], rfft2(padded)
+    down, across = fftfreq(size[0], device=x.device)[:, None], rfftfreq(size[1], device=x.device)
+
+    def moved(shift: complex) -> Tensor:
+        turn = torch.exp(-2j * torch.pi * (shift.real * down + shift.imag * across))
+        return pad(irfft2(spectrum * turn, size), [-reach - 1] * 4).clamp(0, 1)
+
+    best, step = 0j, max(1, reach // 4) * 1.0
+    while step >= 0.25:
+        near = [best + step * complex(a, b) for a in (0, -1, 1) for b in (0, -1, 1)]
+        found = min(near, key=lambda shift: float((moved(shift) - reference).norm()))
+        best, step = found, step / 2 if found == best or abs(found) > reach else step
+    return moved(best)
 
 
 def blind_blur(size: int = 7) -> BlindBlur:
@@ -45,8 +77,7 @@ def blind_blur(size: int = 7) -> BlindBlur:
     offsets = (torch.arange(size) - size // 2).expand(size, size) / size
     invariants = torch.stack([torch.ones(size, size), offsets, offsets.T]).flatten(1)
     box = torch.full((size, size), size**-2.0)
-    columns, sharp = partial(_shifted_copies, size=size), pad(torch.ones(1, 1), [size // 2] * 4)
-    return BlindBlur(_convolve, box, invariants, True, columns, identity_parameters=sharp)
+    return BlindBlur(_convolve, box, invariants, True, partial(_shifted_copies, size=size))
 
 
 def _convolve(x: Tensor, kernels: Tensor) -> Tensor:

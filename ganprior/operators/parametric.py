@@ -65,14 +65,12 @@ class LinearParametric(Parametric):
         fast_columns: x → the same as `columns`, where there is a quicker way than p calls.
         shrinkage: Pulls α towards `guess`, by this times ‖r‖². A free α would absorb what the
             generator misses; where it misses nothing, α stays exact.
-        identity_parameters: The α at which T leaves an image as it is, if there is one.
     """
 
     invariants: Tensor | None = None
     nonnegative: bool = False
     fast_columns: Callable[[Tensor], Tensor] | None = None
     shrinkage: float = 0.0
-    identity_parameters: Tensor | None = None
 
     def columns(self, x: Tensor) -> Tensor:
         """T(x, α) for each unit vector α, (B, p, N)."""

@@ -24,14 +24,14 @@ from ganprior.priors import Prior, Product, load_prior
 from ganprior.runtime.tiling import MARGIN, MULTIPLE, SIDE
 from ganprior.simulation.frame import Size
 from ganprior.simulation.holes import fill_holes
-from ganprior.simulation.imaging import KERNEL_SIZE
+from ganprior.simulation.imaging import KERNEL_SIZE, LARGEST_BLIND_KERNEL
 from ganprior.simulation.sensing import LARGEST_MATRIX
 from ganprior.simulation.simulation import Simulation, find_simulation
 from ganprior.simulation.table import load_class, restorable
 from ganprior.simulation.tiled import TiledSolver
 from ganprior.solution import Solution
 from ganprior.solvers.blind_deblurring import photograph_kernel
-from ganprior.solvers.blind_kernel import LARGEST, trimmed
+from ganprior.solvers.blind_kernel import trimmed
 
 # The most levels that are found unaided. With more, almost any 8-bit value lies beside a level.
 MOST_LEVELS = 64
@@ -152,14 +152,22 @@ class Deblur(Damage):
         return _deconvolve(y, self.kernel, solver, _noise_of_saving(page))
 
 
+@dataclass(frozen=True)
 class BlindDeblur(Damage):
-    """y = k ∗ x + noise, with one unknown k for the whole image."""
+    """y = k ∗ x + noise, with one unknown k for the whole image, of up to `kernel_size` a side."""
+
+    kernel_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.kernel_size not in (None, *range(3, LARGEST_BLIND_KERNEL + 1, 2)):
+            raise InputError(f"--kernel_size must be odd, from 3 to {LARGEST_BLIND_KERNEL}")
 
     def operator(self, y: Tensor) -> Operator:
-        return operators.blind_blur(KERNEL_SIZE)
+        return operators.blind_blur(self.kernel_size or KERNEL_SIZE)
 
     def undo(self, y: Tensor, solver: TiledSolver, page: Page | None) -> Solution:
-        kernel = trimmed(photograph_kernel(y[0], solver.prior, LARGEST))
+        size = self.kernel_size or LARGEST_BLIND_KERNEL
+        kernel = trimmed(photograph_kernel(y[0], solver.prior, size))
         if kernel.numel() == 1:
             return replace(solver.conclude(solver.as_certain(y.clone())), alpha=kernel[None])
         least_noise = max(KERNEL_NOISE, _noise_of_saving(page))

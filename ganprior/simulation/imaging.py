@@ -4,7 +4,7 @@ A blind problem hides the operator's parameters from the solver, which must esti
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ from ganprior.simulation.simulation import Simulation, each_image, uniform
 
 # The side of a motion blur. It is odd, to have a centre, and a quarter of a digit's side.
 KERNEL_SIZE = 7
+# Enough for the eight camera shakes of Levin et al. 2009.
+LARGEST_BLIND_KERNEL = 31
 OVERLAYS = {"scratches": overlays.scratches, "text": overlays.text}
 
 
@@ -148,10 +150,20 @@ class Deblur(MotionBlur):
         return operators.blur(torch.stack(centred))
 
 
-class BlindDeblur(MotionBlur):
-    """y = k ∗ x + σε, with k unknown."""
+@dataclass(frozen=True)
+class BlindDeblur(Deblur):
+    """y = k ∗ x + σε, with k unknown. One from a file may be off centre, so scores allow a shift.
 
-    blind_operator = operators.blind_blur(KERNEL_SIZE)
+    Attributes:
+        kernel_size: The side of the kernel that solvers look for. By default 7, or 31 with a file.
+    """
+
+    kernel_size: int = 0
+
+    @property
+    def blind_operator(self) -> Operator:  # type: ignore[override]
+        size = self.kernel_size or (LARGEST_BLIND_KERNEL if self.kernel else KERNEL_SIZE)
+        return replace(operators.blind_blur(size), off_centre=bool(self.kernel))
 
 
 class Colorize(Simulation):

@@ -110,7 +110,11 @@ PROBLEMS = {
         "damages:Deblur",
         (Option("kernel", Path, "the blur, as an array file or a grey image.", required=True),),
     ),
-    "blind-deblur": NamedProblem("imaging:BlindDeblur", "damages:BlindDeblur"),
+    "blind-deblur": NamedProblem(
+        "imaging:BlindDeblur",
+        "damages:BlindDeblur",
+        (Option("kernel_size", int, "the blur's longest side: odd, and at most 31."),),
+    ),
     "colorize": NamedProblem("imaging:Colorize", "damages:Colorize"),
     "blind-colorize": NamedProblem("imaging:BlindColorize"),
     "binarize": NamedProblem("imaging:Binarize"),

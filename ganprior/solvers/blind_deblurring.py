@@ -1,8 +1,8 @@
 """`auto`'s estimate of an unknown blur kernel k, by its marginal likelihood (Levin et al. 2011).
 
-The likeliest pair of k and x is a blurred x and no blur, so x has to be integrated out. A chain adds
-noise of deviation σ to its image and denoises that to μ. Given the noisy image, x is about N(μ, S),
-so at each frequency, with s the measurements' noise,
+The likeliest pair of k and x is a blurred x and no blur, so x has to be integrated out. A chain
+adds noise of deviation σ to its image and denoises that to μ. Given the noisy image, x is about
+N(μ, S), so at each frequency, with s the measurements' noise,
 
     y ~ N(Kμ, V),  V = |K|²S + s².
 
@@ -10,30 +10,43 @@ Each turn takes one step of Fisher scoring on that likelihood, and moves the ima
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fft import fft2, fftfreq, ifft2
+from torch.fft import fft2, fftfreq, fftn, ifft2
 from torch.nn.functional import avg_pool2d, pad
 
-from ganprior.operators import BlindBlur, blur
+from ganprior.errors import InputError
+from ganprior.operators import BlindBlur, blind_blur, blur
 from ganprior.posterior.annealing import DataStep
 from ganprior.posterior.model import Posterior
 from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.runtime.rows import by_row, differentiate
-from ganprior.solvers.blind_kernel import CROP, detailed_crop, kernel_from_edges
+from ganprior.solvers.blind_kernel import SMALLEST_IMAGE, detailed_crop, kernel_from_edges, trimmed
 
-# Pairs of σ and its number of turns, and how many of the last kernels are averaged.
-STAGES, AVERAGED = ((0.15, 3), (0.07, 5), (0.04, 16)), 8
-PHOTO_STAGES, PHOTO_AVERAGED = ((0.07, 4), (0.04, 6)), 3
-PHOTO_CROP = 256
-# S, over the Gaussian model's error: about what the denoisers leave of it on validation images.
+
+class Plan(NamedTuple):
+    """Pairs of σ and its number of turns, how many of the last kernels are averaged, and `blur`'s
+    border. A high σ moves k fast, and a low one settles it."""
+
+    stages: tuple[tuple[float, int], ...]
+    averaged: int
+    border: str = "repeat"
+
+
+# These constants were chosen on validation digits, faces and photographs, under simulated shakes.
+FROM_GENERATOR = Plan(((0.15, 3), (0.07, 5), (0.04, 16)), 8)
+FROM_NOTHING = Plan(((0.3, 8), (0.15, 16), (0.07, 12), (0.04, 12)), 6)
+# It earns 1 dB over the kernel from the edges.
+FROM_EDGES = Plan(((0.07, 4), (0.04, 6)), 3, "valid")
+# S, over the Gaussian model's error: about what a denoiser leaves of that.
 ERROR_SHARE = 0.4
-# The prior on k is Π (kᵢ + FAINT_TAP)^−SPARSITY, since most taps of a blur are zero.
-SPARSITY, FAINT_TAP = 4, 0.01
+# The prior on k is Π (kᵢ + FAINT_TAP)^−SPARSITY, since most taps of a blur are zero. It earns
+# 0.6 dB on digits. The first few turns go without it, so that no tap is lost too early.
+SPARSITY, FAINT_TAP, FREE_TURNS = 4, 0.01, 3
 # S is measured on draws of at least so many pixels in all.
 SPECTRUM_PIXELS = 2**15
 # Where s starts, and the least that it can be: about that of rounding to 8 bits.
@@ -41,56 +54,58 @@ FIRST_NOISE, LEAST_NOISE = 0.01, 0.001
 
 
 def estimate_blur(posterior: Posterior, operator: BlindBlur, outline: Tensor) -> Tensor:
-    """Each image's k, (B, side, side). `outline` is the generator's estimate, if it has one."""
-    y, prior = posterior.problem.y, posterior.sources[0].prior
-    if posterior.is_local:
-        return torch.stack([photograph_kernel(each, prior, operator.size) for each in y])
-    return _likeliest(posterior, operator, outline, STAGES, AVERAGED)
+    """Each image's k, (B, size, size). `outline` is the generator's estimate, if there is one."""
+    y, prior, size = posterior.problem.y, posterior.sources[0].prior, operator.size
+    if size > min(y.shape[2:]):
+        raise InputError(f"a kernel of {size} × {size} is larger than the image")
+    if prior.generator is not None:
+        return _likeliest(posterior, outline, FROM_GENERATOR)
+    if posterior.is_local and min(y.shape[2:]) >= SMALLEST_IMAGE:
+        return torch.stack([photograph_kernel(each, prior, size) for each in y])
+    slight = _resized(y.new_full((len(y), 3, 3), 1 / 9), size)
+    return _likeliest(replace(posterior, start=y.flatten(1)), slight, FROM_NOTHING)
 
 
-def photograph_kernel(y: Tensor, prior: Prior, size: int, refined: bool = True) -> Tensor:
-    """k for one image, (C, H, W), under a prior for any size: from its edges, and then refined."""
-    kernel = kernel_from_edges(y.cpu(), size)[None].to(y.device)
-    if kernel.max() == 1 or not refined:
-        return kernel[0]
-    part = detailed_crop(y, PHOTO_CROP).mean(0, keepdim=True)[None]
-    scene = pad(part, [size // 2] * 4, mode="replicate")
+def photograph_kernel(y: Tensor, prior: Prior, size: int) -> Tensor:
+    """k for one image, (C, H, W): from its edges, and then refined on its most detailed part."""
+    found = kernel_from_edges(y.cpu(), size).to(y.device)
+    if found.count_nonzero() == 1:
+        return found
+    kernel = _resized(found[None], min(size, max(trimmed(found).shape) + 2))
+    part = detailed_crop(y, SMALLEST_IMAGE).mean(0)[None, None]
+    scene = pad(part, [kernel.shape[1] // 2] * 4, mode="replicate")
     problem = Problem.of(part, blur(kernel, "valid"), prior, scene.shape[1:])
-    posterior = replace(Posterior.of(problem, prior, None), start=scene.flatten(1))
-    from ganprior.operators import blind_blur
-    return _likeliest(posterior, blind_blur(size), kernel, PHOTO_STAGES, PHOTO_AVERAGED, "valid")[0]
+    posterior = Posterior.of(problem, prior, None)
+    x, noise = scene.flatten(1).to(problem.device), problem.y.new_full((1, 1), FIRST_NOISE)
+    for _ in range(2):  # From y as it is, the first turn would find no blur.
+        x = DataStep(posterior, x, 10 * noise, noise, slack=0.01).x
+    kernel = _likeliest(replace(posterior, start=x), kernel.to(problem.device), FROM_EDGES)
+    return _resized(kernel, size)[0].to(y.device)
 
 
-def _likeliest(
-    posterior: Posterior,
-    operator: BlindBlur,
-    kernel: Tensor,
-    stages: tuple[tuple[float, int], ...],
-    averaged: int,
-    border: str = "repeat",
-) -> Tensor:
-    x, y, kernels = posterior.start, posterior.problem.y, []
-    noise = torch.full_like(x[:, :1], FIRST_NOISE)
-
-    def moved(mean: Tensor, sigma: Tensor) -> Tensor:
-        problem = replace(posterior.problem, operator=blur(kernel, border))
-        return DataStep(replace(posterior, problem=problem), mean, sigma, noise, 0.01).x
-
-    if border == "valid":
-        for _ in range(2):
-            x = moved(x, torch.full_like(noise, 0.1))
-    for level, turns in stages:
+def _likeliest(posterior: Posterior, kernel: Tensor, plan: Plan) -> Tensor:
+    """From these kernels, and from the posterior's start as x."""
+    x, y = posterior.start, posterior.problem.y
+    constraints, noise = blind_blur(kernel.shape[1]).to(y.device), x.new_full((len(x), 1), FIRST_NOISE)
+    kernels: list[Tensor] = []
+    for level, turns in plan.stages:
         sigma = torch.full_like(noise, level)
         error = _error_spectrum(posterior, sigma)
         for turn in range(len(kernels), len(kernels) + turns):
-            noisy = x + sigma * posterior.noise(x, "kernel", turn)
-            mean = posterior.denoise(noisy, sigma, turn)
-            likelihood = Likelihood(y, posterior.images(mean), error, noise, border)
-            kernel = likelihood.likelier_kernel(operator, kernel, SPARSITY * (turn >= 3))
+            mean = posterior.denoise(x + sigma * posterior.noise(x, "kernel", turn), sigma, turn)
+            likelihood = Likelihood(y, posterior.images(mean), error, noise, plan.border)
+            kernel = likelihood.likelier_kernel(constraints, kernel, SPARSITY * (turn >= FREE_TURNS))
             noise = posterior.within_limits(likelihood.likelier_noise(kernel))
-            x = moved(mean, sigma)
+            known = replace(posterior.problem, operator=blur(kernel, plan.border))
+            x = DataStep(replace(posterior, problem=known), mean, sigma, noise, slack=0.01).x
             kernels.append(kernel)
-    return torch.stack(kernels[-averaged:]).mean(0)
+    return torch.stack(kernels[-plan.averaged :]).mean(0)
+
+
+def _resized(kernels: Tensor, size: int) -> Tensor:
+    """Padded or cut about their middle, and with a sum of 1."""
+    kernels = pad(kernels, [(size - kernels.shape[-1]) // 2] * 4)
+    return kernels / kernels.sum((1, 2), keepdim=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +176,7 @@ def _error_spectrum(posterior: Posterior, sigma: Tensor) -> Tensor:
 
 def _spectrum(x: Tensor) -> Tensor:
     """Along the channels too, which parts brightness from colour."""
-    return torch.fft.fftn(x, dim=(1, 2, 3), norm="ortho")
+    return fftn(x, dim=(1, 2, 3), norm="ortho")
 
 
 def _power(spectrum: Tensor) -> Tensor:
@@ -173,7 +188,8 @@ def _power_without_border(x: Tensor) -> Tensor:
     down, across = (fftfreq(side, device=x.device) for side in x.shape[2:])
     roughness = 4 * ((math.pi * down[:, None]).sin().square() + (math.pi * across).sin().square())
     steps = pad(x.diff(dim=2), (0, 0, 0, 1)), pad(x.diff(dim=3), (0, 1))
-    return (_power(_spectrum(steps[0])) + _power(_spectrum(steps[1]))) / roughness.where(roughness > 0, 1)
+    power = _power(_spectrum(steps[0])) + _power(_spectrum(steps[1]))
+    return power / roughness.where(roughness > 0, 1)
 
 
 def _centre(x: Tensor, like: Tensor) -> Tensor:

@@ -17,8 +17,8 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from ganprior.optim.conjugate_gradient import roughly_solve
 
-# The side of the part that is studied, and of the largest kernel: enough for Levin's eight.
-CROP, LARGEST = 384, 31
+# The side of the part that is studied.
+CROP = 384
 # A smaller image has too few edges: at a side of 96, results were often worse than their inputs.
 SMALLEST_IMAGE = 192
 # An image is sharp if its steepest edges climb this share of four pixels' rise in one, in every

@@ -98,12 +98,8 @@ def _refine_parameters(
         return posterior, alpha
     if isinstance(operator, BlindBlur):
         alpha = estimate_blur(posterior, operator, alpha)
-        return replace(posterior, problem=problem.given(alpha)), alpha
-    if operator.identity_parameters is not None:
-        # G's α blames the operator for all that G misses, which costs a sharp face 9 dB.
-        alpha = operator.identity_parameters.expand_as(alpha)
-    posterior = replace(posterior, problem=problem.given(alpha))
-    _, alpha = annealing.estimate_unknowns(posterior, operator, alpha)
+    else:
+        _, alpha = annealing.estimate_unknowns(posterior, operator, alpha)
     return replace(posterior, problem=problem.given(alpha)), alpha
 
 

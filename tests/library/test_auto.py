@@ -129,7 +129,7 @@ def test_the_denoiser_improves_the_kernel_and_the_mixture(prior, digits):
     y, told = simulate("blind-deblur", digits[:2])
     kernels = simulate("deblur", digits[:2])[1].per_image
     ours, generated = (solve(y, told, prior, solver).alpha for solver in ("auto", "map"))
-    assert (ours - kernels).norm() < 0.7 * (generated - kernels).norm()
+    assert (ours - kernels).norm() < 0.4 * (generated - kernels).norm()
     pairs = digits[:8].unflatten(0, (4, 2))
     y, told = simulate("blind-separate", pairs)
     ours, generated = (scores(solve(y, told, (prior, prior), s), pairs) for s in ("auto", "map"))

@@ -82,7 +82,7 @@ def test_an_overlay_hides_the_same_share_of_any_size(mask, share, size):
         ("super-resolve", {"factor": 2, "filter": "cubic"}, "did you mean bicubic"),
         ("inpaint", {"mask": "scratch"}, "did you mean scratches"),
         ("deblur", {"kernel": "absent.npy"}, "absent.npy"),
-        ("blind-deblur", {"kernel": "absent.npy"}, "unknown option"),
+        ("blind-deblur", {"kernel_size": 8}, "must be odd"),
     ],
 )
 def test_bad_options_are_named(problem, options, message, x):

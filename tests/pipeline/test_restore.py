@@ -354,6 +354,7 @@ def test_bad_files_are_named_and_stop_no_other(digit, restore, tmp_path, capsys)
         ("dequantize", "give --levels"),
         ("denoise --solver mapp", "did you mean map"),
         ("blind-deblur --solver tv", "no unknowns"),
+        ("blind-deblur --kernel_size 33", "must be odd, from 3 to 31"),
         ("deblur --kernel pickled.npy", "cannot read pickled.npy"),
         ("sensing --matrix vast.npy", "entries"),
     ],

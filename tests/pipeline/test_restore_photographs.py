@@ -18,7 +18,7 @@ from ganprior.operators import Jpeg
 from ganprior.priors import save_prior
 from ganprior.simulation import find_damage
 from ganprior.simulation import restore as restore_images
-from ganprior.simulation.blind_kernel import estimate_kernel
+from ganprior.solvers.blind_kernel import kernel_from_edges, trimmed
 from ganprior.simulation.tiled import TiledSolver
 
 ASTRONAUT = data.astronaut() / 255
@@ -146,14 +146,14 @@ def test_an_unknown_kernel_is_found_and_undone(restore, capsys):
     kernel = np.pad(HOOK, ((3, 3), (2, 2)))
     kernel = shift(kernel, 7 - np.array(center_of_mass(kernel)), order=1)
     crop = slice(60, 260), slice(130, 330)
-    y, x = restore("blind-deblur", blurred(kernel, crop))
+    y, x = restore("blind-deblur", blurred(kernel, crop), "--kernel_size", 17)
     assert decibels(x, ASTRONAUT[crop]) > decibels(y, ASTRONAUT[crop]) + 4
     assert "kernel of " in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("size", [(1, 1), (5, 200), (200, 200)])
 def test_an_image_without_edges_shows_no_blur(size):
-    assert estimate_kernel(torch.full((3, *size), 0.3)).tolist() == [[1]]
+    assert trimmed(kernel_from_edges(torch.full((3, *size), 0.3), 31)).tolist() == [[1]]
 
 
 # Both fill a wide hole smoothly, and which comes nearer is chance: by up to 3 dB on one hole.
