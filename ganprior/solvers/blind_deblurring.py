@@ -86,7 +86,10 @@ def photograph_kernel(y: Tensor, prior: Prior, size: int) -> Tensor:
 def _likeliest(posterior: Posterior, kernel: Tensor, plan: Plan) -> Tensor:
     """From these kernels, and from the posterior's start as x."""
     x, y = posterior.start, posterior.problem.y
-    constraints, noise = blind_blur(kernel.shape[1]).to(y.device), x.new_full((len(x), 1), FIRST_NOISE)
+    constraints, noise = (
+        blind_blur(kernel.shape[1]).to(y.device),
+        x.new_full((len(x), 1), FIRST_NOISE),
+    )
     kernels: list[Tensor] = []
     for level, turns in plan.stages:
         sigma = torch.full_like(noise, level)
@@ -94,7 +97,9 @@ def _likeliest(posterior: Posterior, kernel: Tensor, plan: Plan) -> Tensor:
         for turn in range(len(kernels), len(kernels) + turns):
             mean = posterior.denoise(x + sigma * posterior.noise(x, "kernel", turn), sigma, turn)
             likelihood = Likelihood(y, posterior.images(mean), error, noise, plan.border)
-            kernel = likelihood.likelier_kernel(constraints, kernel, SPARSITY * (turn >= FREE_TURNS))
+            kernel = likelihood.likelier_kernel(
+                constraints, kernel, SPARSITY * (turn >= FREE_TURNS)
+            )
             noise = posterior.within_limits(likelihood.likelier_noise(kernel))
             known = replace(posterior.problem, operator=blur(kernel, plan.border))
             x = DataStep(replace(posterior, problem=known), mean, sigma, noise, slack=0.01).x

@@ -18,8 +18,8 @@ from ganprior.operators import Jpeg
 from ganprior.priors import save_prior
 from ganprior.simulation import find_damage
 from ganprior.simulation import restore as restore_images
-from ganprior.solvers.blind_kernel import kernel_from_edges, trimmed
 from ganprior.simulation.tiled import TiledSolver
+from ganprior.solvers.blind_kernel import kernel_from_edges, trimmed
 
 ASTRONAUT = data.astronaut() / 255
 # Her face and collar, with sides that are no multiple of anything.
