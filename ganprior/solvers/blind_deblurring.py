@@ -26,6 +26,7 @@ from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.runtime.rows import by_row, differentiate
 from ganprior.solvers.blind_kernel import SMALLEST_IMAGE, detailed_crop, kernel_from_edges, trimmed
+from ganprior.solvers.solver import search_mode
 
 
 class Plan(NamedTuple):
@@ -66,6 +67,7 @@ def estimate_blur(posterior: Posterior, operator: BlindBlur, outline: Tensor) ->
     return _likeliest(replace(posterior, start=y.flatten(1)), slight, FROM_NOTHING)
 
 
+@search_mode()
 def photograph_kernel(y: Tensor, prior: Prior, size: int) -> Tensor:
     """k for one image, (C, H, W): from its edges, and then refined on its most detailed part."""
     found = kernel_from_edges(y.cpu(), size).to(y.device)

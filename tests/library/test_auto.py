@@ -128,7 +128,8 @@ def test_clean_known_pixels_are_kept_and_noisy_ones_cleaned(prior, digits):
 def test_the_denoiser_improves_the_kernel_and_the_mixture(prior, digits):
     y, told = simulate("blind-deblur", digits[:2])
     kernels = simulate("deblur", digits[:2])[1].per_image
-    ours, generated = (solve(y, told, prior, solver).alpha for solver in ("auto", "map"))
+    quick = {"restarts": 4, "steps": 60}
+    ours, generated = (solve(y, told, prior, solver, **quick).alpha for solver in ("auto", "map"))
     assert (ours - kernels).norm() < 0.4 * (generated - kernels).norm()
     pairs = digits[:8].unflatten(0, (4, 2))
     y, told = simulate("blind-separate", pairs)

@@ -147,7 +147,7 @@ def test_an_unknown_kernel_is_found_and_undone(restore, capsys):
     kernel = shift(kernel, 7 - np.array(center_of_mass(kernel)), order=1)
     crop = slice(60, 260), slice(130, 330)
     y, x = restore("blind-deblur", blurred(kernel, crop), "--kernel_size", 17)
-    assert decibels(x, ASTRONAUT[crop]) > decibels(y, ASTRONAUT[crop]) + 4
+    assert decibels(x, ASTRONAUT[crop]) > decibels(y, ASTRONAUT[crop]) + 8
     assert "kernel of " in capsys.readouterr().err
 
 
