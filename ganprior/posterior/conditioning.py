@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ganprior.operators import Identity, Mask, Weighted
-from ganprior.optim.conjugate_gradient import roughly_solve
+from ganprior.optim.conjugate_gradient import LinearMap, roughly_solve
 from ganprior.posterior.gram import Gram
 from ganprior.posterior.model import BROADEST, Linearisation, Posterior
 from ganprior.problem import Problem
@@ -51,7 +51,7 @@ def conditioned(posterior: Posterior) -> Posterior:
     if not is_image or (is_small and needs_help.all()):
         owned = needs_help[:, 0] & (problem.operator.images is not None)
         rows = numbers_of(owned if owned.any() else needs_help[:1, 0])
-        factors = (_factorised(problem, row, jacobian.is_responsive[row]) for row in rows)
+        factors = (factorised(problem, row, jacobian.is_responsive[row]) for row in rows)
         owners = (owned.cumsum(0) - 1).relu()
         gram = Gram.of_factors(factors, owners, measured_images(jacobian), needs_help)
         return replace(posterior, gram=gram)
@@ -89,8 +89,10 @@ def _without_gaps(problem: Problem) -> Problem:
     return replace(problem, operator=replace(operator, weights=weights))
 
 
-def _factorised(problem: Problem, row: Tensor, responsive: Tensor) -> tuple[Tensor, Tensor]:
-    """The rising eigenvalues and the eigenvectors of one row's JJᵀ, (N,) and (N, N).
+def factorised(
+    problem: Problem, row: Tensor, responsive: Tensor, covariance: LinearMap = lambda x: x
+) -> tuple[Tensor, Tensor]:
+    """The rising eigenvalues and the eigenvectors of one row's JCJᵀ, (N,) and (N, N).
 
     Only the `responsive` measurements, (N,), are worked on: in k-space, often a quarter.
     """
@@ -98,7 +100,7 @@ def _factorised(problem: Problem, row: Tensor, responsive: Tensor) -> tuple[Tens
 
     def columns(numbers: Tensor) -> tuple[Tensor]:
         copies = problem.take(row.expand(len(numbers)))
-        return (copies.forward(copies.adjoint(units[live[numbers]]))[:, live],)
+        return (copies.forward(covariance(copies.adjoint(units[live[numbers]])))[:, live],)
 
     (matrix,) = in_passes(columns, live, problem.shape, pad=False)
     gains, vectors = (each.float() for each in torch.linalg.eigh(matrix.double()))

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ganprior.optim.conjugate_gradient import roughly_solve
+from ganprior.posterior.conditioning import factorised
 from ganprior.posterior.model import BROADEST, Covariance, Linearisation
 from ganprior.posterior.saved_noise import noise_in
 from ganprior.priors.stationary import opponent_colours
@@ -25,6 +26,9 @@ BOUND_RIDGE, FINEST_RIDGE, WIDE_RIDGE, FILTER_STEPS = 1e-5, 1e-4, 0.03, 8
 # Up to so many values, there may be no flat part, so these steps seek the faintest measurements.
 # Those may be few, and show this many times too little variance by chance.
 FEW_VALUES, BOUND_STEPS, BOUND_SCATTER = 2**14, 40, 4
+# Up to so many values, the exact likelihood takes a fraction of a second. Twice its logarithm must
+# gain this much over no noise, which is three standard errors.
+MOST_EXACT, CLEAR_EVIDENCE = 1024, 9
 # Of conjugate gradients, to fill the gaps in an image.
 GAP_STEPS = 24
 # Against the model's, the contrast that is assumed in doubt. It is high, since texture taken for
@@ -136,7 +140,29 @@ def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> T
     if jacobian.measured.shape[1] <= FEW_VALUES:
         bound = _in_faintest(jacobian)
         variance = bound.where(variance > BOUND_SCATTER * bound, variance)
+    variance = _by_marginal_likelihood(jacobian, variance)
     return jacobian.posterior.within_limits(variance.nan_to_num().relu().sqrt())
+
+
+def _by_marginal_likelihood(jacobian: Linearisation, variance: Tensor) -> Tensor:
+    """The likeliest s² if r ~ N(0, a·JΣJᵀ + s²I), where r is short and clearly holds noise."""
+    posterior, variance = jacobian.posterior, variance.clone()
+    problem, (source, *others), live = posterior.problem, posterior.sources, jacobian.is_responsive
+    if others or not posterior.linear or live.shape[1] > MOST_EXACT:
+        return variance
+    for row, residual in enumerate(jacobian.residual()):
+        if row == 0 or problem.operator.images:
+            number = torch.tensor([row], device=live.device)
+            gains, basis = factorised(problem, number, live[row], source.gaussian.covariance_times)
+        count = int(live[row].sum())
+        powers, squares = gains[-count:].relu(), (residual @ basis)[-count:].square()
+        ratios = powers[-1] * torch.logspace(-7, 1, 100, device=live.device)  # s²/a
+        totals = powers + ratios[:, None]
+        contrasts = (squares / totals).mean(1)
+        costs = count * contrasts.log() + totals.log().sum(1)
+        if costs[0] - costs.min() > CLEAR_EVIDENCE:
+            variance[row] = (contrasts * ratios)[costs.argmin()]
+    return variance
 
 
 def _in_faintest(jacobian: Linearisation) -> Tensor:

@@ -38,7 +38,10 @@ def find_outliers(problem: Problem, x: Tensor) -> tuple[Tensor, Tensor]:
     gains = _gains(problem, x)
     observed = (gains > 0) | (size > 0)
     mean_gain = gains.sum(1, keepdim=True) / observed.sum(1, keepdim=True)
-    limit = PIXEL_ERROR * gains.maximum(mean_gain).sqrt()
+    # If one measurement alone shows the brightness, as frequency 0 does, no other can refute it.
+    brightness = _response(problem, x, torch.ones_like(x[0]))
+    unchecked = (brightness.square() / brightness.sum(1, keepdim=True)).nan_to_num()
+    limit = PIXEL_ERROR * (gains.maximum(mean_gain) + unchecked).sqrt()
     far = size > limit
     if far.any():
         level = predicted.abs() if predicted.is_complex() else predicted
@@ -66,10 +69,14 @@ def _gains(problem: Problem, x: Tensor) -> Tensor:
     for _ in range(count):
         fine, coarse = torch.randn(2, *x.shape[1:], generator=draws).to(x.device)
         down, across = (torch.arange(side, device=x.device) // PATCH for side in x.shape[-2:])
-        ripple = RIPPLE * (fine + coarse[..., down[:, None], across]) / 2**0.5
-        ends = (problem.operator.smooth((x + sign * ripple).clamp(0, 1)) for sign in (1, -1))
-        total = total + problem.operator.difference(*ends).abs().square().flatten(1)
-    return total / (count * (2 * RIPPLE) ** 2)
+        total = total + _response(problem, x, (fine + coarse[..., down[:, None], across]) / 2**0.5)
+    return total / count
+
+
+def _response(problem: Problem, x: Tensor, error: Tensor) -> Tensor:
+    """|J·error|² for each measurement, by a finite difference."""
+    ends = (problem.operator.smooth((x + step * error).clamp(0, 1)) for step in (RIPPLE, -RIPPLE))
+    return problem.operator.difference(*ends).abs().square().flatten(1) / (2 * RIPPLE) ** 2
 
 
 def _median_among_like(size: Tensor, level: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ def level_brightness(problem: Problem, scattered: bool = False) -> Problem:
     substitute = first * dominance.rsqrt()
     if scattered:
         draws = torch.randn(y.shape[1], generator=stream("scatter")).to(y.device)
-        substitute = draws * (dominance * white[0].numel()).rsqrt()
+        substitute = draws * (response != 0) * (dominance * white[0].numel()).rsqrt()
     normal = where_rows(dominant, normal, 0 * first)
     levelled = Levelled(operator, response, normal, where_rows(dominant, substitute, first))
     weights = torch.where(dominant[:, None] & first.bool(), dominance, 1).float().expand_as(y)
