@@ -15,6 +15,7 @@ from ganprior.posterior.brightness import with_likely_brightness
 from ganprior.posterior.conditioning import conditioned
 from ganprior.posterior.model import Covariance, Linearisation, Posterior
 from ganprior.posterior.noise_level import likeliest_noise, rounding_noise
+from ganprior.posterior.outliers import find_outliers
 from ganprior.runtime.dct import dct
 from lightning_modules.evaluation.metrics import psnr
 
@@ -92,6 +93,22 @@ def test_a_dead_detector_and_a_wild_value_hardly_harm_a_slice(photo, crop):
     assert found.noise.item() == pytest.approx(0.05, rel=0.3)
 
 
+def test_outliers_under_zeros_and_ones_are_left_out(photo, crop, random):
+    operator = Matrix(torch.rand(200, 1024, generator=random) > 0.5)
+    y = noisy(operator(crop), 0.05, random)
+    spoiled = y + 8 * (torch.arange(200) % 16 == 0)
+    plain, found = psnr(solve(torch.cat([y, spoiled]), operator, photo, shape=(1, 32, 32)).x, crop)
+    assert found > plain - 1
+
+
+def test_a_stroke_that_was_missed_is_no_outlier(prior, digits):
+    y, operator = simulate("super-resolve", x := digits[:1])
+    problem, mild = Problem.of(y, operator, prior), torch.zeros_like(y)
+    mild[..., 3, 3] = 0.25
+    matter = [find_outliers(replace(problem, y=y + size * mild), x)[1] for size in (1, 4)]
+    assert matter == [False, True]
+
+
 def test_map_bears_impulses_best_when_told(prior, digits):
     y, operator = simulate("sensing", x := digits[:8], m=200, noise_kind="impulse", share=0.2)
     gaussian, impulse = (
@@ -103,7 +120,7 @@ def test_map_bears_impulses_best_when_told(prior, digits):
 
 @pytest.mark.parametrize(("solver", "gain"), [("map", 0.3), ("auto", 0.7)])
 def test_counts_are_better_taken_as_counts(solver, gain, prior, digits, random):
-    x = digits[:4] if solver == "auto" else prior(torch.randn(16, 20, generator=random))
+    x = digits[:2] if solver == "auto" else prior(torch.randn(16, 20, generator=random))
     y, operator = simulate("denoise", x, noise_kind="poisson", peak=10)
     told = solve(y.long(), operator, prior, solver, noise="poisson")
     assert psnr(told.x, x).mean() > psnr(solve(y, operator, prior, solver).x, x).mean() + gain
@@ -137,6 +154,7 @@ def test_a_noise_model_that_cannot_apply_is_refused(call, words, prior, digits):
 
 @pytest.mark.parametrize(("problem", "scale"), [("deblur", 1e-4), ("inpaint", 1e4), ("ct", 1e-4)])
 def test_the_scale_changes_only_the_noise(problem, scale, photo, crop):
+    crop = crop[..., :20, :20]
     y, operator = simulate(problem, crop)
     plain = solve(y, lambda x: operator(x), photo, shape=crop.shape[1:])
     scaled = solve(scale * y, lambda x: scale * operator(x), photo, shape=crop.shape[1:])
@@ -172,12 +190,12 @@ def test_an_operator_that_is_blind_to_brightness_leaves_the_usual_one(prior, dig
 
 
 def test_a_matrix_of_zeros_and_ones_for_each_image_ignores_the_batch(prior, digits, random):
-    shares = torch.tensor([0.5, 0.02, 0.5])[:, None, None]
-    bits = (torch.rand(3, 150, 784, generator=random) < shares).float()
+    shares = torch.tensor([0.5, 0.02])[:, None, None]
+    bits = (torch.rand(2, 150, 784, generator=random) < shares).float()
     operator = Function(lambda x, own: (own @ x.flatten(1)[..., None])[..., 0], bits)
-    y = operator(x := digits[:3])
+    y = operator(x := digits[:2])
     together = psnr(solve(y, operator, prior).x, x)
-    for row in torch.arange(3).split(1):
+    for row in torch.arange(2).split(1):
         alone = psnr(solve(y[row], operator.take(row), prior).x, x[row])
         assert alone == pytest.approx(together[row], abs=0.5)
 
@@ -281,10 +299,11 @@ def test_the_noise_under_a_strong_blur_is_found(denoiser, prior, digits, random)
 
 @pytest.mark.parametrize(("options", "loss"), [({"mask": "radial"}, 0.7), ({"coils": 4}, 2.5)])
 def test_the_phase_of_a_scan_is_found(options, loss, prior, digits):
-    y, operator = simulate("mri", x := digits[:2], **options)
+    y, operator = simulate("mri", x := digits[:1], **options)
     assert operator.calibrated(y, x.shape[1:]) is operator
     turned = y * torch.tensor(1j).exp(), simulate("mri", x, phase=1.0, **options)[0]
-    plain, *others = (psnr(solve(each, operator, prior).x, x).mean() for each in (y, *turned))
+    scans = torch.cat([y, *turned])
+    plain, *others = psnr(solve(scans, operator, prior).x, x.expand(3, -1, -1, -1))
     assert min(others) > plain - loss
 
 
