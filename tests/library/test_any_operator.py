@@ -96,7 +96,7 @@ def test_a_dead_detector_and_a_wild_value_hardly_harm_a_slice(photo, crop):
 def test_outliers_under_zeros_and_ones_are_left_out(photo, crop, random):
     operator = Matrix(torch.rand(200, 1024, generator=random) > 0.5)
     y = noisy(operator(crop), 0.05, random)
-    spoiled = y + 8 * (torch.arange(200) % 16 == 0)
+    spoiled = y + 25 * (torch.arange(200) % 16 == 0)
     plain, found = psnr(solve(torch.cat([y, spoiled]), operator, photo, shape=(1, 32, 32)).x, crop)
     assert found > plain - 1
 
