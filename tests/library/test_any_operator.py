@@ -17,6 +17,7 @@ from ganprior.posterior.model import Covariance, Linearisation, Posterior
 from ganprior.posterior.noise_level import likeliest_noise, rounding_noise
 from ganprior.posterior.outliers import find_outliers
 from ganprior.runtime.dct import dct
+from ganprior.solvers.levelling import level_brightness
 from lightning_modules.evaluation.metrics import psnr
 
 SENSING = Matrix.gaussian(200, 784)
@@ -93,12 +94,13 @@ def test_a_dead_detector_and_a_wild_value_hardly_harm_a_slice(photo, crop):
     assert found.noise.item() == pytest.approx(0.05, rel=0.3)
 
 
-def test_outliers_under_zeros_and_ones_are_left_out(photo, crop, random):
-    operator = Matrix(torch.rand(200, 1024, generator=random) > 0.5)
-    y = noisy(operator(crop), 0.05, random)
-    spoiled = y + 25 * (torch.arange(200) % 16 == 0)
-    plain, found = psnr(solve(torch.cat([y, spoiled]), operator, photo, shape=(1, 32, 32)).x, crop)
-    assert found > plain - 1
+def test_levelling_puts_no_clean_measurement_where_one_was_left_out(photo, crop, random):
+    operator, kept = (
+        Matrix(torch.rand(200, 1024, generator=random) > 0.5),
+        torch.arange(200) % 16 != 3,
+    )
+    problem = Problem.of(operator(crop), operator, photo, crop.shape[1:]).weighted(kept[None])
+    assert torch.equal(level_brightness(problem, scattered=True).y[0] != 0, kept)
 
 
 def test_a_stroke_that_was_missed_is_no_outlier(prior, digits):
