@@ -84,6 +84,8 @@ def _download(name: str) -> Path:
 
     if (folder := Path(name).expanduser()).is_dir():
         return folder
+    if name.startswith((".", "~")) or folder.is_absolute():
+        raise ValueError("there is no such folder")
     model, _, revision = name.partition("@")
     # The cache comes first, so that a compute node with no network does not wait for one.
     for weights in WEIGHTS, f"unet/{WEIGHTS}":
