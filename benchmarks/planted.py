@@ -5,15 +5,29 @@ import argparse
 import torch
 from matplotlib.figure import Figure
 from tables import print_header, print_row
+from torch.nn.functional import avg_pool2d
 
 import ganprior
 from ganprior.operators import Function, Parametric, Quantiser
 from ganprior.priors import Product
+from ganprior.problem import Problem
 from ganprior.simulation import PROBLEMS, find_simulation
 from lightning_modules.evaluation.metrics import all_metrics, in_best_order
 
 COLOUR = "colorize", "blind-colorize", "binarize", "blind-binarize"
+# A latent whose relative residual is below this fits as well as the true one.
+AS_WELL = 1e-3
 PERIODS = 1.0, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0
+
+
+def squared_differences(x):
+    """Between neighbours along a row. `--problems planted:squared_differences` names it."""
+    return x.diff().square()
+
+
+def absolute_differences(x):
+    """From each pixel's 3 × 3 mean."""
+    return (x - avg_pool2d(x, 3, 1, 1)).abs()
 
 
 def alpha_errors(solution, true, x):
@@ -39,7 +53,10 @@ def trial(name, count, seed, search, **options):
     )
 
     psnr = torch.tensor(all_metrics(true.aligned(solution.x, x), x)[0])
-    cells = [f"{psnr.median():.1f}", f"{(psnr > 30).float().mean():.0%}", "", ""]
+    cells = [f"{psnr.median():.1f}", f"{(psnr > 30).float().mean():.0%}", "", "", ""]
+    fit = Problem.of(y, true, prior).relative_residual(solution.x)
+    if (ambiguous := (psnr <= 30) & (fit < AS_WELL)).any():
+        cells[4] = f"{(psnr > 30)[~ambiguous].float().mean():.0%}"
     if isinstance(told, Parametric):
         cells[2] = f"{(alpha_errors(solution, true, x) < 0.05).float().mean():.0%}"
     if isinstance(true, Quantiser):
@@ -73,7 +90,14 @@ def main():
     if options.chart:
         chart_periods(options)
         return
-    print_header("Problem", "Median dB", "Above 30 dB", "α within 5%", "G(z) quantises back")
+    print_header(
+        "Problem",
+        "Median dB",
+        "Above 30 dB",
+        "α within 5%",
+        "G(z) quantises back",
+        "Where no other fits",
+    )
     for name in options.problems:
         count = options.faces if name in COLOUR else options.digits
         print_row(f"`{name}`", *trial(name, count, options.seed, options.search))

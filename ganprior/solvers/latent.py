@@ -32,7 +32,7 @@ from ganprior.runtime.rows import in_groups, numbers_of
 from ganprior.runtime.seeds import stream
 from ganprior.solution import Solution, Status
 from ganprior.solvers.solver import Solver, conclude
-from ganprior.solvers.starts import STARTS, can_encode, is_out_of_scale
+from ganprior.solvers.starts import STARTS, can_encode, is_folded, is_out_of_scale
 from ganprior.tuning import PLAIN_BFGS, Schedule, Search
 
 # Up to this many latents, a dense inverse Hessian costs less than a pass of a small generator.
@@ -41,7 +41,7 @@ LARGEST_DENSE = 512
 ROUNDING = 0.02
 
 # Basin hopping, tuned on planted digits. These are relative residuals: real digits seldom fit
-# better than NEAR, or than FAR with ample measurements, so they cost no hops.
+# better than NEAR. Only with few measurements do they reach FAR, which costs them `FAR_HOPS`.
 EXACT, NEAR, FAR, FAR_HOPS = 1e-4, 0.025, 0.055, 2
 # A hop starts from KEPT·z + SCATTER·noise, which has about the deviation of the bank.
 HOP_STARTS, KEPT, SCATTER = 16, 0.35, 0.8
@@ -77,7 +77,7 @@ class GeneratorSolver(Solver):
         """The search for this problem, with this solver's own fields in it."""
         search = self.search
         if search in ("fast", "several", "single"):  # Harder problems get more starts.
-            hard = "wide" if problem.operator.many_minima else search
+            hard = "wide" if problem.operator.many_minima or is_folded(problem) else search
             search = "pairs" if isinstance(prior, Product) else hard
         if isinstance(search, str):
             named = {"paper": prior.tuning.papers.search, **prior.tuning.searches}
@@ -224,12 +224,13 @@ class Map(GeneratorSolver):
         hops = 0 if self.restarts or self.steps or self.start is not None else self.hops
         plain = self.optimiser(Search(steps=1, **PLAIN_BFGS), objective.prior, problem.device)
         # With few more measurements than unknowns, a close fit means nothing.
-        count = problem.measurement_count()
-        rows, far = numbers_of(count >= 2 * k), torch.where(count >= 10 * k, FAR, NEAR)
+        rows = numbers_of(problem.measurement_count() >= 2 * k)
+        # A wrong fold fits no better than a real image does.
+        far = torch.inf if hops and is_folded(problem) else FAR
         for hop in range(hops):
             if len(rows):
                 (fit,) = objective.take(rows).in_passes(_relative_residual, minimum.point[rows])
-                rows = rows[(fit > EXACT) & (fit < (far[rows] if hop < FAR_HOPS else NEAR))]
+                rows = rows[(fit > EXACT) & (fit < (far if hop < FAR_HOPS else NEAR))]
             if len(rows) == 0:
                 break
             starts = minimum.point[rows, None].repeat(1, HOP_STARTS, 1)

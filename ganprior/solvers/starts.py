@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 from torch.nn.functional import normalize
 
-from ganprior.operators import Modulo
+from ganprior.operators import Function, Modulo
 from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
@@ -32,6 +32,8 @@ GAIN_IMAGES, TRIALS = 16, 4
 MOST_OVERSHOOT = 2.5
 # In deviations of z. Measurements on a wild scale would send the encoder anywhere.
 FARTHEST = 4
+# The correlation of two slopes is about 0 across a fold, and 0.67 or more under Ax + sin(Ax).
+LIKE_SLOPES = 0.3
 # No real image's measurements are so many times beyond those of all generated ones.
 WRONG_SCALE = 12
 
@@ -87,6 +89,20 @@ def from_encoder(problem: Problem, prior: Prior, count: int) -> Tensor:
 
 
 STARTS = {"encoder": from_encoder, "bank": from_bank, "random": random, "zero": zero}
+
+
+def is_folded(problem: Problem) -> bool:
+    """Whether T's slopes at one image say little of those at another, as under |·| or a square.
+
+    A search then has many minima. Operators that differ between images are not judged, since the
+    search is one for all rows.
+    """
+    if not (isinstance(problem.operator, Function) and problem.operator.is_shared):
+        return False
+    draws = torch.rand(3, *problem.shape, generator=stream("folds")).to(problem.device)
+    points = draws[:2] / 2 + 0.25
+    slopes = normalize(problem.forward(points + (draws[2] - 0.5) / 50) - problem.forward(points))
+    return bool(vecdot(*slopes).abs() < LIKE_SLOPES and slopes.any())
 
 
 def can_encode(problem: Problem, prior: Prior) -> Tensor:

@@ -170,3 +170,14 @@ def test_a_step_stays_on_its_device_and_never_reads_a_value(optimiser, colour_pr
         )
     state = optimiser.step(objective, optimiser.start(objective, point))
     assert {tensor.device.type for tensor in state.values()} == {"meta"}
+
+
+def test_a_users_function_that_folds_gets_a_wider_search(prior, assert_recovered):
+    def squares(x):
+        return (x - torch.nn.functional.avg_pool2d(x, 3, 1, 1)).square()
+
+    # The usual search leaves these two at 17 dB.
+    x = prior(torch.randn(40, 20, generator=torch.Generator().manual_seed(5))[ROWS])
+    assert_recovered(solve(squares(x), squares, prior, "map").x, x, worst=60, mean=60)
+    for function in torch.sigmoid, torch.square, lambda x: x + (9 * x).sin() / 9, torch.Tensor.diff:
+        assert not starts.is_folded(Problem.of(function(x), function, prior))
