@@ -6,7 +6,7 @@ import pytest
 import scipy.optimize
 import torch
 
-from ganprior import simulate
+from ganprior import simulate, solve
 from ganprior.objectives.latent import LatentObjective, Objective, latent_norm
 from ganprior.objectives.sparsity import BASES, TotalVariation
 from ganprior.operators import Identity, Mask
