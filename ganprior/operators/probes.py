@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, first_line
+from ganprior.operators.blurring import BlindBlur
 from ganprior.operators.implicit import Linear
 from ganprior.operators.matrix import Matrix
 from ganprior.operators.operator import Operator
@@ -37,7 +38,8 @@ def probed(
 def probe(operator: Operator, image_shape: tuple[int, ...], device: torch.device) -> Tensor:
     """One row of measurements, after checking that a solver can work with the operator."""
     x = torch.rand(3, *image_shape, generator=stream("probe")).to(device).requires_grad_()
-    if isinstance(operator, LinearParametric):
+    # A blur is linear in its kernel, and a large one's columns would take gigabytes.
+    if isinstance(operator, LinearParametric) and not isinstance(operator, BlindBlur):
         operator = _require_linear_in_alpha(operator, x.detach())
     with torch.enable_grad():
         alone, together = _measure(operator, x[:1]), _measure(operator, x)

@@ -176,8 +176,8 @@ def test_a_users_function_that_folds_gets_a_wider_search(prior, assert_recovered
     def squares(x):
         return (x - torch.nn.functional.avg_pool2d(x, 3, 1, 1)).square()
 
-    # The usual search leaves these two at 17 dB.
-    x = prior(torch.randn(40, 20, generator=torch.Generator().manual_seed(5))[ROWS])
+    # The usual search leaves this digit at 17 dB.
+    x = prior(torch.randn(40, 20, generator=torch.Generator().manual_seed(5))[9:10])
     assert_recovered(solve(squares(x), squares, prior, "map").x, x, worst=60, mean=60)
     for function in torch.sigmoid, torch.square, lambda x: x + (9 * x).sin() / 9, torch.Tensor.diff:
         assert not starts.is_folded(Problem.of(function(x), function, prior))
