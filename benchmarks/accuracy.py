@@ -19,6 +19,7 @@ from tables import print_header, print_row
 from ganprior import SOLVERS, InputError, learn_dictionary, load_prior, simulate, solve
 from ganprior.simulation import PROBLEMS, find_simulation
 from lightning_modules.data import DATASETS
+from lightning_modules.evaluation.learned import SLOW
 from lightning_modules.evaluation.metrics import all_metrics
 from lightning_modules.training.end_to_end import train_end_to_end
 
@@ -71,7 +72,7 @@ def main():
     parser.add_argument("--data_dir", type=Path)
     parser.add_argument("--priors", nargs="+", choices=SIZES)
     parser.add_argument("--problems", nargs="+", default=list(PROBLEMS))
-    parser.add_argument("--solvers", nargs="+", default=list(SOLVERS))
+    parser.add_argument("--solvers", nargs="+", default=[s for s in SOLVERS if s not in SLOW])
     parser.add_argument("--against", type=Path, default=RECORD, help="The recorded run.")
     parser.add_argument("--record", type=Path, help="Write this run there.")
     options = parser.parse_args()

@@ -14,6 +14,7 @@ from tables import print_header, print_row
 from ganprior import SOLVERS, InputError, learn_dictionary, load_prior, simulate, solve
 from ganprior.priors import Product
 from ganprior.simulation import PROBLEMS, find_simulation
+from lightning_modules.evaluation.learned import SLOW
 from lightning_modules.training.end_to_end import new_network
 
 HOME = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint", "zero-filled": "mri", "fbp": "ct"}
@@ -57,7 +58,7 @@ def main():
     parser.add_argument("--counts", type=int, nargs="+", default=[1, 10, 100, 1000])
     parser.add_argument("--patience", type=float, default=20)
     parser.add_argument("--problems", nargs="*", default=list(PROBLEMS))
-    parser.add_argument("--solvers", nargs="*", default=SOLVERS[1:])
+    parser.add_argument("--solvers", nargs="*", default=[s for s in SOLVERS[1:] if s not in SLOW])
     options = parser.parse_args()
     images = held_out(options, max(options.counts))
     pairs = [(problem, "auto") for problem in options.problems]
