@@ -214,7 +214,7 @@ def _misfit_gradient(
             if "requires grad" not in str(error):  # As NumPy's conversion says.
                 raise
             output = None
-        if not getattr(output, "requires_grad", False):
+        if not (isinstance(output, Tensor) and output.requires_grad):
             raise NotApplicable("this solver needs a denoiser with a gradient")
         denoised = checked_images("the denoiser", output, noisy)
         distance, slope = differentiate(
