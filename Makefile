@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: install demo test lint pytest accuracy benchmark
+.PHONY: install demo test lint pytest accuracy benchmark gpu-check
 
 install: .venv/installed
 
@@ -32,6 +32,11 @@ FACES := --prior celeba-dcgan --data_dir $(DATA) --m 700
 # It fails if any solver has lost accuracy on any problem.
 accuracy: install
 	$(BIN)/python benchmarks/accuracy.py $(DIGITS)
+
+gpu-check: install
+	$(BIN)/python -c "import sys, torch; sys.exit(not torch.cuda.is_available() and 'no CUDA device')"
+	$(BIN)/pytest tests/test_cuda.py
+	$(BIN)/python benchmarks/gpu.py
 
 PEERS := $(BIN)/python benchmarks/peers.py
 
