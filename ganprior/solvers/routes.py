@@ -9,7 +9,8 @@ from torch import Tensor
 from ganprior.operators import Quantiser
 from ganprior.posterior import annealing
 from ganprior.posterior.brightness import with_likely_brightness
-from ganprior.posterior.model import Posterior
+from ganprior.posterior.model import BROADEST, Linearisation, Posterior
+from ganprior.posterior.noise_level import likeliest_noise
 from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
@@ -26,6 +27,10 @@ LOCAL_CHAINS, LOCAL_FIRST_SIGMA = 2, 0.5
 MOST_LOCAL_NOISE = 0.05
 # Chains mix badly against a bin's edge that is any sharper: 0.2 dB at five levels.
 SOFTEST_EDGE = 0.015
+# An estimate of the noise from y alone may be too low by this factor.
+NOISE_MARGIN = 1.15
+# Of conjugate gradients. The update earns 5 to 15 dB on digits that the generator draws badly.
+REFITTING_STEPS = 32
 # Fewer draws give a ragged deviation.
 FEWEST_DRAWS = 12
 
@@ -63,6 +68,8 @@ def choose_routes(posterior: Posterior) -> dict[str, Tensor]:
 def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) -> Estimate:
     """By the method of that name. Chains leave from `reach` times their usual σ."""
     pseudo_data, plan = None, annealing.SAMPLING
+    if is_doubted := _lacks_a_part(posterior):
+        posterior = _with_bounded_noise(posterior)
     first = torch.full_like(posterior.start[:, :1], 2 * reach * _first_sigma(posterior))
     match method:
         case "message-passing":
@@ -73,6 +80,7 @@ def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) ->
             x, noise = repair(posterior)
         case _:
             x, noise = _anneal(posterior, reach)
+    x = _refitted(posterior, x, noise) if is_doubted else x
     x, noise = with_faint_detail(posterior, x, noise)
     x = x if method == "repair" else with_likely_brightness(posterior, x)
     if not draws:
@@ -83,6 +91,32 @@ def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) ->
     return Estimate(
         x, noise, annealing.run_chains(posterior, plan, draws, noise, first, pseudo_data)
     )
+
+
+def _lacks_a_part(posterior: Posterior) -> bool:
+    """Without its denoiser or its Gaussian model, a prior takes detail that it misses for noise."""
+    (prior, _), *others = posterior.sources
+    is_plain = posterior.linear and not isinstance(posterior.problem.operator, Quantiser)
+    is_whole = prior.denoiser is not None and prior.gaussian is not None
+    return is_plain and not (is_whole or others or posterior.is_local)
+
+
+def _with_bounded_noise(posterior: Posterior) -> Posterior:
+    """By the noise that the measurements show of themselves."""
+    most = NOISE_MARGIN * likeliest_noise(Linearisation(posterior, posterior.start))
+    least = posterior.within_limits(torch.zeros_like(most))
+    most = posterior.within_limits(most.nan_to_num(torch.inf))
+    return replace(posterior, noise_limits=torch.cat([least, most], 1))
+
+
+def _refitted(posterior: Posterior, x: Tensor, noise: Tensor) -> Tensor:
+    """x, with a Gaussian update where it leaves much more of y than the noise."""
+    jacobian, sigma = Linearisation(posterior, x), torch.full_like(noise, BROADEST)
+    residual, least = jacobian.residual(), annealing.LOWEST_NOISE**2 * jacobian.gain
+    is_loose = jacobian.mean(residual.square()).sqrt() > NOISE_MARGIN * noise
+    covariance = posterior.covariance(sigma)
+    step = jacobian.explain(covariance, noise.square() + least, residual, REFITTING_STEPS)
+    return (x + step).clamp(0, 1).where(is_loose, x)
 
 
 def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
