@@ -40,6 +40,8 @@ MOST_SPECTRAL_CONTRAST = 1.2
 MOST_TEXTURE = 4
 # About so many values show whether y was rounded, to a step of at least this share of its range.
 LATTICE_VALUES, FINEST_STEP = 4096, 1e-3
+# Values of one level differ by less than this share, which is float32's rounding.
+EQUAL = 1e-6
 
 
 def rounding_noise(problem: Problem) -> Tensor:
@@ -50,6 +52,8 @@ def rounding_noise(problem: Problem) -> Tensor:
     gaps = values.diff(prepend=low)
     step = gaps.where(gaps > FINEST_STEP * (high - low), torch.inf).amin(1, keepdim=True)
     strays = ((values / step - (values / step).round()).abs() > 0.1).any(1)
+    # Beside one huge value, all the others would pass for a single level.
+    strays |= ((gaps > EQUAL * values.abs()) & (gaps < step / 2)).any(1)
     # A drawing in black and white also gives few values, though exactly, and mostly those two.
     inner = ((values > low) & (values < high)).sum(1) > values.isfinite().sum(1) / 2
     return (step[:, 0] / 12**0.5).where(inner & ~strays & step[:, 0].isfinite(), 0)

@@ -1,7 +1,7 @@
 """Arithmetic that does not depend on the caller's global settings."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -19,6 +19,17 @@ def true_float32() -> Iterator[None]:
     with ExitStack() as stack:
         for device_type in "cpu", "cuda":
             stack.enter_context(torch.autocast(device_type, enabled=False))
+        # The older flags first, since users' code cannot read them while they and the newer differ.
+        with suppress(RuntimeError):
+            if backends.cudnn.allow_tf32:
+                stack.callback(setattr, backends.cudnn, "allow_tf32", True)
+                backends.cudnn.allow_tf32 = False
+        with suppress(RuntimeError):
+            if backends.cuda.matmul.allow_tf32:
+                stack.callback(
+                    torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+                )
+                torch.set_float32_matmul_precision("highest")
         on_cpu = backends.mkldnn.matmul, backends.mkldnn.conv
         for operation in backends.cuda.matmul, backends.cudnn.conv, *on_cpu:
             if (precision := operation.fp32_precision) not in ("none", "ieee"):

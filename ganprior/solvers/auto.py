@@ -104,7 +104,7 @@ class Auto(GeneratorSolver):
         else:
             x = replace(self, samples=0)._solve(plain, prior).x
             weights = photons.even_weights(problem, x)
-            found = self._solve_weighted(problem, prior, weights, torch.ones_like(peak))
+            found = self._solve(problem.weighted(weights), prior, torch.ones_like(peak))
         noise = (flat(problem.y).sum(1) / problem.measurement_count()).sqrt()
         return replace(found, noise=noise, residual=problem.residual(found.x).norm(dim=1))
 
@@ -120,7 +120,7 @@ class Auto(GeneratorSolver):
             if len(rows) == 0:
                 break
             part = problem.take(rows)
-            found = self._solve_weighted(part, prior, ~outliers)
+            found = self._solve(part.weighted(~outliers), prior)
             found = replace(found, residual=part.residual(found.x).norm(dim=1))
             earlier, (outliers, matter) = outliers, find_outliers(part, found.x)
             false_alarms = rows[~matter]
@@ -133,9 +133,10 @@ class Auto(GeneratorSolver):
 
     def _suspects(self, problem: Problem, prior: Prior, plain: Solution) -> tuple[Tensor, Tensor]:
         """The numbers of the rows that may have outliers, and a first guess at those."""
-        # `repair` has dealt with them itself, and two images can explain almost any y.
+        # `repair` has dealt with them itself, `projections` needs every magnitude, and two images
+        # can explain almost any y.
         is_told = self.noise == "impulse"
-        open_rows = [name != "repair" for name in plain.method]
+        open_rows = [name not in ("repair", "projections") for name in plain.method]
         rows = numbers_of(torch.tensor(open_rows, device=problem.device))
         if len(rows) == 0 or not (is_told or len(problem.shape) == 3):
             return rows[:0], problem.y[:0]
@@ -151,20 +152,19 @@ class Auto(GeneratorSolver):
         has_any = outliers.flatten(1).any(1)
         return rows[has_any], outliers[has_any]
 
-    def _solve_weighted(
-        self, problem: Problem, prior: Prior, weights: Tensor, noise: Tensor | None = None
-    ) -> Solution:
-        """Weights give each image its own operator, which may take more memory than was planned."""
-        problem = problem.weighted(weights)
+    def _solve(self, problem: Problem, prior: Prior, noise: Tensor | None = None) -> Solution:
+        """For Gaussian noise, of a deviation, (B,), that is estimated unless it is given."""
 
         def solve(rows: Tensor) -> Solution:
-            return self._solve(problem.take(rows), prior, None if noise is None else noise[rows])
+            return self._solve_batch(
+                problem.take(rows), prior, None if noise is None else noise[rows]
+            )
 
+        # Weights or a phase give each image its own operator, which takes more memory than planned.
         parts = batches(len(problem), factorised_values(problem) or 1, problem.device)
         return Solution.join(map(solve, parts), len(problem))
 
-    def _solve(self, problem: Problem, prior: Prior, noise: Tensor | None = None) -> Solution:
-        """For Gaussian noise, of a deviation, (B,), that is estimated unless it is given."""
+    def _solve_batch(self, problem: Problem, prior: Prior, noise: Tensor | None) -> Solution:
         problem, unit = in_plain_form(problem)
         least = self.least_noise / unit
         if not isinstance(problem.operator, Parametric | Quantiser):

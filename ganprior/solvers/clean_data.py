@@ -12,7 +12,7 @@ from ganprior.posterior.model import Linearisation, Posterior
 from ganprior.runtime.rows import flat, mean_square, numbers_of
 from ganprior.solvers.linear import as_matrices, solve_with_ridge
 
-# Of T, which is then factorised in a few seconds. That is a blur of 64 × 64 pixels.
+# Of T and of TΣTᵀ, which is then factorised in a few seconds. That is a blur of 64 × 64 pixels.
 MOST_ENTRIES = 2**24
 # Against the gain: an estimate of the noise that may be all texture, and noise that counts as none.
 FAINT_NOISE, NO_NOISE = 5e-3, 3e-4
@@ -25,7 +25,8 @@ NOISE_SHARE = 0.25
 def with_faint_detail(posterior: Posterior, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """x, (B, n), and the noise, (B, 1), both improved where an ill-conditioned T has clean data."""
     problem, gram = posterior.problem, posterior.gram
-    if gram is None or gram.gains.shape[1] * x.shape[1] > MOST_ENTRIES:
+    count = flat(problem.y).shape[1]
+    if gram is None or count * max(count, x.shape[1]) > MOST_ENTRIES:
         return x, noise
     jacobian = Linearisation(posterior, x)
     scale, x, noise = jacobian.gain.sqrt(), x.clone(), noise.clone()

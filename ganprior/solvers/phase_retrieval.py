@@ -25,7 +25,7 @@ from ganprior.problem import Problem
 from ganprior.runtime.rows import by_row, numbers_of, where_rows
 from ganprior.runtime.seeds import stream
 from ganprior.solution import Solution, Status
-from ganprior.solvers.routes import draws_for
+from ganprior.solvers.routes import draws_for, with_draws
 from ganprior.solvers.solver import Solver, conclude
 
 # Of error reduction, which settles what HIO and RAAR circle around. It earns 1 to 7 dB.
@@ -212,16 +212,15 @@ def retrieve(
     posterior = replace(posterior, start=x.flatten(1))
     x = _denoised(data, posterior, noise[:, None])
     solution = _concluded(problem, x, "projections", fits, rounds * ROUND_STEPS)
-    solution = replace(solution, z=outline.z, noise=noise)
+    verdicts = zip(outline.status, solution.status, strict=True)
+    status = tuple(first if first == Status.MISFIT else last for first, last in verdicts)
+    solution = replace(solution, z=outline.z, noise=noise, status=status, history=outline.history)
     if not samples:
         return solution
     posterior, noise = replace(posterior, start=x.flatten(1)), noise[:, None]
     chains = annealing.SAMPLING, draws_for(samples), noise, _sigma(noise, FIRST_SIGMA)
     drawn = annealing.run_chains(posterior, *chains).unflatten(2, problem.shape)
-    spread = (drawn - x[:, None]).square().mean(1).sqrt()
-    return replace(
-        solution, samples=drawn[:, :samples], deviation=prior.tuning.deviation_scale * spread
-    )
+    return with_draws(solution, drawn, samples, prior)
 
 
 def _denoised(data: Magnitudes, posterior: Posterior, noise: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from ganprior.runtime.rows import in_groups, numbers_of, where_rows
 from ganprior.solution import Solution, Status
 from ganprior.solvers.blind_deblurring import estimate_blur
 from ganprior.solvers.convex import cross_validated_tv
-from ganprior.solvers.routes import Estimate, choose_routes, draws_for, estimate
+from ganprior.solvers.routes import Estimate, choose_routes, draws_for, estimate, with_draws
 
 # Up to this much noise, known pixels count as clean and are kept exactly.
 CLEAN_NOISE = 0.04
@@ -83,10 +83,9 @@ def refine(
     )
     if not samples:
         return solution
-    drawn = torch.stack([posterior.images(draw) for draw in found.draws.unbind(1)])
-    shown = torch.stack([keep_known(draw) for draw in drawn[:samples]], 1)
-    spread = (drawn - solution.x).square().mean(0).sqrt()
-    return replace(solution, samples=shown, deviation=prior.tuning.deviation_scale * spread)
+    drawn = [posterior.images(draw) for draw in found.draws.unbind(1)]
+    solution = with_draws(solution, torch.stack(drawn, 1), samples, prior)
+    return replace(solution, samples=torch.stack(list(map(keep_known, drawn[:samples])), 1))
 
 
 def _refine_parameters(

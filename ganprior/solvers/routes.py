@@ -14,6 +14,8 @@ from ganprior.posterior.noise_level import likeliest_noise
 from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
+from ganprior.priors import Prior
+from ganprior.solution import Solution
 from ganprior.solvers.clean_data import with_faint_detail
 
 # Averaged for the mean: two opposite pairs.
@@ -45,6 +47,13 @@ class Estimate(NamedTuple):
 
 def draws_for(samples: int) -> int:
     return samples and max(samples, FEWEST_DRAWS)
+
+
+def with_draws(solution: Solution, drawn: Tensor, samples: int, prior: Prior) -> Solution:
+    """The first of these images, (B, S, ...), are its samples, and all give its deviation."""
+    spread = (drawn - solution.x[:, None]).square().mean(1).sqrt()
+    deviation = prior.tuning.deviation_scale * spread
+    return replace(solution, samples=drawn[:, :samples], deviation=deviation)
 
 
 def choose_routes(posterior: Posterior) -> dict[str, Tensor]:

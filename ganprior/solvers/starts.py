@@ -4,6 +4,7 @@ A start depends on the seed and on its own image's measurements, never on anothe
 """
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 from torch.nn.functional import normalize
 
-from ganprior.operators import Function, Modulo
+from ganprior.operators import Function, Modulo, Weighted
 from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
@@ -97,6 +98,8 @@ def is_folded(problem: Problem) -> bool:
     A search then has many minima. Operators that differ between images are not judged, since the
     search is one for all rows.
     """
+    if isinstance(problem.operator, Weighted):
+        problem = replace(problem, operator=problem.operator.inner)
     if not (isinstance(problem.operator, Function) and problem.operator.is_shared):
         return False
     draws = torch.rand(3, *problem.shape, generator=stream("folds")).to(problem.device)

@@ -138,7 +138,7 @@ class BestGenerator(KeepBest[GanModule]):
         if not self.files.exist():
             return -math.inf
         stored = self.files.load_best().to(images.device)
-        if stored.denoiser:  # It outlives this generator.
+        if stored.denoiser or stored.sharpener:  # They outlive this generator.
             info = self.rest.info | {k: v for k, v in stored.info.items() if k.startswith(LASTING)}
             self.rest = self.rest.with_parts(
                 gaussian=stored.gaussian,
@@ -219,5 +219,7 @@ class LatestSharpener(KeepBest[SharpenerModule]):
 
     def improved_prior(self, module: SharpenerModule, step: int, score: float) -> Prior:
         self.best = -math.inf
+        if step < self.prior.info.get("sharpener_steps", 0):  # Its checkpoint was deleted.
+            return self.prior
         info = self.prior.info | {"sharpener_steps": step}
         return self.prior.with_parts(sharpener=module.sharpener, info=info)

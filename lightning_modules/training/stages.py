@@ -17,6 +17,7 @@ from lightning.pytorch.loggers import Logger
 
 from ganprior.errors import InputError, first_line
 from ganprior.priors import Prior
+from ganprior.runtime.seeds import derive_seed
 from ganprior.tuning import Papers, Tuning
 from lightning_modules.data import ImageData
 from lightning_modules.evaluation.metrics import find_metrics
@@ -74,7 +75,9 @@ class TrainingRun:
         self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self._has_denoiser() else 0
         identity = {"sharpener.width": settings.sharpener.width}
         self.sharpener_checkpoint = LastCheckpoint(out / "sharpener.ckpt", identity, {}, validation)
-        self.sharpener_steps = self.sharpener_checkpoint.steps_done() if self.files.exist() else 0
+        self.sharpener_steps = (
+            self.sharpener_checkpoint.steps_done() if self._has_sharpener() else 0
+        )
         if self._sharpener_is_due() and settings.sharpener.perceptual:
             find_metrics(["lpips"])  # Its download must not fail after the other stages.
         if self.gan_steps and self.files.exist():
@@ -247,17 +250,26 @@ class TrainingRun:
         prior = self.files.load_best()
         return not prior.info.get("tuned", True) or prior.tuning.papers != self.settings.papers
 
+    def _has_sharpener(self) -> bool:
+        stored = self.sharpener_checkpoint.path.exists() and self.files.exist()
+        return stored and self.files.load_best().sharpener is not None
+
     def _sharpener_is_due(self) -> bool:
         steps = min(self.settings.sharpener.steps, self.settings.trainer.max_steps)
-        return self.sharpener_steps < steps and not self._has_converged(self.sharpener_checkpoint)
+        info = self.files.load_best().info if steps and self.files.exist() else {}
+        return info.get("sharpener_steps", 0) < steps and not self._has_converged(
+            self.sharpener_checkpoint
+        )
 
     def _sharpener(self) -> Trainer:
-        own, path = self.settings.sharpener, self.out / "examples.npy"
+        own = self.settings.sharpener
         strategy = build_trainer(self.settings.trainer).strategy
         strategy.barrier()  # The first rank may still be tuning.
         prior = self.files.load_best().to(strategy.root_device)
         steps = min(own.steps, self.settings.trainer.max_steps)
-        data = Examples(prior, self.data, min(own.examples, steps * own.batch_size), path)
+        count = min(own.examples, steps * own.batch_size)
+        version = derive_seed(count, *map(prior.info.get, ("step", "denoiser_steps")))
+        data = Examples(prior, self.data, count, self.out / f"examples-{version:x}.npy")
         data.batch_size = own.batch_size
         module = SharpenerModule(prior, own, self.settings.seed)
         latest, last = (
@@ -268,7 +280,8 @@ class TrainingRun:
             "Sharpener", module, latest, last, self.sharpener_steps, steps, data=data
         )
         if has_finished(trainer) and trainer.is_global_zero:
-            path.unlink()
+            for path in self.out.glob("examples-*.npy"):
+                path.unlink()
         return trainer
 
     def _resume(

@@ -16,6 +16,7 @@ from ganprior.posterior.conditioning import conditioned
 from ganprior.posterior.model import Covariance, Linearisation, Posterior
 from ganprior.posterior.noise_level import likeliest_noise, rounding_noise
 from ganprior.posterior.outliers import find_outliers
+from ganprior.problem import Problem
 from ganprior.runtime.dct import dct
 from ganprior.solvers.levelling import level_brightness
 from lightning_modules.evaluation.metrics import psnr
@@ -317,3 +318,19 @@ def test_a_planted_phase_comes_back(crop):
     torch.testing.assert_close(
         operator.calibrated(y, (1, 32, 32)).coils[0, 0], turn, atol=0.01, rtol=0
     )
+
+
+@pytest.mark.parametrize("huge", [[1e4], [-9999.0, 9999.0]])
+def test_a_huge_value_is_no_step_of_rounding(huge, prior, digits):
+    y, operator = simulate("sensing", digits[:1], m=200)
+    rounded = (y / 0.05).round() * 0.05
+    y[0, : len(huge)] = torch.tensor(huge)
+    noise = rounding_noise(Problem.of(torch.cat([y, rounded]), operator, prior))
+    assert noise == pytest.approx([0, 0.05 / 12**0.5], abs=1e-5)
+
+
+def test_a_prior_without_a_denoiser_does_not_take_detail_for_noise(prior, digits):
+    y, operator = simulate("sensing", x := digits[:4], m=500, noise=0.01)
+    solution = solve(y, operator, prior.with_parts(denoiser=None))
+    assert solution.noise.max() < 0.02
+    assert psnr(solution.x, x).min() > 30

@@ -33,6 +33,22 @@ def test_solvers_compute_in_float32_and_leave_the_flags_alone(flags, prior, digi
     assert precisions()[::2] == at_first[::2]
 
 
+def test_a_users_code_can_read_the_older_flags(prior, digits):
+    def solver(y, operator, prior):
+        assert not (torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32)
+        return y
+
+    torch.set_float32_matmul_precision("high")
+    try:
+        ganprior.solve(digits[:1], ganprior.operators.Identity(), prior, solver)
+        assert torch.get_float32_matmul_precision() == "high"
+        assert torch.backends.cudnn.allow_tf32
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for operation in OPERATIONS[::2]:
+            operation.fp32_precision = "none"
+
+
 def test_a_module_follows_the_images_to_their_device_as_a_copy():
     module = torch.nn.Conv2d(1, 2, 3)
     operator = as_operator(module, torch.device("meta"))

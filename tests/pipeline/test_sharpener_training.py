@@ -32,6 +32,6 @@ def test_a_finished_run_gains_a_sharpener_and_resumes(command, mnist_folder, dig
     assert train(2) == train(4) == 0
     prior = ganprior.load_prior(out / "prior.safetensors")
     assert prior.info["sharpener_steps"] == torch.load(out / "sharpener.ckpt")["global_step"] == 4
-    assert not (out / "examples.npy").exists()
+    assert not list(out.glob("examples*"))
     assert prior.sharpener.network.head.weight.any()
     assert train(6, width=8) == 1
