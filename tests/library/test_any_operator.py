@@ -16,7 +16,6 @@ from ganprior.posterior.conditioning import conditioned
 from ganprior.posterior.model import Covariance, Linearisation, Posterior
 from ganprior.posterior.noise_level import likeliest_noise, rounding_noise
 from ganprior.posterior.outliers import find_outliers
-from ganprior.problem import Problem
 from ganprior.runtime.dct import dct
 from ganprior.solvers.levelling import level_brightness
 from lightning_modules.evaluation.metrics import psnr
