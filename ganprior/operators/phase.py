@@ -24,6 +24,8 @@ SIGNIFICANT = 30
 FAINTEST, PLAIN = 0.003, 0.2
 # While a fit leaves this share of y's energy, every higher degree is tried.
 POOR_FIT = 0.01
+# Of the differences between neighbours, over the image's own energy. White noise has 4.
+MOST_ROUGHNESS = 2
 
 
 def smooth_phase(fourier: Operator, y: Tensor, coverage: Tensor) -> Tensor:
@@ -34,7 +36,7 @@ def smooth_phase(fourier: Operator, y: Tensor, coverage: Tensor) -> Tensor:
     """
     scan = Acquisition(fourier, y, coverage.expand(len(y), -1, -1))
     best = torch.zeros_like(scan.coverage)
-    if len(rows := numbers_of(scan.may_have_phase())) == 0:
+    if len(rows := numbers_of(scan.may_have_phase() & scan.is_smooth())) == 0:
         return best
     least, used = torch.zeros_like(best[:, 0, 0]), torch.zeros_like(best[:, 0, 0])
     least[rows] = scan.take(rows).fit(None)[1]
@@ -78,6 +80,12 @@ class Acquisition:
         return gain > SIGNIFICANT * coefficients * error / count + FAINTEST**2 * energy(
             flat(self.y)
         )
+
+    def is_smooth(self) -> Tensor:
+        """Whether y is mostly an image. A phase could explain spikes in k-space too, as stripes."""
+        image, _ = self.descent(torch.zeros_like(self.coverage) + 0j)
+        steps = sum(energy(flat(image.diff(dim=axis))) for axis in (1, 2))
+        return steps < MOST_ROUGHNESS * energy(flat(image))
 
     def may_have_phase(self) -> Tensor:
         """A quick test, by what one step of φ would earn on the real image that fits best."""

@@ -4,7 +4,7 @@ import deepinv
 import numpy as np
 import pytest
 import torch
-from skimage.data import shepp_logan_phantom
+from skimage.data import camera, shepp_logan_phantom
 from skimage.transform import iradon, radon, resize
 
 from ganprior import InputError, Prior, simulate, solve
@@ -134,3 +134,11 @@ def test_a_planted_digit_is_found_under_a_physics(name, prior, random):
     x, (make, form) = prior(torch.randn(2, prior.latent_dim, generator=random)), PHYSICS[name]
     model = make()
     assert psnr(solve(model(form(x)), model, prior, "map").x, x).min() > 40
+
+
+def test_spikes_in_k_space_are_no_phase(random):
+    x = torch.tensor(camera()[100:148, 200:248])[None, None] / 255
+    y, operator = simulate("mri", x)
+    spikes = (torch.rand(y.shape, generator=random) < 0.1) & (y != 0)
+    y = y + spikes * y.abs().max() * torch.randn(y.shape, generator=random, dtype=y.dtype)
+    assert operator.calibrated(y, x.shape[1:]) is operator
