@@ -8,7 +8,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile --editable ".[dev]"
-	-$(BIN)/python -m compileall -qq -j 0 .venv  # On every core, where pip would use one.
+	-$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv  # On every core, where pip would use one.
 	touch $@
 
 demo: install
