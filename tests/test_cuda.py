@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 def test_a_gpu_solves_as_well_as_the_cpu(solver, prior, digits):
     on_gpu = ganprior.load_prior("mnist-fc").cuda()
     needed = {"phase-pgd": "phase-retrieval", "harmonic": "inpaint", "zero-filled": "mri"}
-    needed["hio"] = "fourier-phase-retrieval"
+    needed |= {"hio": "fourier-phase-retrieval", "fbp": "ct"}
     y, operator = ganprior.simulate(needed.get(solver, "sensing"), digits[:32])
     brief = {"dps": {"steps": 100}, "iagan": {"adaptation_steps": 30}}.get(solver, {})
     found = operator.aligned(
