@@ -1,7 +1,8 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+TESTS ?= --quick
 
-.PHONY: install demo test lint pytest accuracy benchmark gpu-check
+.PHONY: install demo test test-all lint pytest accuracy benchmark gpu-check
 
 install: .venv/installed
 
@@ -17,13 +18,17 @@ demo: install
 test: install
 	$(MAKE) --jobs 2 lint pytest
 
+# With the tests marked slow too.
+test-all:
+	$(MAKE) test TESTS=
+
 lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 pytest:
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(TESTS)
 
 # With DATA=folder it has 1,000 digits, and faces and training too.
 DIGITS := $(if $(DATA),--data_dir $(DATA))

@@ -17,6 +17,20 @@ from lightning_modules.data import MnistData
 from lightning_modules.evaluation.metrics import all_metrics
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out the tests marked slow.")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_slow(item):
+        mark, case = item.get_closest_marker("slow"), item.name.removeprefix(item.originalname)
+        return mark and not any(word in case for word in mark.kwargs.get("except_for", ()))
+
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=list(filter(is_slow, items)))
+        items[:] = [item for item in items if not is_slow(item)]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     """No test sees the user's W&B login or cache, and none goes online."""

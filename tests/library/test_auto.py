@@ -49,6 +49,7 @@ def test_real_digits_come_back_and_agree_with_the_measurements(m, decibels, prio
         ("modulo", 24.2, ["map"]),
     ],
 )
+@pytest.mark.slow(except_for=["inpaint", "dequantize", "phase-retrieval", "mri"])
 def test_it_is_first_in_psnr_and_ssim(problem, decibels, rivals, prior, digits):
     y, operator = simulate(problem, digits[:12])
     ours = scores(solve(y, operator, prior), digits[:12])
@@ -79,6 +80,7 @@ UNSEEN = {
 
 
 @pytest.mark.parametrize("name", UNSEEN)
+@pytest.mark.slow(except_for=["uneven rows", "a root", "an edge filter"])
 def test_a_users_operator_needs_no_tuning(name, prior, digits, random):
     operator = UNSEEN[name](random)
     y = operator(digits[:8])
@@ -88,6 +90,7 @@ def test_a_users_operator_needs_no_tuning(name, prior, digits, random):
 
 
 @pytest.mark.parametrize("solver", ["auto", "gaussian"])
+@pytest.mark.slow
 def test_zeros_and_ones_measure_as_well_as_signs(solver, faces, random):
     x = faces(torch.randn(1, 100, generator=random)).roll(1, 3) ** 1.3
     bits = torch.rand(600, x.numel(), generator=random) > 0.5

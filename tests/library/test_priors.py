@@ -13,7 +13,15 @@ from torch import nn
 
 from ganprior import InputError, load_prior
 from ganprior.architecture import KINDS
-from ganprior.priors import Architecture, Denoiser, Prior, bundled_priors, fit_gaussian, save_prior
+from ganprior.priors import (
+    Architecture,
+    Denoiser,
+    Prior,
+    Sharpener,
+    bundled_priors,
+    fit_gaussian,
+    save_prior,
+)
 from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
 from ganprior.priors.prior import PARTS
 from ganprior.tuning import Papers, Tuning, searches_for
@@ -168,7 +176,8 @@ def whole(colour_prior):
 
 def test_a_file_holds_any_set_of_parts_and_the_tuning(whole, tmp_path):
     path = tmp_path / "prior.safetensors"
-    for absent in (set(each) for count in range(6) for each in combinations(PARTS, count)):
+    whole = whole.with_parts(sharpener=Sharpener(2, whole.image_shape))
+    for absent in (set(each) for count in range(7) for each in combinations(PARTS, count)):
         part = whole.with_parts(**dict.fromkeys(absent))
         if "gaussian" in absent and "denoiser" not in absent:
             with pytest.raises(InputError, match="only with its own Gaussian model"):

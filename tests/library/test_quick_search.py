@@ -176,6 +176,7 @@ def in_precision(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_low_precision_does_not_limit_an_exact_fit(faces, random, in_precision):
     x = faces(torch.randn(1, 100, generator=random))
     y, operator = simulate("sensing", x, m=600, noise=0)
@@ -191,6 +192,7 @@ def test_low_precision_costs_real_images_nothing(prior, digits, in_precision):
     assert low > full - 0.15
 
 
+@pytest.mark.slow
 def test_low_precision_bears_a_matrix_of_zeros_and_ones(faces, random, in_precision):
     x = faces(torch.randn(2, 100, generator=random)).roll(1, 3)
     bits = Matrix(torch.rand(300, x[0].numel(), generator=random) > 0.5)

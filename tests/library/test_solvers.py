@@ -50,6 +50,7 @@ PLANTED_BY_PAPER = {
 
 @pytest.mark.parametrize("problem", WELL_POSED)
 @pytest.mark.parametrize("solver", PLANTED)
+@pytest.mark.slow(except_for=["sensing"])
 def test_planted_images_come_back(solver, problem, prior, planted, assert_recovered):
     operator = WELL_POSED[problem]
     solution = solve(operator(planted), operator, prior, solver, lam=SMALL_LAMBDA.get(solver))
@@ -57,6 +58,7 @@ def test_planted_images_come_back(solver, problem, prior, planted, assert_recove
 
 
 @pytest.mark.parametrize("solver", PLANTED_BY_PAPER)
+@pytest.mark.slow(except_for=["csgm", "yeh"])
 def test_the_authors_schedule_fits_planted_images(solver, prior, planted, assert_recovered):
     y, operator = simulate("sensing", planted[:4], m=200, noise=0)
     solution = solve(y, operator, prior, solver, lam=SMALL_LAMBDA.get(solver), search="paper")
@@ -72,6 +74,7 @@ def test_the_authors_schedule_fits_planted_images(solver, prior, planted, assert
     ],
     ids=["strided", "nonlinear", "complex"],
 )
+@pytest.mark.slow(except_for=["strided"])
 def test_any_differentiable_callable_is_an_operator(
     function, worst, mean, prior, planted, assert_recovered
 ):
@@ -91,6 +94,7 @@ def test_the_bundled_prior_recovers_real_digits(prior, digits):
 
 
 @pytest.mark.parametrize("solver", GENERAL)
+@pytest.mark.slow(except_for=["auto", "map", "pgd", "tv", "gaussian"])
 def test_a_row_depends_on_neither_its_batch_nor_the_passes(solver, prior, digits, monkeypatch):
     y, operator = simulate("inpaint", digits[:7], mask="random")
     whole = solve(y, operator, prior, solver)

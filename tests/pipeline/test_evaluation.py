@@ -125,6 +125,7 @@ def test_two_ranks_give_the_rows_of_one_from_its_stored_config(out, command, tmp
         assert len(one) > 50
 
 
+@pytest.mark.slow
 def test_a_rank_may_have_nothing_to_do(command, tmp_path):
     one_sweep = "--images", 1, "--problems", "[denoise]", "--solvers", "[gaussian]"
     two = "--trainer.devices", 2, "--out", tmp_path
@@ -306,6 +307,7 @@ def test_uncertainty_reaches_the_report(command, tmp_path):
 
 
 @pytest.mark.usefixtures("brief_projection", "tables_only")
+@pytest.mark.slow
 def test_what_an_experiment_needs_is_trained_once(command, mnist_folder, tmp_path, monkeypatch):
     problems = (
         "[{name: sensing, solvers: [end-to-end, dictionary, gaussian]},"

@@ -180,6 +180,7 @@ def test_it_resumes_until_an_image_or_a_kernel_changes(
         assert len(jobs) == computed
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_rows_of_one(command, line, out, tmp_path):
     fewer = "--problems", "[" + PROBLEMS.partition("},")[2], "--trainer.devices", 2
     assert command(*line, *fewer, "--out", tmp_path, apart=True) == 0

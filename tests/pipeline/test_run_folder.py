@@ -83,6 +83,7 @@ def test_a_default_folder_that_is_in_use_gets_a_number(
         assert (tmp_path / "runs" / name / "results.csv").exists()
 
 
+@pytest.mark.slow
 def test_slurms_ranks_take_the_first_ranks_folder(evaluation_line, command, tmp_path, monkeypatch):
     """The other rank cannot tell that runs/demo is in use by a third party."""
     monkeypatch.chdir(tmp_path)
@@ -109,6 +110,7 @@ def test_slurms_ranks_take_the_first_ranks_folder(evaluation_line, command, tmp_
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It needs process groups.")
+@pytest.mark.slow
 def test_sigterm_ends_every_rank_while_the_first_waits_for_another(evaluation_line, tmp_path):
     (tmp_path / "endless.py").write_text(
         "import os, pathlib, time\n"

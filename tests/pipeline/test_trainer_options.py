@@ -17,6 +17,8 @@ from lightning_modules.training import stages
 from lightning_modules.training.recipe import read_recipe
 from lightning_modules.training.stage_trainer import LOGGED
 
+BY_DEFAULT = "GAN", "Encoder", "Denoiser"
+
 
 @pytest.fixture
 def train(command, mnist_folder, tmp_path, monkeypatch):
@@ -68,7 +70,7 @@ def test_the_guides_settings_reach_every_stage(train):
     assert norms == pytest.approx([0.01 * 2**0.5, 0.01, 0.01], rel=1e-3)  # G and D each have 0.01.
     (metrics,) = Path("logs").rglob("metrics.csv")
     columns = metrics.read_text().partition("\n")[0].split(",")
-    by_default = {k for s in LOGGED.values() for k in s} - {"validation/frechet_distance"}
+    by_default = {k for s in BY_DEFAULT for k in LOGGED[s]} - {"validation/frechet_distance"}
     assert {name for name in columns if "/" in name} == by_default
 
 
@@ -126,7 +128,7 @@ def test_a_fast_dev_run_visits_every_stage_and_keeps_nothing(train, capsys):
     callbacks = "[ModelCheckpoint, LearningRateMonitor]"
     assert train("--trainer.fast_dev_run", "true", "--trainer.callbacks", callbacks) == 0
     errors = capsys.readouterr().err
-    assert all(f"{stage}: 100%" in errors for stage in LOGGED)
+    assert all(f"{stage}: 100%" in errors for stage in BY_DEFAULT)
     assert not list(Path().iterdir())
 
 

@@ -94,6 +94,7 @@ def test_a_resumed_run_equals_an_unbroken_one(stop, command, arguments, tmp_path
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_killed_run_fails_and_resumes(ending, command, arguments, tmp_path):
     words = map(str, arguments(tmp_path / "killed", 10**6))
     with subprocess.Popen([sys.executable, "-m", "lightning_modules.cli.main", *words]) as process:
@@ -255,6 +256,7 @@ REAL_RECIPES = [
 
 
 @pytest.mark.parametrize("config", REAL_RECIPES)
+@pytest.mark.slow(except_for=["mnist-fc", "celeba-dcgan"])
 def test_every_recipe_trains_a_prior_that_evaluates(config, command, image_folder, tmp_path):
     common = "--data_dir", image_folder, "--wandb.mode", "disabled"
     small = "--architecture.width", 4, "--architecture.size", 16, "--architecture.latent_dim", 4

@@ -156,6 +156,7 @@ def evaluation(command, read_wandb, tmp_path_factory):
     return out, read_wandb(out)
 
 
+@pytest.mark.slow
 def test_every_evaluation_panel_has_its_metric_in_a_real_run(evaluation, prior):
     workspace = evaluation_workspace("team", "p", Experiment(prior, parse_tasks(PROBLEMS, SOLVERS)))
     shown = metrics_shown(workspace)
@@ -197,6 +198,7 @@ def test_every_training_panel_has_its_metric_in_a_real_run(
     assert metrics_shown(training_workspace("team", "p")) <= metrics_logged(read_wandb(tmp_path))
 
 
+@pytest.mark.slow
 def test_with_no_login_and_no_home_the_run_is_offline_and_says_how_to_upload(
     command, tmp_path, monkeypatch, capfd
 ):
@@ -222,6 +224,7 @@ def test_with_a_login_the_run_is_online_and_describes_no_machine(
     assert_nothing_private(b"".join(server.received), tmp_path)
 
 
+@pytest.mark.slow
 def test_a_moved_run_is_whole_and_can_be_synced(evaluation, server, tmp_path):
     out, records = evaluation
     (folder,) = out.glob("wandb/offline-run-*")
