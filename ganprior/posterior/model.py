@@ -185,7 +185,7 @@ class Posterior:
 
 
 def _denoise(source: Source, x: Tensor, start: Tensor, sigma: Tensor, turn: int) -> Tensor:
-    denoiser, device = source.prior.denoiser, x.device.type
+    denoiser = source.prior.denoiser
     if denoiser is None:
         # The Wiener filter about the start. Less of it is believed where the start is saturated,
         # which earns 2 dB on digits.
@@ -194,16 +194,21 @@ def _denoise(source: Source, x: Tensor, start: Tensor, sigma: Tensor, turn: int)
         return start + belief * source.gaussian.wiener(x - start, sigma, often=True)
     if axes := _mirrored_axes(source.prior, turn):
         return _denoise(source, x.flip(axes), start, sigma, 0).flip(axes)
-
-    def one_pass(rows: Tensor) -> tuple[Tensor]:
-        with precision_of(denoiser, device):
-            return (checked_images("the denoiser", denoiser(x[rows], sigma[rows]), x[rows]),)
-
-    (denoised,) = in_passes(one_pass, x, x.shape[1:], pad=False)
+    denoised = images_from("the denoiser", denoiser, x, sigma, like=x)
     if source.prior.image_shape or sigma.max() <= LOCAL_SIGMA:
         return denoised
     share = ((sigma - LOCAL_SIGMA) / (WIENER_SIGMA - LOCAL_SIGMA)).clamp(0, 1)
     return denoised.lerp(source.gaussian.denoise(x, sigma), by_row(share, x))
+
+
+def images_from(name: str, network: Callable[..., Tensor], *inputs: Tensor, like: Tensor) -> Tensor:
+    """`network(*inputs)`, in passes and in its precision. Its images must be `like` these."""
+
+    def one_pass(rows: Tensor) -> tuple[Tensor]:
+        with precision_of(network, like.device.type):
+            return (checked_images(name, network(*(each[rows] for each in inputs)), like[rows]),)
+
+    return in_passes(one_pass, like, like.shape[1:], pad=False)[0]
 
 
 def precision_of(network: object, device: str) -> torch.autocast:

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from ganprior.operators import Quantiser
-from ganprior.posterior.model import Covariance, Linearisation, Posterior, precision_of
+from ganprior.posterior.model import Covariance, Linearisation, Posterior, images_from
 from ganprior.priors import Prior
 from ganprior.priors.sharpener import HINT_RANGE, TYPICAL_ERROR
 from ganprior.problem import Problem
-from ganprior.runtime.batching import in_passes
-from ganprior.runtime.rows import TINY, checked_images, where_rows
+from ganprior.runtime.rows import TINY, where_rows
 from ganprior.solution import Solution, Status
 
 # T(x) may move by the first of these times the noise, and at worst by the second. A residual as
@@ -30,13 +29,7 @@ CLIPPED_SHARE, RIDGE = 0.01, 1e-4
 def sharpen(problem: Problem, prior: Prior, solution: Solution, sharpness: float) -> Solution:
     """x ← x + sharpness·(S(x) − x). An image that misfits the prior is left as it is."""
     mean = Mean(problem, prior, solution)
-    hints, sharpener = mean.hints(), prior.part("sharpener")
-
-    def one_pass(rows: Tensor) -> tuple[Tensor]:
-        with precision_of(sharpener, hints.device.type):
-            return (checked_images("the sharpener", sharpener(hints[rows]), solution.x[rows]),)
-
-    (sharp,) = in_passes(one_pass, hints, problem.shape, pad=False)
+    sharp = images_from("the sharpener", prior.part("sharpener"), mean.hints(), like=solution.x)
     sharp = mean.agreeing(sharp.clamp(0, 1))
     sound = [status not in (Status.MISFIT, Status.DIVERGED) for status in solution.status]
     changed = sharp.isfinite().flatten(1).all(1) & torch.tensor(sound, device=sharp.device)

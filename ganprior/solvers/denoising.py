@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError, NotApplicable, require_positive, unknown_name
-from ganprior.posterior.model import MARGIN, WIENER_SIGMA, precision_of
+from ganprior.posterior.model import MARGIN, WIENER_SIGMA, images_from, precision_of
 from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
@@ -193,11 +193,7 @@ def _white_noise(problem: Problem) -> Callable[[], Tensor]:
 
 
 def _denoised(denoiser: Denoise, x: Tensor, sigma: Tensor) -> Tensor:
-    def one_pass(rows: Tensor) -> tuple[Tensor]:
-        with precision_of(denoiser, x.device.type):
-            return (checked_images("the denoiser", denoiser(x[rows], sigma[rows]), x[rows]),)
-
-    return in_passes(one_pass, x, x.shape[1:], pad=False)[0].clamp(0, 1)
+    return images_from("the denoiser", denoiser, x, sigma, like=x).clamp(0, 1)
 
 
 def _misfit_gradient(
