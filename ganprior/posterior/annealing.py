@@ -36,7 +36,9 @@ class Annealing:
     Args:
         keeps_noise: Whether a step keeps as much of the last one's noise as a true diffusion does.
             Fresh noise mixes faster, but the draws spread less.
-        temperature: Scales the noise. Below 1 the draws spread less, and a few give a better mean.
+        temperatures: They scale the noise, from the first step to the last. Below 1 the draws
+            spread less, and a few give a better mean.
+        opposed: Whether chains come in pairs with opposite noise, which cancels in their mean.
         slack: The measurements are trusted no further than this share of σ. With none, the
             estimated noise can collapse at a high σ and not recover, which costs up to 7 dB.
         momentum: Extrapolates the estimates by this share of a step. Without it, draws spread less.
@@ -46,7 +48,8 @@ class Annealing:
     steps: int
     root: float
     keeps_noise: bool
-    temperature: float = 1.0
+    temperatures: tuple[float, float] = 1, 1
+    opposed: bool = True
     slack: float = 0.01
     last: float = 0.01
     momentum: float = 0.0
@@ -62,11 +65,13 @@ class Annealing:
         """From images with noise of deviation `first`, by turns of `clean(noisy, σ)` and noise."""
         top, bottom = (end ** (1 / self.root) for end in (first, (first / 4).clamp(max=self.last)))
         shares = torch.arange(self.steps + self.averaged, device=first.device) / (self.steps - 1)
-        sigmas = top.lerp(bottom, shares.clamp(max=1)[:, None, None]) ** self.root
+        shares = shares.clamp(max=1)
+        sigmas = top.lerp(bottom, shares[:, None, None]) ** self.root
+        hot, cold = self.temperatures
         x = last = mean = clean(noisy, first)
         for step in range(1, len(sigmas)):
             kept = self.keeps_noise * (sigmas[step] / sigmas[step - 1]).square()
-            fresh = self.temperature * sigmas[step] * (1 - kept).sqrt()
+            fresh = (hot + (cold - hot) * shares[step]) * sigmas[step] * (1 - kept).sqrt()
             noisy = x.lerp(last, -self.momentum).lerp(noisy, kept).addcmul(fresh, noise(step))
             x, last = clean(noisy, sigmas[step]), x
             mean = x if step < self.steps else mean.lerp(x, 1 / (step - self.steps + 2))
@@ -74,17 +79,19 @@ class Annealing:
 
 
 # The lower temperature earns 0.3 dB on digits under `super-resolve`.
-AVERAGING = Annealing(16, root=3, keeps_noise=False, temperature=0.8)
+AVERAGING = Annealing(16, root=3, keeps_noise=False, temperatures=(0.8, 0.8))
+# A linear problem needs fewer steps. These settings are from a search on validation images.
+BRISK = Annealing(9, root=8, keeps_noise=False, temperatures=(0.95, 0.45), last=0.02, momentum=0.25)
 # Within its bin every value is uncertain, so a mean needs many draws, and no fine steps: 0.2 dB.
 AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged=10)
 # A local denoiser has no outline to settle. On validation photographs, two such chains lose nothing
 # against four of the above.
 AVERAGING_LOCALLY = Annealing(6, root=3, keeps_noise=False, last=0.03, averaged=4)
-SAMPLING = Annealing(24, root=5, keeps_noise=True, last=0.004, momentum=0.5)
+SAMPLING = Annealing(12, root=5, keeps_noise=True, opposed=False, last=0.004, momentum=0.5)
 SAMPLING_LOCALLY = replace(SAMPLING, steps=10, last=0.01)
-ESTIMATING = Annealing(12, root=7, keeps_noise=True)
+ESTIMATING = Annealing(8, root=7, keeps_noise=True)
 # A wrong α must not be fitted exactly, or the images would only confirm it: 1.4 dB.
-ESTIMATING_BLIND = replace(ESTIMATING, slack=0.3)
+ESTIMATING_BLIND = replace(ESTIMATING, steps=12, slack=0.3)
 
 
 def run_chains(
@@ -107,22 +114,24 @@ def run_chains(
     turns = count()
 
     def draw(step: int) -> Tensor:
-        return posterior.noise(posterior.start, "chain", step, count=chains)
+        return posterior.noise(posterior.start, "chain", step, count=chains, opposed=plan.opposed)
 
     def clean(noisy: Tensor, sigma: Tensor) -> Tensor:
         x = posterior.denoise(noisy, sigma, next(turns))
         return DataStep(posterior, x, sigma, noise, plan.slack).x
 
-    noisy = posterior.start + plan.temperature * first * draw(0) if noisy is None else noisy[rows]
+    noisy = (
+        posterior.start + plan.temperatures[0] * first * draw(0) if noisy is None else noisy[rows]
+    )
     return plan.run(noisy, first, clean, draw).unflatten(0, (-1, chains))
 
 
 def estimate_unknowns(
     posterior: Posterior, blind: LinearParametric | None = None, alpha: Tensor | None = None
-) -> tuple[Tensor, Tensor | None]:
+) -> tuple[Tensor, Tensor | None, Tensor]:
     """The noise's deviation, (B, 1), and a `blind` operator's α, by expectation-maximisation.
 
-    One chain runs for each image, and each of its steps updates them.
+    One chain runs for each image, and each of its steps updates them. Its end is returned too.
     """
     x, jacobian = posterior.start, Linearisation(posterior, posterior.start)
     noise = jacobian.mean(jacobian.residual().square()).sqrt() / 3
@@ -145,7 +154,7 @@ def estimate_unknowns(
 
     for _ in range(BLIND_CHAINS if blind else 1):
         x = plan.run(x + first * draw(0), first, clean, draw)
-    return noise, alpha
+    return noise, alpha, x
 
 
 class DataStep:

@@ -19,11 +19,15 @@ VISIBLE = 0.03
 
 def latent_strain(gaussian: Gaussian, x: Tensor, z: Tensor) -> Tensor:
     """The mean z², where the Gaussian model also finds the outline of x unlikely; otherwise 0."""
+    return z.square().mean(1) * has_unlikely_outline(gaussian, x)
+
+
+def has_unlikely_outline(gaussian: Gaussian, x: Tensor) -> Tensor:
+    """For each image, by the Mahalanobis distance of its coarsest features."""
     centred = x - gaussian.mean
     sigma = (gaussian.principal_variances.max().sqrt() / 2).expand(len(x))
-    distance = (centred * (centred - gaussian.wiener(centred, sigma))).mean((1, 2, 3))
-    outline = distance / gaussian.denoising_error(sigma).flatten().square()
-    return z.square().mean(1) * (outline > UNLIKELY_OUTLINE)
+    distance = (centred * (centred - gaussian.wiener(centred, sigma, rough=True))).mean((1, 2, 3))
+    return distance > UNLIKELY_OUTLINE * gaussian.denoising_error(sigma).flatten().square()
 
 
 def leaves_an_image(posterior: Posterior, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -119,6 +119,11 @@ class Posterior:
         """Whether the prior is for any size, and so knows patches but no whole image."""
         return self.sources[0].prior.image_shape is None
 
+    @property
+    def has_one_denoiser(self) -> bool:
+        """Whether a row is one image, and its prior has a denoiser."""
+        return len(self.sources) == 1 and self.sources[0].prior.denoiser is not None
+
     def within_limits(self, noise: Tensor) -> Tensor:
         """An estimate of the noise, (R, 1), held to what is known of it."""
         return noise if self.noise_limits is None else noise.clamp(*self.noise_limits.chunk(2, 1))
@@ -131,16 +136,19 @@ class Posterior:
     def measure(self, rows: Tensor) -> Tensor:
         return self.problem.forward(self.images(rows))
 
-    def noise(self, like: Tensor, *key: object, count: int = 1) -> Tensor:
+    def noise(self, like: Tensor, *key: object, count: int = 1, opposed: bool = False) -> Tensor:
         """White noise, the same for every image, so that none depends on its place in the batch.
 
         Args:
-            count: Rows for each image. They come in opposite pairs, which cancel in a mean and earn
-                0.2 to 0.4 dB.
+            count: Rows for each image.
+            opposed: Whether those come in opposite pairs, which earn a mean 0.2 to 0.4 dB.
         """
-        draws = stream("noise", self.problem.seed, *key)
-        half = torch.randn((count + 1) // 2, like.shape[1], generator=draws).to(like.device)
-        return torch.cat([half, -half])[:count].repeat(len(like) // count, 1)
+        size, draws = (
+            (count + 1) // 2 if opposed else count,
+            stream("noise", self.problem.seed, *key),
+        )
+        own = torch.randn(size, like.shape[1], generator=draws).to(like.device)
+        return (torch.cat([own, -own])[:count] if opposed else own).repeat(len(like) // count, 1)
 
     def denoise(self, rows: Tensor, sigma: Tensor, turn: int = 0) -> Tensor:
         """D(rows, σ) ≈ E[x | x + σ·noise], with σ of shape (R, 1).
@@ -191,7 +199,7 @@ def _denoise(source: Source, x: Tensor, start: Tensor, sigma: Tensor, turn: int)
         # which earns 2 dB on digits.
         noise, share = by_row(sigma, x) ** 2, _deviation_share(start) ** 2
         belief = share * (DETAIL_VARIANCE + noise) / (share * DETAIL_VARIANCE + noise)
-        return start + belief * source.gaussian.wiener(x - start, sigma, often=True)
+        return start + belief * source.gaussian.wiener(x - start, sigma, rough=True)
     if axes := _mirrored_axes(source.prior, turn):
         return _denoise(source, x.flip(axes), start, sigma, 0).flip(axes)
     denoised = images_from("the denoiser", denoiser, x, sigma, like=x)
@@ -233,7 +241,7 @@ def _coloured(source: Source, white: Tensor, more_white: Tensor, sigma: Tensor) 
 
 
 def _covariance_times(source: Source, x: Tensor, sigma: Tensor) -> Tensor:
-    return by_row(sigma, x) ** 2 * source.gaussian.wiener(x, sigma, often=True)
+    return by_row(sigma, x) ** 2 * source.gaussian.wiener(x, sigma, rough=True)
 
 
 def _deviation_share(x: Tensor) -> Tensor:

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ganprior.operators import Identity
 from ganprior.posterior.impulses import median_of_nine
 from ganprior.posterior.noise_level import rounding_noise
-from ganprior.posterior.saved_noise import MEDIAN_OF_NORMAL
+from ganprior.posterior.saved_noise import MEDIAN_OF_NORMAL, unclipped
 from ganprior.problem import Problem
 from ganprior.runtime.rows import flat, where_rows
 from ganprior.runtime.seeds import stream
@@ -34,7 +35,10 @@ def find_outliers(problem: Problem, x: Tensor) -> tuple[Tensor, Tensor]:
     """Which entries of y are far from T(x), shaped as y; and for each row, whether they matter."""
     x = _without_spikes(x) if x.ndim == 4 else x
     predicted = problem.operator.smooth(x)
-    size = problem.operator.difference(problem.y, predicted).abs().flatten(1)
+    # Clipped noise leaves many residuals at zero, which would hide its level.
+    is_saved = isinstance(problem.operator, Identity) and problem.gives_images
+    y = unclipped(problem.y) if is_saved else problem.y
+    size = problem.operator.difference(y, predicted).abs().flatten(1)
     gains = _gains(problem, x)
     observed = (gains > 0) | (size > 0)
     mean_gain = gains.sum(1, keepdim=True) / observed.sum(1, keepdim=True)

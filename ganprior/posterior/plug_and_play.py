@@ -7,7 +7,6 @@ adds none, so it suits any denoiser. Its constants were chosen on validation pho
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from ganprior.operators import Identity
 from ganprior.posterior.annealing import Annealing, run_chains
+from ganprior.posterior.denoising import LOWEST_SIGMA, Mean
 from ganprior.posterior.model import BROADEST, Covariance, Linearisation, Posterior
 from ganprior.posterior.noise_level import (
     likeliest_noise,
@@ -22,7 +22,6 @@ from ganprior.posterior.noise_level import (
     noise_in_flat_blocks,
 )
 from ganprior.posterior.saved_noise import noise_in
-from ganprior.posterior.vamp import LOWEST_SIGMA
 from ganprior.runtime.rows import in_groups, mean_square, mostly_equal, numbers_of, where_rows
 
 # Under noise of 5/255, a photograph's texture raises the estimate by at most 2.3 times.
@@ -85,13 +84,6 @@ FILLING = Schedule(
 # the denoiser keeps. Two chains hide it under white noise, and stay at a quarter of their first σ.
 HEAVY_NOISE, FIRST_OF_CHAINS = 1.3, 10
 THROUGH_NOISE = Annealing(8, root=3, keeps_noise=False, last=math.inf, averaged=16)
-
-
-class Mean(NamedTuple):
-    """On flat rows: the images, (B, n), and the noise's deviation s, (B, 1)."""
-
-    x: Tensor
-    noise: Tensor
 
 
 def plug_and_play(posterior: Posterior) -> Mean:

@@ -5,24 +5,27 @@ pseudo-data. Each round makes better pseudo-data by a linear step, and denoises 
 `sensing` this earns 7 dB over annealed chains, in half their time.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ganprior.optim.conjugate_gradient import LinearMap
+from ganprior.posterior.denoising import LOWEST_SIGMA, with_divergence
 from ganprior.posterior.model import SOLVE_STEPS, Covariance, Linearisation, Posterior
-from ganprior.runtime.rows import mean_square
+from ganprior.runtime.rows import TINY, mean_square, numbers_of
 
 # The estimate has settled after ten rounds, and then only jitters, so the last are averaged.
-ROUNDS, AVERAGED = 18, 8
+ROUNDS, AVERAGED = 14, 4
 # The share of each new message that is taken.
-DAMPING = 0.8
-# The finite difference for the denoiser's divergence, as a share of σ.
-DIFFERENCE = 0.1
+DAMPING = 0.95
+# The divergence costs a second pass, so it is measured only once σ has moved by this share.
+STALE = 0.12
+# Of conjugate gradients in each round. More earn 0.01 dB.
+LINEAR_STEPS = 3
 # Noise is not white if neighbours differ this many times more than independent values do.
 ROUGH = 1.17
-# Our denoisers are trained down to this.
-LOWEST_SIGMA = 0.002
 # Fitting y exactly may cost this share of the error that is expected anyway. It earns 0.2 dB.
 FITTING_COST, FITTING_STEPS = 0.03, 3
 
@@ -41,11 +44,14 @@ def is_incoherent(posterior: Posterior) -> Tensor:
 
     That is what message passing assumes. Random matrices and the identity pass; masks do not.
     """
+    if posterior.linear and posterior.problem.operator.is_shared and len(posterior.start) > 1:
+        first = torch.zeros(1, dtype=torch.long, device=posterior.start.device)
+        return is_incoherent(posterior.take(first)).repeat(len(posterior.start))
     start, sigma = posterior.start, torch.full_like(posterior.start[:, :1], 0.3)
     jacobian, white = Linearisation(posterior, start), posterior.noise(start, "white")
-    error = posterior.covariance_times(white, sigma)
+    error, undo = posterior.covariance_times(white, sigma), _unbiased_inverse(jacobian)
     error[:, torch.arange(start.shape[1]) // max(1, start.shape[1] // 12) % 4 != 1] = 0
-    left = lmmse_step(jacobian, jacobian.times(error), 1e-3 * jacobian.gain, 0) - error
+    left = undo(jacobian.times(error)) - error
 
     def smoothness(v: Tensor) -> Tensor:
         return (v * posterior.covariance_times(v, sigma)).mean(1, keepdim=True) / mean_square(v)
@@ -53,16 +59,23 @@ def is_incoherent(posterior: Posterior) -> Tensor:
     kurtosis = mean_square(left.square()) / mean_square(left) ** 2  # White noise's is 3.
     is_white = (kurtosis < 5) & (smoothness(left) < 1.6 * smoothness(white))
     is_undone = mean_square(left) < 1e-4 * mean_square(error)
-    passes = (is_white | is_undone)[:, 0]
-    return passes & ~_roughens_noise(jacobian) if passes.any() else passes
+    if not (passes := (is_white | is_undone)[:, 0]).any():
+        return passes
+    # Undoing a mild blur leaves no error, but the noise comes out far from white.
+    return passes & ~_is_rough(posterior.images(undo(jacobian.probe("white"))))
 
 
-def _roughens_noise(jacobian: Linearisation) -> Tensor:
-    """Undoing a mild blur leaves no error, but the noise comes out far from white."""
-    noise = lmmse_step(jacobian, jacobian.probe("white"), 1e-3 * jacobian.gain, 0)
-    planes = jacobian.posterior.images(noise)
-    steps = mean_square(torch.cat([planes.diff(dim=axis).flatten(1) for axis in (-2, -1)], 1))
-    return (steps > 2 * ROUGH * mean_square(noise))[:, 0]
+def _unbiased_inverse(jacobian: Linearisation) -> LinearMap:
+    """The linear step with hardly any ridge, for any residual. A probe gives its trace."""
+    ridge, probe = 1e-3 * jacobian.gain, jacobian.probe(0)
+    solve = partial(jacobian.solve, Covariance(), ridge)
+    trace = (probe * (probe - ridge * solve(probe))).sum(1, keepdim=True).clamp(min=1e-6)
+    return lambda residual: jacobian.transposed(solve(residual)) * jacobian.point.shape[1] / trace
+
+
+def _is_rough(noise: Tensor) -> Tensor:
+    steps = torch.cat([noise.diff(dim=axis).flatten(1) for axis in (-2, -1)], 1)
+    return (mean_square(steps) > 2 * ROUGH * mean_square(noise.flatten(1)))[:, 0]
 
 
 def mixes_all_pixels(posterior: Posterior) -> Tensor:
@@ -76,10 +89,10 @@ def mixes_all_pixels(posterior: Posterior) -> Tensor:
 def pass_messages(posterior: Posterior) -> Messages:
     """The posterior mean and the noise level, from the posterior's start."""
     x = extrinsic = posterior.start
-    divergence, error_variance, rounds = torch.zeros_like(x[:, :1]), None, []
-    gram = posterior.gram
+    (divergence, measured_at), error_variance, rounds = x.new_zeros(2, len(x), 1), None, []
+    gram, jacobian = posterior.gram, Linearisation(posterior, x)
     for turn in range(ROUNDS):
-        jacobian = Linearisation(posterior, x)
+        jacobian = jacobian if posterior.linear else Linearisation(posterior, x)
         residual = jacobian.residual(extrinsic)
         residual_variance = jacobian.mean(residual.square())
         ratio: Tensor | float = 0.1
@@ -89,11 +102,13 @@ def pass_messages(posterior: Posterior) -> Messages:
         if gram and error_variance is not None:  # The faintest measurements show the noise best.
             noise_variance = gram.likeliest_noise(residual, error_variance)
             ridge = (noise_variance / error_variance).where(gram.helps, ridge)
-        step = lmmse_step(jacobian, residual, ridge, turn)
+        step = _linear_step(jacobian, residual, ridge)
         pseudo_data = extrinsic + step
         sigma = ((1 - divergence) * mean_square(step)).sqrt().clamp(min=LOWEST_SIGMA)
 
-        x, divergence = _denoise_with_divergence(posterior, pseudo_data, sigma, turn)
+        stale = numbers_of((sigma - measured_at).abs() > STALE * measured_at)
+        x, slopes = with_divergence(posterior, pseudo_data, sigma, turn, stale)
+        divergence[stale], measured_at[stale] = slopes, sigma[stale]
         # The Onsager correction: without its own part of the noise, the next error is white again.
         message = (x - divergence * pseudo_data) / (1 - divergence)
         extrinsic = extrinsic.lerp(message, DAMPING if turn else 1)
@@ -110,29 +125,20 @@ def pass_messages(posterior: Posterior) -> Messages:
     return Messages(x, posterior.within_limits(noise), pseudo_data, sigma)
 
 
-def lmmse_step(jacobian: Linearisation, residual: Tensor, ridge: Tensor, turn: int) -> Tensor:
-    """VAMP's linear step: Wr/d, with W = Jᵀ(JJᵀ + ρI)⁻¹ and d = tr(WJ)/n, which makes it unbiased.
+def _linear_step(jacobian: Linearisation, residual: Tensor, ridge: Tensor) -> Tensor:
+    """Wr/d, with W = JᵀK⁻¹, K = JJᵀ + ρI, and d = tr(WJ)/n, which makes it unbiased.
+
+    r has a covariance in proportion to K, so it is its own probe: tr K⁻¹ ≈ N·‖K⁻¹r‖² / rᵀK⁻¹r.
 
     Args:
         residual: r = y − T(x), (R, N).
         ridge: ρ, the noise variance over the estimate's error variance, (R, 1).
     """
-    probe = jacobian.probe(turn)
-    weights, probed = (jacobian.solve(Covariance(), ridge, b) for b in (residual, probe))
-    trace = (probe * (probe - ridge * probed)).sum(1, keepdim=True)
-    return jacobian.transposed(weights) / (trace.clamp(min=1e-6) / jacobian.point.shape[1])
-
-
-def _denoise_with_divergence(
-    posterior: Posterior, noisy: Tensor, sigma: Tensor, turn: int
-) -> tuple[Tensor, Tensor]:
-    """D(noisy), and its mean derivative along random signs (Ramani, Blu and Unser 2008)."""
-    signs = posterior.noise(noisy, "slope", turn).sign()
-    both = torch.cat([noisy, noisy + DIFFERENCE * sigma * signs])
-    twice = torch.arange(len(noisy), device=noisy.device).repeat(2)
-    x, moved = posterior.take(twice).denoise(both, sigma[twice], turn % 2 == 1).chunk(2)
-    divergence = ((moved - x) * signs).mean(1, keepdim=True) / (DIFFERENCE * sigma)
-    return x, divergence.clamp(1e-4, 0.95)
+    weights = jacobian.solve(Covariance(), ridge, residual, LINEAR_STEPS)
+    step = jacobian.transposed(weights)
+    # N − ρ·tr K⁻¹, over N and n, in a form where nothing cancels.
+    share = mean_square(step) / (jacobian.mean(weights * residual) + TINY)
+    return step / share.clamp(min=TINY)
 
 
 def _fit_measurements(posterior: Posterior, x: Tensor, sigma: Tensor, budget: Tensor) -> Tensor:

@@ -69,17 +69,15 @@ class Gaussian(nn.Module):
         """Nearly E[x | x + σ·noise], for a σ in each row, (B,)."""
         return self.mean + self.wiener(noisy - self.mean, sigma)
 
-    def wiener(self, x: Tensor, sigma: Tensor, often: bool = False) -> Tensor:
+    def wiener(self, x: Tensor, sigma: Tensor, rough: bool = False) -> Tensor:
         """Nearly Σ(Σ + σ²I)⁻¹x: the principal components are filtered, and then what they leave.
 
         Args:
-            often: Whether to lay the components out for many calls. Large ones are then in
-                bfloat16, which halves the memory to read.
+            rough: Whether large components may be in bfloat16, which halves the memory to read.
         """
         noise = sigma.square()[:, None]
-        factors = AffineMap(self.factors, lay_out=False)
-        if often:
-            factors = _for_many_calls(self.factors, version_of(self.factors))
+        rough = rough and self.factors.numel() > MANY_VALUES and has_bfloat16(x.device.type)
+        factors = _laid_out(self.factors, rough, version_of(self.factors))
         dtype = factors.weight.dtype
         weights = factors(x.flatten(1).to(dtype)) / (self.principal_variances + noise)
         principal = factors.transposed(weights.to(dtype)).to(x.dtype).view_as(x)
@@ -99,9 +97,8 @@ class Gaussian(nn.Module):
         return (error + 1e-12).sqrt()[:, None, None, None]
 
 
-@lru_cache(maxsize=2)
-def _for_many_calls(factors: Tensor, version: tuple) -> AffineMap:
-    rough = factors.numel() > MANY_VALUES and has_bfloat16(factors.device.type)
+@lru_cache(maxsize=4)
+def _laid_out(factors: Tensor, rough: bool, version: tuple) -> AffineMap:
     return AffineMap(factors.bfloat16() if rough else factors)
 
 

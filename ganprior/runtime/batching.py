@@ -21,9 +21,9 @@ COSTLY_ROW = 2**12
 
 
 def batches(count: int, values: float, device: torch.device) -> Sequence[Tensor]:
-    """The numbers below `count` in even batches, for images that each hold so many `values`."""
+    """The numbers below `count` in batches, for images that each hold so many `values`."""
     size = max(1, int(PASSES_IN_A_BATCH * _values_in_a_pass(device) / values))
-    return torch.arange(count, device=device).tensor_split(-(-count // size))
+    return torch.arange(count, device=device).split(size)
 
 
 def in_passes(

@@ -68,9 +68,9 @@ def rows_times(rows: Tensor, matrix: Tensor) -> Tensor:
 class AffineMap:
     """rows ↦ rows @ weight.T + bias, for many calls. It may have only a first derivative."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None, lay_out: bool = True) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self.weight, self.bias = weight, bias
-        self.laid_out = lay_out and _has_kernels(weight) and weight.numel() in LAID_OUT
+        self.laid_out = _has_kernels(weight) and weight.numel() in LAID_OUT
 
     def __call__(self, rows: Tensor) -> Tensor:
         if self.laid_out:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from ganprior.operators import (
     Quantiser,
 )
 from ganprior.posterior.conditioning import factorised_values
+from ganprior.posterior.misfit import has_unlikely_outline
 from ganprior.posterior.noise_level import rounding_noise
 from ganprior.posterior.outliers import find_outliers
 from ganprior.posterior.saved_noise import unclipped
@@ -26,7 +28,7 @@ from ganprior.problem import Problem
 from ganprior.runtime.batching import batches
 from ganprior.runtime.rows import flat, numbers_of
 from ganprior.solution import Solution, Status
-from ganprior.solvers import photons
+from ganprior.solvers import glance, photons
 from ganprior.solvers.latent import GeneratorSolver, Map
 from ganprior.solvers.levelling import Levelled, level_brightness, with_measured_brightness
 from ganprior.solvers.phase_retrieval import retrieve
@@ -174,19 +176,38 @@ class Auto(GeneratorSolver):
         if isinstance(problem.operator, Identity) and problem.y.ndim == 4 and not learned:
             problem = replace(problem, y=unclipped(problem.y))
         levelled = replace(level_brightness(problem, scattered=True), weights=1.0)
-        outline = self._outline(levelled, prior)
-        finish = retrieve if isinstance(problem.operator, FourierMagnitude) else refine
-        solution = finish(levelled, prior, outline, torch.stack(ends, 1), self.samples)
+        solution = self._search_and_refine(levelled, prior, torch.stack(ends, 1))
         if isinstance(levelled.operator, Levelled):
             x = with_measured_brightness(problem, solution.x, levelled.operator)
             solution = replace(solution, x=x, residual=problem.residual(x).norm(dim=1))
         assert solution.noise is not None
         return replace(solution, noise=unit * solution.noise, residual=unit * solution.residual)
 
+    def _search_and_refine(self, problem: Problem, prior: Prior, noise_limits: Tensor) -> Solution:
+        """From a glance at the generator where that will do, and otherwise from `map`."""
+        finish = retrieve if isinstance(problem.operator, FourierMagnitude) else refine
+
+        def searched(rows: Tensor) -> Solution:
+            part = problem.take(rows)
+            return finish(part, prior, self._outline(part, prior), noise_limits[rows], self.samples)
+
+        is_told = self.start is not None or self._search() != Auto()._search()
+        if is_told or not glance.is_enough(problem, prior):
+            return searched(torch.arange(len(problem), device=problem.device))
+        solution = refine(
+            problem, prior, glance.outline(problem, prior), noise_limits, self.samples
+        )
+        # Only a whole search strains z enough to show a misfit.
+        rows = numbers_of(has_unlikely_outline(prior.part("gaussian"), solution.x))
+        return solution.with_rows(rows, searched(rows)) if len(rows) else solution
+
+    def _search(self) -> dict[str, Any]:
+        """The options of the search over z."""
+        return {field.name: getattr(self, field.name) for field in fields(GeneratorSolver)}
+
     def _outline(self, problem: Problem, prior: Prior, noise: str = "gaussian") -> Solution:
         if prior.generator is not None:
-            shared = {f.name: getattr(self, f.name) for f in fields(GeneratorSolver)}
-            return Map(**shared, noise=noise).run(problem, prior)
+            return Map(**self._search(), noise=noise).run(problem, prior)
         operator, parts = problem.operator, getattr(prior, "first", prior)
         if parts.denoiser is None and parts.gaussian is None:
             raise NotApplicable(

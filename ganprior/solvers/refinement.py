@@ -98,7 +98,7 @@ def _refine_parameters(
     if isinstance(operator, BlindBlur):
         alpha = estimate_blur(posterior, operator, alpha)
     else:
-        _, alpha = annealing.estimate_unknowns(posterior, operator, alpha)
+        _, alpha, _ = annealing.estimate_unknowns(posterior, operator, alpha)
     return replace(posterior, problem=problem.given(alpha)), alpha
 
 

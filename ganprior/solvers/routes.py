@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ganprior.operators import Quantiser
+from ganprior.operators import Identity, Quantiser
 from ganprior.posterior import annealing
 from ganprior.posterior.brightness import with_likely_brightness
+from ganprior.posterior.denoising import LOWEST_SIGMA, remove_white_noise
 from ganprior.posterior.model import BROADEST, Linearisation, Posterior
 from ganprior.posterior.noise_level import likeliest_noise
 from ganprior.posterior.plug_and_play import plug_and_play
@@ -18,8 +19,8 @@ from ganprior.priors import Prior
 from ganprior.solution import Solution
 from ganprior.solvers.clean_data import with_faint_detail
 
-# Averaged for the mean: two opposite pairs.
-CHAINS = 4
+# Averaged for the mean: two opposite pairs, or one if the problem is linear.
+CHAINS, BRISK_CHAINS = 4, 2
 # The σ at which chains leave from G(z). G splits a mixture well if one image is mostly blank, and
 # noise would undo that: 1 dB. Otherwise its split is one of many, which chains must forget: 0.7 dB.
 FIRST_SIGMA, FIRST_SIGMA_OF_SPARSE_PAIRS, FIRST_SIGMA_OF_PAIRS = 1.0, 0.35, 10.0
@@ -34,7 +35,7 @@ NOISE_MARGIN = 1.15
 # Of conjugate gradients. The update earns 5 to 15 dB on digits that the generator draws badly.
 REFITTING_STEPS = 32
 # Fewer draws give a ragged deviation.
-FEWEST_DRAWS = 12
+FEWEST_DRAWS = 8
 
 
 class Estimate(NamedTuple):
@@ -58,9 +59,12 @@ def with_draws(solution: Solution, drawn: Tensor, samples: int, prior: Prior) ->
 
 def choose_routes(posterior: Posterior) -> dict[str, Tensor]:
     """Each method's name, and the rows that it suits."""
-    if isinstance(posterior.problem.operator, Quantiser):
-        return {"annealing": torch.ones_like(posterior.problem.lam, dtype=torch.bool)}
+    operator, all_rows = posterior.problem.operator, torch.ones_like(posterior.problem.lam).bool()
+    if isinstance(operator, Quantiser):
+        return {"annealing": all_rows}
     if not posterior.is_local:
+        if isinstance(operator, Identity) and posterior.has_one_denoiser:
+            return {"denoising": all_rows}
         by_messages = is_incoherent(posterior)
         return {"message-passing": by_messages, "annealing": ~by_messages}
     if (repairable := is_repairable(posterior)).all():
@@ -83,6 +87,9 @@ def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) ->
     match method:
         case "message-passing":
             x, noise, pseudo_data, first = pass_messages(posterior)
+        case "denoising":
+            x, noise = remove_white_noise(posterior)
+            pseudo_data, first = posterior.problem.y.flatten(1), noise.clamp(min=LOWEST_SIGMA)
         case "plug-and-play":
             x, noise = plug_and_play(posterior)
         case "repair":
@@ -130,11 +137,13 @@ def _refitted(posterior: Posterior, x: Tensor, noise: Tensor) -> Tensor:
 
 def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
     """The mean of a few chains, and the noise's deviation, which one earlier chain finds."""
-    noise, _ = annealing.estimate_unknowns(posterior)
+    noise, _, scouted = annealing.estimate_unknowns(posterior)
     plan, chains, first, assumed = annealing.AVERAGING, CHAINS, _first_sigma(posterior), noise
     if isinstance(posterior.problem.operator, Quantiser):
         most = MOST_LOCAL_NOISE if posterior.is_local else None
         plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(SOFTEST_EDGE, most)
+    elif posterior.linear and posterior.has_one_denoiser:
+        posterior, plan, chains = replace(posterior, start=scouted), annealing.BRISK, BRISK_CHAINS
     if posterior.is_local:
         plan, chains, first = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS, LOCAL_FIRST_SIGMA
     first_sigma = torch.full_like(noise, reach * first)

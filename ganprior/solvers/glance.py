@@ -1,0 +1,34 @@
+"""A few steps over z in place of `map`'s whole search, where a denoiser needs no better start."""
+
+from typing import Any
+
+from ganprior.operators import Parametric, Quantiser
+from ganprior.priors import Gaussian, Prior
+from ganprior.problem import Problem
+from ganprior.runtime.rows import numbers_of
+from ganprior.solution import Solution
+from ganprior.solvers.latent import Map
+
+# The objective is log‖r‖². On a real image it soon falls more slowly than this. On one that the
+# generator can make, it goes on falling, and so does the search.
+GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.15, "survivors": ()}
+# Below this relative residual, a whole search may find that G(z) is the image itself.
+NEAR = 0.06
+
+
+def is_enough(problem: Problem, prior: Prior) -> bool:
+    """Whether the prior has all that `auto` uses, and the likelihood is convex."""
+    has_networks = prior.generator is not None and prior.denoiser is not None
+    is_plain = not isinstance(problem.operator, Parametric | Quantiser)
+    return (
+        has_networks and isinstance(prior.gaussian, Gaussian) and is_plain and problem.is_linear()
+    )
+
+
+def outline(problem: Problem, prior: Prior) -> Solution:
+    """G(z) after a glance, or after the whole search for an image that it nearly explains."""
+    found = Map(search=prior.tuning.searches["fast"].changed(**GLANCE)).run(problem, prior)
+    assert found.z is not None
+    is_near = problem.relative_residual(prior.generate(found.z)) < NEAR
+    rows = numbers_of(is_near & (problem.measurement_count() >= 2 * prior.latent_dim))
+    return found.with_rows(rows, Map().run(problem.take(rows), prior)) if len(rows) else found
