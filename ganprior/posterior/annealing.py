@@ -89,9 +89,11 @@ AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged
 AVERAGING_LOCALLY = Annealing(6, root=3, keeps_noise=False, last=0.03, averaged=4)
 SAMPLING = Annealing(12, root=5, keeps_noise=True, opposed=False, last=0.004, momentum=0.5)
 SAMPLING_LOCALLY = replace(SAMPLING, steps=10, last=0.01)
-ESTIMATING = Annealing(8, root=7, keeps_noise=True)
+ESTIMATING = Annealing(12, root=7, keeps_noise=True)
+# With six steps, the noise is still too high in some images, which costs them 4 dB.
+ESTIMATING_BRISKLY = replace(ESTIMATING, steps=8)
 # A wrong α must not be fitted exactly, or the images would only confirm it: 1.4 dB.
-ESTIMATING_BLIND = replace(ESTIMATING, steps=12, slack=0.3)
+ESTIMATING_BLIND = replace(ESTIMATING, slack=0.3)
 
 
 def run_chains(
@@ -135,7 +137,7 @@ def estimate_unknowns(
     """
     x, jacobian = posterior.start, Linearisation(posterior, posterior.start)
     noise = jacobian.mean(jacobian.residual().square()).sqrt() / 3
-    plan = ESTIMATING_BLIND if blind else ESTIMATING
+    plan = ESTIMATING_BLIND if blind else ESTIMATING_BRISKLY if posterior.is_easy else ESTIMATING
     first = torch.full_like(noise, ESTIMATING_SIGMA)
     draws, updates = count(), count(1)
 

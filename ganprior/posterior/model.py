@@ -120,9 +120,10 @@ class Posterior:
         return self.sources[0].prior.image_shape is None
 
     @property
-    def has_one_denoiser(self) -> bool:
-        """Whether a row is one image, and its prior has a denoiser."""
-        return len(self.sources) == 1 and self.sources[0].prior.denoiser is not None
+    def is_easy(self) -> bool:
+        """Whether T is linear and one denoiser knows the whole image, so that few steps will do."""
+        (prior, _), *others = self.sources
+        return self.linear and prior.denoiser is not None and not (others or self.is_local)
 
     def within_limits(self, noise: Tensor) -> Tensor:
         """An estimate of the noise, (R, 1), held to what is known of it."""

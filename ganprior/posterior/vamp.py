@@ -16,18 +16,30 @@ from ganprior.posterior.denoising import LOWEST_SIGMA, with_divergence
 from ganprior.posterior.model import SOLVE_STEPS, Covariance, Linearisation, Posterior
 from ganprior.runtime.rows import TINY, mean_square, numbers_of
 
-# The estimate has settled after ten rounds, and then only jitters, so the last are averaged.
-ROUNDS, AVERAGED = 14, 4
-# The share of each new message that is taken.
-DAMPING = 0.95
-# The divergence costs a second pass, so it is measured only once σ has moved by this share.
-STALE = 0.12
-# Of conjugate gradients in each round. More earn 0.01 dB.
-LINEAR_STEPS = 3
 # Noise is not white if neighbours differ this many times more than independent values do.
 ROUGH = 1.17
 # Fitting y exactly may cost this share of the error that is expected anyway. It earns 0.2 dB.
 FITTING_COST, FITTING_STEPS = 0.03, 3
+
+
+class Rounds(NamedTuple):
+    """The estimate settles and then only jitters, so the last rounds are averaged.
+
+    Args:
+        damping: The share of each new message that is taken.
+        steps: Of conjugate gradients in each round.
+        stale: The divergence costs a second pass. It is measured once σ has moved by this share.
+    """
+
+    total: int
+    averaged: int
+    damping: float
+    steps: int
+    stale: float
+
+
+# A nonlinear T and a local denoiser settle slowly. Otherwise, brisk rounds lose under 0.1 dB.
+PATIENT, BRISK = Rounds(18, 8, 0.8, SOLVE_STEPS, stale=0), Rounds(14, 4, 0.95, 3, stale=0.12)
 
 
 class Messages(NamedTuple):
@@ -91,7 +103,8 @@ def pass_messages(posterior: Posterior) -> Messages:
     x = extrinsic = posterior.start
     (divergence, measured_at), error_variance, rounds = x.new_zeros(2, len(x), 1), None, []
     gram, jacobian = posterior.gram, Linearisation(posterior, x)
-    for turn in range(ROUNDS):
+    plan = BRISK if posterior.is_easy else PATIENT
+    for turn in range(plan.total):
         jacobian = jacobian if posterior.linear else Linearisation(posterior, x)
         residual = jacobian.residual(extrinsic)
         residual_variance = jacobian.mean(residual.square())
@@ -102,20 +115,20 @@ def pass_messages(posterior: Posterior) -> Messages:
         if gram and error_variance is not None:  # The faintest measurements show the noise best.
             noise_variance = gram.likeliest_noise(residual, error_variance)
             ridge = (noise_variance / error_variance).where(gram.helps, ridge)
-        step = _linear_step(jacobian, residual, ridge)
+        step = _linear_step(jacobian, residual, ridge, plan.steps)
         pseudo_data = extrinsic + step
         sigma = ((1 - divergence) * mean_square(step)).sqrt().clamp(min=LOWEST_SIGMA)
 
-        stale = numbers_of((sigma - measured_at).abs() > STALE * measured_at)
+        stale = numbers_of((sigma - measured_at).abs() >= plan.stale * measured_at)
         x, slopes = with_divergence(posterior, pseudo_data, sigma, turn, stale)
         divergence[stale], measured_at[stale] = slopes, sigma[stale]
         # The Onsager correction: without its own part of the noise, the next error is white again.
         message = (x - divergence * pseudo_data) / (1 - divergence)
-        extrinsic = extrinsic.lerp(message, DAMPING if turn else 1)
+        extrinsic = extrinsic.lerp(message, plan.damping if turn else 1)
         error_variance = sigma.square() * divergence / (1 - divergence)
         rounds.append((x, residual_variance, noise_variance, divergence * sigma.square()))
     x, residual_variance, noise_variance, expected_error = (
-        torch.stack(each).mean(0) for each in zip(*rounds[-AVERAGED:], strict=True)
+        torch.stack(each).mean(0) for each in zip(*rounds[-plan.averaged :], strict=True)
     )
     x = _fit_measurements(posterior, x, sigma, FITTING_COST * expected_error)
     # The fit takes up a share of the noise, and the message adds its error: take the middle.
@@ -125,7 +138,7 @@ def pass_messages(posterior: Posterior) -> Messages:
     return Messages(x, posterior.within_limits(noise), pseudo_data, sigma)
 
 
-def _linear_step(jacobian: Linearisation, residual: Tensor, ridge: Tensor) -> Tensor:
+def _linear_step(jacobian: Linearisation, residual: Tensor, ridge: Tensor, steps: int) -> Tensor:
     """Wr/d, with W = JᵀK⁻¹, K = JJᵀ + ρI, and d = tr(WJ)/n, which makes it unbiased.
 
     r has a covariance in proportion to K, so it is its own probe: tr K⁻¹ ≈ N·‖K⁻¹r‖² / rᵀK⁻¹r.
@@ -134,7 +147,7 @@ def _linear_step(jacobian: Linearisation, residual: Tensor, ridge: Tensor) -> Te
         residual: r = y − T(x), (R, N).
         ridge: ρ, the noise variance over the estimate's error variance, (R, 1).
     """
-    weights = jacobian.solve(Covariance(), ridge, residual, LINEAR_STEPS)
+    weights = jacobian.solve(Covariance(), ridge, residual, steps)
     step = jacobian.transposed(weights)
     # N − ρ·tr K⁻¹, over N and n, in a form where nothing cancels.
     share = mean_square(step) / (jacobian.mean(weights * residual) + TINY)

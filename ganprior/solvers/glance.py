@@ -11,7 +11,7 @@ from ganprior.solvers.latent import Map
 
 # The objective is log‖r‖². On a real image it soon falls more slowly than this. On one that the
 # generator can make, it goes on falling, and so does the search.
-GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.15, "survivors": ()}
+GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.1, "survivors": ()}
 # Below this relative residual, a whole search may find that G(z) is the image itself.
 NEAR = 0.06
 

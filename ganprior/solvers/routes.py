@@ -63,7 +63,7 @@ def choose_routes(posterior: Posterior) -> dict[str, Tensor]:
     if isinstance(operator, Quantiser):
         return {"annealing": all_rows}
     if not posterior.is_local:
-        if isinstance(operator, Identity) and posterior.has_one_denoiser:
+        if isinstance(operator, Identity) and posterior.is_easy:
             return {"denoising": all_rows}
         by_messages = is_incoherent(posterior)
         return {"message-passing": by_messages, "annealing": ~by_messages}
@@ -142,7 +142,7 @@ def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
     if isinstance(posterior.problem.operator, Quantiser):
         most = MOST_LOCAL_NOISE if posterior.is_local else None
         plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(SOFTEST_EDGE, most)
-    elif posterior.linear and posterior.has_one_denoiser:
+    elif posterior.is_easy:
         posterior, plan, chains = replace(posterior, start=scouted), annealing.BRISK, BRISK_CHAINS
     if posterior.is_local:
         plan, chains, first = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS, LOCAL_FIRST_SIGMA

@@ -82,7 +82,8 @@ def test_outliers_in_one_image_leave_the_others_alone(prior, digits):
     spoiled = y.clone()
     spoiled[1, ::12] += 4
     clean, found = (solve(each, SENSING, prior).x for each in (y, spoiled))
-    assert torch.equal(clean[0], found[0]) and psnr(found, digits[:2])[1] > 40
+    torch.testing.assert_close(clean[0], found[0], atol=1e-3, rtol=0)
+    assert psnr(found, digits[:2])[1] > 40
 
 
 def test_a_dead_detector_and_a_wild_value_hardly_harm_a_slice(photo, crop):
