@@ -14,7 +14,7 @@ from torch import Tensor
 from ganprior.optim.conjugate_gradient import LinearMap
 from ganprior.posterior.denoising import LOWEST_SIGMA, with_divergence
 from ganprior.posterior.model import SOLVE_STEPS, Covariance, Linearisation, Posterior
-from ganprior.runtime.rows import TINY, mean_square, numbers_of
+from ganprior.runtime.rows import mean_square, numbers_of
 
 # Noise is not white if neighbours differ this many times more than independent values do.
 ROUGH = 1.17
@@ -61,7 +61,7 @@ def is_incoherent(posterior: Posterior) -> Tensor:
         return is_incoherent(posterior.take(first)).repeat(len(posterior.start))
     start, sigma = posterior.start, torch.full_like(posterior.start[:, :1], 0.3)
     jacobian, white = Linearisation(posterior, start), posterior.noise(start, "white")
-    error, undo = posterior.covariance_times(white, sigma), _unbiased_inverse(jacobian)
+    error, undo = posterior.covariance_times(white, sigma), _lmmse(jacobian, 1e-3 * jacobian.gain)
     error[:, torch.arange(start.shape[1]) // max(1, start.shape[1] // 12) % 4 != 1] = 0
     left = undo(jacobian.times(error)) - error
 
@@ -75,14 +75,6 @@ def is_incoherent(posterior: Posterior) -> Tensor:
         return passes
     # Undoing a mild blur leaves no error, but the noise comes out far from white.
     return passes & ~_is_rough(posterior.images(undo(jacobian.probe("white"))))
-
-
-def _unbiased_inverse(jacobian: Linearisation) -> LinearMap:
-    """The linear step with hardly any ridge, for any residual. A probe gives its trace."""
-    ridge, probe = 1e-3 * jacobian.gain, jacobian.probe(0)
-    solve = partial(jacobian.solve, Covariance(), ridge)
-    trace = (probe * (probe - ridge * solve(probe))).sum(1, keepdim=True).clamp(min=1e-6)
-    return lambda residual: jacobian.transposed(solve(residual)) * jacobian.point.shape[1] / trace
 
 
 def _is_rough(noise: Tensor) -> Tensor:
@@ -115,7 +107,7 @@ def pass_messages(posterior: Posterior) -> Messages:
         if gram and error_variance is not None:  # The faintest measurements show the noise best.
             noise_variance = gram.likeliest_noise(residual, error_variance)
             ridge = (noise_variance / error_variance).where(gram.helps, ridge)
-        step = _linear_step(jacobian, residual, ridge, plan.steps)
+        step = _lmmse(jacobian, ridge, turn, plan.steps)(residual)
         pseudo_data = extrinsic + step
         sigma = ((1 - divergence) * mean_square(step)).sqrt().clamp(min=LOWEST_SIGMA)
 
@@ -138,20 +130,17 @@ def pass_messages(posterior: Posterior) -> Messages:
     return Messages(x, posterior.within_limits(noise), pseudo_data, sigma)
 
 
-def _linear_step(jacobian: Linearisation, residual: Tensor, ridge: Tensor, steps: int) -> Tensor:
-    """Wr/d, with W = JᵀK⁻¹, K = JJᵀ + ρI, and d = tr(WJ)/n, which makes it unbiased.
-
-    r has a covariance in proportion to K, so it is its own probe: tr K⁻¹ ≈ N·‖K⁻¹r‖² / rᵀK⁻¹r.
+def _lmmse(
+    jacobian: Linearisation, ridge: Tensor, turn: int = 0, steps: int = SOLVE_STEPS
+) -> LinearMap:
+    """VAMP's linear step: r ↦ Wr/d, with W = Jᵀ(JJᵀ + ρI)⁻¹, and d = tr(WJ)/n, which unbiases it.
 
     Args:
-        residual: r = y − T(x), (R, N).
         ridge: ρ, the noise variance over the estimate's error variance, (R, 1).
     """
-    weights = jacobian.solve(Covariance(), ridge, residual, steps)
-    step = jacobian.transposed(weights)
-    # N − ρ·tr K⁻¹, over N and n, in a form where nothing cancels.
-    share = mean_square(step) / (jacobian.mean(weights * residual) + TINY)
-    return step / share.clamp(min=TINY)
+    solve, probe = partial(jacobian.solve, Covariance(), ridge, steps=steps), jacobian.probe(turn)
+    trace = (probe * (probe - ridge * solve(probe))).sum(1, keepdim=True).clamp(min=1e-6)
+    return lambda residual: jacobian.transposed(solve(residual)) * jacobian.point.shape[1] / trace
 
 
 def _fit_measurements(posterior: Posterior, x: Tensor, sigma: Tensor, budget: Tensor) -> Tensor:

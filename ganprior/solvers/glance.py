@@ -11,9 +11,9 @@ from ganprior.solvers.latent import Map
 
 # The objective is log‖r‖². On a real image it soon falls more slowly than this. On one that the
 # generator can make, it goes on falling, and so does the search.
-GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.1, "survivors": ()}
-# Below this relative residual, a whole search may find that G(z) is the image itself.
-NEAR = 0.06
+GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.15, "survivors": ()}
+# Real digits seldom leave less than this relative residual, given so many measurements a latent.
+NEAR, OVERSAMPLING = 0.08, 4
 
 
 def is_enough(problem: Problem, prior: Prior) -> bool:
@@ -26,9 +26,12 @@ def is_enough(problem: Problem, prior: Prior) -> bool:
 
 
 def outline(problem: Problem, prior: Prior) -> Solution:
-    """G(z) after a glance, or after the whole search for an image that it nearly explains."""
-    found = Map(search=prior.tuning.searches["fast"].changed(**GLANCE)).run(problem, prior)
+    """G(z) after a glance. A near miss gets the whole search, if G has minima to stall in."""
+    search = prior.tuning.searches["fast"]
+    found = Map(search=search.changed(**GLANCE)).run(problem, prior)
+    if search.restarts == 1:
+        return found
     assert found.z is not None
     is_near = problem.relative_residual(prior.generate(found.z)) < NEAR
-    rows = numbers_of(is_near & (problem.measurement_count() >= 2 * prior.latent_dim))
+    rows = numbers_of(is_near & (problem.measurement_count() >= OVERSAMPLING * prior.latent_dim))
     return found.with_rows(rows, Map().run(problem.take(rows), prior)) if len(rows) else found

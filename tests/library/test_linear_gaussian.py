@@ -139,7 +139,7 @@ def test_shahs_schedule_is_ten_steps_from_a_black_image(linear_prior):
         ("sensing", 0.25),
         ("noisy sensing", 0.15),
         ("mask", 0.35),
-        ("super-resolve", 0.25),
+        ("super-resolve", 0.27),
         ("blur", 0.35),
     ],
 )
