@@ -81,7 +81,8 @@ class AffineMap:
     def transposed(self, rows: Tensor) -> Tensor:
         """rows @ weight."""
         if self.laid_out:
-            return padded(self._backward, rows, PAIR)
+            derivative = partial(rows_times, matrix=self.weight.T)
+            return padded(partial(_Linear.apply, self._backward, derivative), rows, PAIR)
         return rows_times(rows, self.weight)
 
     @cached_property

@@ -101,6 +101,11 @@ class Sampler(DenoiserSolver):
 
     gaussian_above: float = WIENER_SIGMA
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.gaussian_above, int | float) and self.gaussian_above >= 0):
+            raise InputError(f"gaussian_above must be 0 or more, not {self.gaussian_above!r}")
+
     def denoiser_at(self, sigma: float, problem: Problem, prior: Prior) -> Denoise:
         if sigma > self.gaussian_above and prior.gaussian is not None:
             return prior.gaussian_for(problem.shape, problem.device).denoise

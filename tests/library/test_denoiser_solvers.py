@@ -96,6 +96,18 @@ def test_dps_takes_a_nonlinear_operator_and_a_denoiser_alone(random):
     assert psnr(found.x, x).min() > 32
 
 
+def test_the_denoisers_gradient_is_its_finite_difference(prior, random):
+    """deepinv's DPS differentiates the same denoiser, so it would share any error."""
+    x, u, v = torch.randn(3, 1, *prior.image_shape, generator=random)
+
+    def seen(x):
+        return (u * prior.denoiser(x, torch.ones(1))).sum()
+
+    (gradient,) = torch.autograd.grad(seen(x.requires_grad_()), x)
+    difference = (seen(x + v / 100) - seen(x - v / 100)) * 50
+    assert (gradient * v).sum().item() == pytest.approx(difference.item(), abs=0.01)
+
+
 @pytest.mark.parametrize("solver", BRIEF)
 def test_rows_are_independent_and_one_may_diverge(solver, prior, digits):
     y, operator = simulate("sensing", digits[:3])
@@ -120,6 +132,7 @@ def test_dps_refuses_a_denoiser_without_a_gradient(denoiser, digits):
         ("dpir", "noise_level", -1),
         ("diffpir", "zeta", 2),
         ("dps", "guidance", "x"),
+        ("dps", "gaussian_above", "x"),
     ],
 )
 def test_a_bad_option_is_named(solver, option, value, prior, digits):
