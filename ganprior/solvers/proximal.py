@@ -16,10 +16,9 @@ from torch.fft import irfft2, rfft2
 from ganprior.objectives.latent import Objective
 from ganprior.optim.conjugate_gradient import ConjugateGradient, LinearMap
 from ganprior.optim.minimise import minimise
-from ganprior.posterior.conditioning import MOST_FACTORISED
+from ganprior.posterior.conditioning import MOST_FACTORISED, factorised
 from ganprior.problem import Problem
-from ganprior.runtime.batching import in_passes
-from ganprior.runtime.rows import flat
+from ganprior.runtime.rows import flat, pull_back
 from ganprior.runtime.seeds import stream
 from ganprior.tuning import Schedule
 
@@ -53,24 +52,28 @@ def proximal_step(problem: Problem, uses: int = 1) -> Callable[[Tensor, Tensor],
     Args:
         uses: How often it will be called.
     """
-    rows, count = flat(problem.y).shape
+    first = torch.zeros(1, dtype=torch.long, device=problem.device)
+    distinct = problem.take(first) if problem.operator.is_shared else problem
+    rows, count = flat(distinct.y).shape
     probe = torch.randn(count, generator=stream("gram")).to(problem.device).repeat(rows, 1)
-    exact = _gram_times(problem, probe)
+    exact = _gram_times(distinct, probe)
     size = exact.norm(dim=1)
     solve: Callable[[Tensor, Tensor], Tensor] = partial(_iterated, problem)
-    for form in _candidates(problem, uses):
+    for form in _candidates(distinct, uses, exact[0] != 0):
         if ((form.times(probe) - exact).norm(dim=1) <= MATCH * size).all():
             solve = form.solve
             break
 
     def step(v: Tensor, ridge: Tensor) -> Tensor:
         ridge = ridge.maximum(LEAST_RIDGE * size / count**0.5)
-        return v + problem.adjoint(solve(problem.residual(v), ridge[:, None]))
+        with torch.enable_grad():  # Tᵀ goes back through this pass of T, and needs none of its own.
+            residual = problem.residual(point := v.detach().requires_grad_())
+        return v - pull_back(residual, point, solve(residual.detach(), ridge[:, None]))
 
     return step
 
 
-def _candidates(problem: Problem, uses: int) -> Iterator[Diagonalised]:
+def _candidates(problem: Problem, uses: int, responsive: Tensor) -> Iterator[Diagonalised]:
     """Forms that K may have, the cheapest first."""
     y, count = problem.y, flat(problem.y).shape[1]
     # A mask, an average over blocks, or orthogonal rows.
@@ -78,10 +81,10 @@ def _candidates(problem: Problem, uses: int) -> Iterator[Diagonalised]:
     if y.ndim == 4 and not y.is_complex():  # A circular blur, with or without subsampling.
 
         def spectrum(u: Tensor) -> Tensor:
-            return rfft2(u.reshape(y.shape)).flatten(1)
+            return rfft2(u.unflatten(1, y.shape[1:])).flatten(1)
 
         def image(u: Tensor) -> Tensor:
-            return irfft2(u.view(*y.shape[:3], -1), y.shape[2:]).flatten(1)
+            return irfft2(u.unflatten(1, (*y.shape[1:3], -1)), y.shape[2:]).flatten(1)
 
         impulse = torch.zeros_like(y)
         impulse[..., 0, 0] = 1
@@ -89,11 +92,7 @@ def _candidates(problem: Problem, uses: int) -> Iterator[Diagonalised]:
             spectrum(_gram_times(problem, flat(impulse))).real.relu(), spectrum, image
         )
     if problem.operator.is_shared and count <= min(FACTORISED_PER_STEP * uses, MOST_FACTORISED):
-        units = torch.eye(count, device=y.device)
-        (gram,) = in_passes(
-            lambda rows: (_gram_times(problem, units[rows]),), units, problem.shape, pad=False
-        )
-        gains, basis = (each.float() for each in torch.linalg.eigh(gram.double()))
+        gains, basis = factorised(problem, y.new_zeros((), dtype=torch.long), responsive)
         yield Diagonalised(gains.relu(), lambda u: u @ basis, lambda u: u @ basis.T)
 
 
