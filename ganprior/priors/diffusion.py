@@ -1,6 +1,7 @@
 """A diffusion model of the diffusers library, as a denoiser."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,10 +90,11 @@ def _download(name: str) -> Path:
     model, _, revision = name.partition("@")
     # The cache comes first, so that a compute node with no network does not wait for one.
     for weights in WEIGHTS, f"unet/{WEIGHTS}":
-        if isinstance(
-            path := try_to_load_from_cache(model, weights, revision=revision or None), str
-        ):
-            return Path(path.removesuffix(str(Path(weights))))
+        path = try_to_load_from_cache(model, weights, revision=revision or None)
+        if isinstance(path, str):
+            with suppress(ValueError):  # Another program may have cached the U-Net alone.
+                _layout(folder := Path(path.removesuffix(str(Path(weights)))))
+                return folder
     return Path(snapshot_download(model, revision=revision or None, allow_patterns=list(FILES)))
 
 

@@ -99,12 +99,33 @@ def test_a_diffusion_model_denoises_as_its_own_scheduler_does(prediction, random
     torch.testing.assert_close(2 * found - 1, expected)
 
 
-def test_a_diffusers_folder_gives_safetensors_only_and_runs_no_code(tmp_path):
+def pipeline_in(folder):
+    """All its files but the U-Net's. Gives the U-Net and the index."""
     blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
-    unet = UNet2DModel(8, 1, 1, block_out_channels=[8], norm_num_groups=2, **blocks)
-    DDPMScheduler().save_pretrained(tmp_path / "scheduler")
+    DDPMScheduler().save_pretrained(folder / "scheduler")
     index = {"unet": ["diffusers", "UNet2DModel"], "scheduler": ["diffusers", "DDPMScheduler"]}
-    (tmp_path / "model_index.json").write_text(json.dumps(index))
+    (folder / "model_index.json").write_text(json.dumps(index))
+    return UNet2DModel(8, 1, 1, block_out_channels=[8], norm_num_groups=2, **blocks), index
+
+
+def test_only_what_the_cache_lacks_is_downloaded(tmp_path, monkeypatch):
+    unet, _ = pipeline_in(tmp_path)
+    unet.save_pretrained(tmp_path)
+    index = (tmp_path / "model_index.json").rename(tmp_path / "not-cached")
+
+    def download(*_, **__):
+        return index.rename(tmp_path / "model_index.json").parent  # It fails a second time.
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr(
+        "huggingface_hub.try_to_load_from_cache", lambda _, name, **__: str(tmp_path / name)
+    )
+    for _ in range(2):
+        assert load_prior("hf:owner/model").image_shape == (1, 8, 8)
+
+
+def test_a_diffusers_folder_gives_safetensors_only_and_runs_no_code(tmp_path):
+    unet, index = pipeline_in(tmp_path)
     unet.save_config(tmp_path / "unet")
     torch.save(unet.state_dict(), tmp_path / "unet" / "diffusion_pytorch_model.bin")
     with pytest.raises(InputError, match="pickled weights"):
