@@ -1,5 +1,6 @@
 """What a sharpener learns from: `auto`'s answers to a mix of problems, beside the true images."""
 
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from random import Random
@@ -75,7 +76,8 @@ def _faint(draws: Random) -> float:
 def _problems(x: Tensor, any_size: bool, draws: Random) -> list[tuple[int, str, dict[str, Any]]]:
     """How often each problem comes, its name, and options that range from mild to severe."""
     faint = {"noise": _faint(draws)}
-    shrinking = {"factor": draws.choice([2, 4, 4, 4]), "filter": draws.choice(["box", "bicubic"])}
+    factors = [each for each in (2, 4, 4, 4) if math.gcd(*x.shape[2:]) % each == 0]
+    shrinking = {"factor": draws.choice(factors or [1]), "filter": draws.choice(["box", "bicubic"])}
     masks = ["random", "scratches", "text"] if any_size else ["centre", "centre", "half", "random"]
     most = min(x[0].numel() / 4, MOST_MEASUREMENTS)
     sensing = (
@@ -85,7 +87,7 @@ def _problems(x: Tensor, any_size: bool, draws: Random) -> list[tuple[int, str, 
     )
     return [
         sensing,
-        (5, "super-resolve", shrinking | faint),
+        (5 if factors else 0, "super-resolve", shrinking | faint),
         (2 if any_size else 4, "inpaint", {"mask": draws.choice(masks)} | faint),
         (5 if any_size else 2, "denoise", {"noise": draws.uniform(0.02, 0.28)}),
         (4 * any_size, "dejpeg", {"quality": round(_between(draws, 8, 60))} | faint),
@@ -101,8 +103,6 @@ def examples(prior: Prior, batches: Iterable[Tensor], seed: int) -> Iterator[Ten
         x = batch.mean(1, keepdim=True) if any_size and draws.random() < GREY_SHARE else batch
         problems = _problems(x, any_size, draws)
         ((_, name, options),) = draws.choices(problems, [each[0] for each in problems])
-        if x.shape[-1] % options.get("factor", 1):
-            name, options = "denoise", {}
         y, operator = simulate(name, x, seed=own_seed, **options)
         if any_size and draws.random() < 0.5 and name == "denoise":
             y = y.clamp(0, 1)  # As a file holds it.

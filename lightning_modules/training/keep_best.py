@@ -67,17 +67,37 @@ class PriorFiles:
             self.candidate.unlink(missing_ok=True)
 
 
-class KeepBest[Module](Callback, ABC):
-    """Saves the prior whenever the logged score `key` beats that of the stored one.
+class Keeper[Module](Callback, ABC):
+    """Reports the logged score `key` after each validation, of which one follows the last step."""
+
+    key: str
+    verdict: str
+
+    @abstractmethod
+    def keep(self, module: Module, step: int, score: float) -> None:
+        """Save what is worth saving. Only the first rank does."""
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # Lightning validates before it obeys this.
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        score = trainer.callback_metrics[self.key].item()  # On every rank, since it is reduced.
+        if trainer.is_global_zero:
+            log.info(f"Step {trainer.global_step}: validation images {self.verdict} {score:.2f} dB")
+            self.keep(module, trainer.global_step, score)
+
+
+class KeepBest[Module](Keeper[Module]):
+    """Saves the prior whenever the score beats that of the stored one.
 
     Args:
         files: Where it is saved.
         images: The validation images. The stored prior is scored again on them, since a resumed
             run may have more.
     """
-
-    key: str
-    verdict: str
 
     def __init__(self, files: PriorFiles, images: Tensor) -> None:
         self.files, self.images = files, images
@@ -90,23 +110,14 @@ class KeepBest[Module](Callback, ABC):
     @abstractmethod
     def improved_prior(self, module: Module, step: int, score: float) -> Prior: ...
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if trainer.global_step == trainer.max_steps:
-            trainer.should_stop = True  # Lightning validates before it obeys this.
-
     def on_validation_start(self, trainer: Trainer, module: Any) -> None:
         if trainer.is_global_zero and self.best == -math.inf:
             self.best = self.stored_score(self.images.to(module.device))
 
-    def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        if trainer.sanity_checking:
-            return
-        score = trainer.callback_metrics[self.key].item()  # On every rank, since it is reduced.
-        if trainer.is_global_zero:
-            log.info(f"Step {trainer.global_step}: validation images {self.verdict} {score:.2f} dB")
-            if score > self.best:
-                self.best = score
-                self.files.save_best(self.improved_prior(module, trainer.global_step, score))
+    def keep(self, module: Module, step: int, score: float) -> None:
+        if score > self.best:
+            self.best = score
+            self.files.save_best(self.improved_prior(module, step, score))
 
 
 class BestGenerator(KeepBest[GanModule]):
@@ -205,21 +216,16 @@ class BestDenoiser(KeepBest[DenoisingModule]):
         return prior
 
 
-class LatestSharpener(KeepBest[SharpenerModule]):
+class LatestSharpener(Keeper[SharpenerModule]):
     """Keeps each sharpener in `prior`, since no one score says which looks best."""
 
     key, verdict = keys.SHARPENED_PSNR, "are sharpened to"
 
-    def __init__(self, files: PriorFiles, images: Tensor, prior: Prior) -> None:
-        super().__init__(files, images)
-        self.prior = prior
+    def __init__(self, files: PriorFiles, prior: Prior) -> None:
+        self.files, self.prior = files, prior
 
-    def stored_score(self, images: Tensor) -> float:
-        return -math.inf
-
-    def improved_prior(self, module: SharpenerModule, step: int, score: float) -> Prior:
-        self.best = -math.inf
-        if step < self.prior.info.get("sharpener_steps", 0):  # Its checkpoint was deleted.
-            return self.prior
-        info = self.prior.info | {"sharpener_steps": step}
-        return self.prior.with_parts(sharpener=module.sharpener, info=info)
+    def keep(self, module: SharpenerModule, step: int, score: float) -> None:
+        # The stored one is further on if its checkpoint was deleted.
+        if math.isfinite(score) and step >= self.prior.info.get("sharpener_steps", 0):
+            info = self.prior.info | {"sharpener_steps": step}
+            self.files.save_best(self.prior.with_parts(sharpener=module.sharpener, info=info))

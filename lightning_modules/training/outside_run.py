@@ -50,8 +50,7 @@ class OutsideRun(TrainingRun):
 
     @property
     def steps_done(self) -> int:
-        info = self.files.load_best().info if self.files.exist() else {}
-        return max(self.gan_steps, self.denoiser_steps, info.get("encoder_steps", 0))
+        return max(self.gan_steps, self.denoiser_steps, self.stored.info.get("encoder_steps", 0))
 
     def _files(self) -> PriorFiles:
         return OutsideFiles(self.out, self.outside)

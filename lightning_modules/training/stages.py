@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ from lightning_modules.training.health import StopOnNaN
 from lightning_modules.training.keep_best import (
     BestDenoiser,
     BestGenerator,
-    KeepBest,
+    Keeper,
     LatestSharpener,
     PriorFiles,
 )
@@ -72,21 +73,24 @@ class TrainingRun:
         identity = self.denoiser_identity()
         self.denoiser_checkpoint = LastCheckpoint(out / "denoiser.ckpt", identity, {}, validation)
         self.gan_steps = self._gan_steps_done()
-        self.denoiser_steps = self.denoiser_checkpoint.steps_done() if self._has_denoiser() else 0
+        self.denoiser_steps = self._steps_of("denoiser", self.denoiser_checkpoint)
         identity = {"sharpener.width": settings.sharpener.width}
         self.sharpener_checkpoint = LastCheckpoint(out / "sharpener.ckpt", identity, {}, validation)
-        self.sharpener_steps = (
-            self.sharpener_checkpoint.steps_done() if self._has_sharpener() else 0
-        )
+        self.sharpener_steps = self._steps_of("sharpener", self.sharpener_checkpoint)
         if self._sharpener_is_due() and settings.sharpener.perceptual:
             find_metrics(["lpips"])  # Its download must not fail after the other stages.
         if self.gan_steps and self.files.exist():
             self._require_same_parts()
             if settings.papers == Papers():  # The config names none, so the prior keeps its own.
-                settings.papers = self.files.load_best().tuning.papers
+                settings.papers = self.stored.tuning.papers
         # What config.yaml must say where a change comes too late to take effect.
         self.amendments = self._finished_settings() | self._step_counts() if self.gan_steps else {}
         self.amendments |= {f"papers.{k}": v for k, v in asdict(settings.papers).items()}
+
+    @cached_property
+    def stored(self) -> Prior:
+        """The best prior as this run began, which may have no parts."""
+        return self.files.load_best() if self.files.exist() else Prior()
 
     @property
     def steps_done(self) -> int:
@@ -130,6 +134,11 @@ class TrainingRun:
     def _gan_steps_done(self) -> int:
         return self.gan_checkpoint.steps_done()
 
+    def _steps_of(self, part: str, checkpoint: LastCheckpoint) -> int:
+        """A checkpoint counts only while the prior has its part."""
+        has_part = checkpoint.path.exists() and getattr(self.stored, part) is not None
+        return checkpoint.steps_done() if has_part else 0
+
     def _gan_is_due(self) -> bool:
         is_short = self.gan_steps < self.settings.trainer.max_steps
         return is_short and not self._has_converged(self.gan_checkpoint)
@@ -164,6 +173,7 @@ class TrainingRun:
             "batch_size": self._encoder in left,  # It follows every GAN stage.
             "validation_images": bool(left),
             "denoiser.batch_size": self._denoiser in left,
+            "sharpener": self._sharpener in left,
         }
         finished = tuple(name for name, read in still_read.items() if not read)
         return {k: v for k, v in recorded_settings(self.out).items() if k.startswith(finished)}
@@ -171,16 +181,17 @@ class TrainingRun:
     def _step_counts(self) -> dict[str, int]:
         """No count falls below the steps that are done."""
         settings, most = self.settings, self.settings.trainer.max_steps
-        info = self.files.load_best().info if self.files.exist() else {}
         # A lowered max_steps is not recorded, so the counts that it bounds must show it.
         bound = most if most < self.gan_steps else sys.maxsize
-        encoder, denoiser = min(settings.encoder_steps, bound), min(settings.denoiser.steps, bound)
+
+        def count(asked: int, part: str, done: int = 0) -> int:
+            return int(max(min(asked, bound), self.stored.info.get(f"{part}_steps", 0), done))
+
         return {
             "trainer.max_steps": int(max(most, self.gan_steps)),
-            "encoder_steps": int(max(encoder, info.get("encoder_steps", 0))),
-            "denoiser.steps": int(
-                max(denoiser, info.get("denoiser_steps", 0), self.denoiser_steps)
-            ),
+            "encoder_steps": count(settings.encoder_steps, "encoder"),
+            "denoiser.steps": count(settings.denoiser.steps, "denoiser", self.denoiser_steps),
+            "sharpener.steps": count(settings.sharpener.steps, "sharpener"),
         }
 
     def _gan(self) -> Trainer | None:
@@ -215,10 +226,6 @@ class TrainingRun:
         steps = min(self.settings.encoder_steps, self.settings.trainer.max_steps)
         return steps > self.files.load_best().info.get("encoder_steps", 0)
 
-    def _has_denoiser(self) -> bool:
-        stored = self.denoiser_checkpoint.path.exists() and self.files.exist()
-        return stored and self.files.load_best().denoiser is not None
-
     def _denoiser(self) -> Trainer:
         prior, module = self._denoiser_to_train()
         self.data.batch_size = self.settings.denoiser.batch_size
@@ -250,16 +257,10 @@ class TrainingRun:
         prior = self.files.load_best()
         return not prior.info.get("tuned", True) or prior.tuning.papers != self.settings.papers
 
-    def _has_sharpener(self) -> bool:
-        stored = self.sharpener_checkpoint.path.exists() and self.files.exist()
-        return stored and self.files.load_best().sharpener is not None
-
     def _sharpener_is_due(self) -> bool:
         steps = min(self.settings.sharpener.steps, self.settings.trainer.max_steps)
-        info = self.files.load_best().info if steps and self.files.exist() else {}
-        return info.get("sharpener_steps", 0) < steps and not self._has_converged(
-            self.sharpener_checkpoint
-        )
+        is_short = steps > 0 and self.stored.info.get("sharpener_steps", 0) < steps
+        return is_short and not self._has_converged(self.sharpener_checkpoint)
 
     def _sharpener(self) -> Trainer:
         own = self.settings.sharpener
@@ -272,10 +273,7 @@ class TrainingRun:
         data = Examples(prior, self.data, count, self.out / f"examples-{version:x}.npy")
         data.batch_size = own.batch_size
         module = SharpenerModule(prior, own, self.settings.seed)
-        latest, last = (
-            LatestSharpener(self.files, self.validation, prior),
-            self.sharpener_checkpoint,
-        )
+        latest, last = LatestSharpener(self.files, prior), self.sharpener_checkpoint
         trainer = self._resume(
             "Sharpener", module, latest, last, self.sharpener_steps, steps, data=data
         )
@@ -288,7 +286,7 @@ class TrainingRun:
         self,
         title: str,
         module: LightningModule,
-        best: KeepBest,
+        keeper: Keeper,
         last: LastCheckpoint,
         done: int,
         steps: int,
@@ -296,7 +294,7 @@ class TrainingRun:
         data: ImageData | None = None,
     ) -> Trainer:
         saving = [] if self.settings.trainer.enable_checkpointing is False else [last]
-        trainer = self._trainer(title, steps, [best, *more, *saving], max_time=self._time_left())
+        trainer = self._trainer(title, steps, [keeper, *more, *saving], max_time=self._time_left())
         start = last.path if done else None
         trainer.fit(module, data or self.data, ckpt_path=start, weights_only=True)
         return trainer
