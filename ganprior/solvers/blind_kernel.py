@@ -49,7 +49,7 @@ MOST_OVERSHOOT, TRIAL_RIDGE = 0.2, 0.01
 
 def kernel_from_edges(y: Tensor, size: int) -> Tensor:
     """k, (size, size), for y, (C, H, W). It is a single tap if y is sharp or k unsure."""
-    grey, none = detailed_crop(y, CROP).mean(0), pad(torch.ones(1, 1), [size // 2] * 4)
+    grey, none = detailed_crop(y, CROP).mean(0), _single_tap(size)
     if min(grey.shape) < SMALLEST_IMAGE:
         return none
     if (_steepest(grey, 1) >= SHARP * _steepest(grey, 4)).all():
@@ -58,6 +58,10 @@ def kernel_from_edges(y: Tensor, size: int) -> Tensor:
     kernels = [_coarse_to_fine(grey, size, weights) for weights in ATTEMPTS]
     mean = torch.stack(kernels).mean(0)
     return mean if _is_sound(mean, kernels, grey) else none
+
+
+def _single_tap(side: int) -> Tensor:
+    return pad(torch.ones(1, 1), [side // 2] * 4)
 
 
 def _is_sound(kernel: Tensor, attempts: list[Tensor], grey: Tensor) -> bool:
@@ -158,7 +162,7 @@ def _fit_kernel(sharp: Tensor, blurred: Tensor, side: int, ridge: float) -> Tens
     kernel = roughly_solve(times, target.reshape(1, -1), 20).view(side, side)
     kernel = kernel * (kernel > FAINT_TAP * kernel.max())
     if not kernel.sum() > 0:  # There are no edges.
-        return pad(torch.ones(1, 1), [side // 2] * 4)
+        return _single_tap(side)
     kernel = _without_specks(kernel / kernel.sum())
     return kernel / kernel.sum()
 

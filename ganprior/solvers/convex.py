@@ -16,7 +16,7 @@ from ganprior.optim.splitting import ITERATIONS, DouglasRachford, PrimalDual
 from ganprior.posterior.brightness import BLIND, brightness_gain
 from ganprior.priors import Prior
 from ganprior.problem import Problem
-from ganprior.runtime.rows import by_row, energy, flat, mostly_equal
+from ganprior.runtime.rows import by_row, energy, flat
 from ganprior.runtime.seeds import stream
 from ganprior.solution import Solution
 from ganprior.solvers.latent import GeneratorSolver
@@ -179,9 +179,7 @@ def _gain(problem: Problem) -> Tensor:
 def cross_validated_tv(problem: Problem, prior: Prior) -> Tensor:
     """`tv`'s images, each at the λ that best predicts measurements that were held out."""
     # λ follows T's scale: its gain on brightness if it takes local means, and else that on detail.
-    level, takes_means = mostly_equal(
-        problem.forward(problem.lam.new_ones(len(problem), *problem.shape))
-    )
+    level, takes_means = problem.gain_of_means()
     lambdas = problem.lam.new_tensor(LAMBDAS)[:, None] * level.square().where(
         takes_means, _gain(problem)
     )

@@ -161,7 +161,7 @@ class HybridInputOutput(Solver):
         beta: The feedback β.
     """
 
-    needs: tuple[str, ...] = ("fourier-magnitudes",)
+    needs: tuple[str, ...] = ("fourier-magnitudes", "single")
     restarts: int = 10
     steps: int = 1000
     beta: float = 0.9

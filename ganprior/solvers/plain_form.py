@@ -9,7 +9,7 @@ from torch import Tensor
 from ganprior.operators import Function, Identity, Linear, Mask, Weighted
 from ganprior.operators.physics import Physics
 from ganprior.problem import Problem
-from ganprior.runtime.rows import by_row, mostly_equal, numbers_of
+from ganprior.runtime.rows import by_row, numbers_of
 from ganprior.runtime.seeds import stream
 from ganprior.solvers.phase_retrieval import as_fourier_magnitudes
 
@@ -49,10 +49,10 @@ def _probed(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
     operator, shape = problem.operator, problem.shape
     x = torch.rand(shape, generator=stream("mask")).to(problem.device) / 2 + 0.25
     x = x.expand(operator.images or 1, *shape)
-    gain, is_even = mostly_equal(operator(torch.ones_like(x)).flatten(1))
-    gain = gain.where(is_even & ((gain - 1).abs() > 1e-4), 1)
+    gain, takes_means = problem.gain_of_means()
+    gain = gain.where(takes_means & ((gain - 1).abs() > 1e-4), 1)
     if problem.y.shape[1:] != shape:
-        return gain, x < 0, torch.zeros_like(is_even)
+        return gain, x < 0, torch.zeros_like(takes_means)
     measured = operator(x) / by_row(gain, x)
     known = (measured - x).abs() < 1e-5
     return gain, known, (known | (measured == 0)).flatten(1).all(1)
