@@ -81,7 +81,9 @@ class Annealing:
 # The lower temperature earns 0.3 dB on digits under `super-resolve`.
 AVERAGING = Annealing(16, root=3, keeps_noise=False, temperatures=(0.8, 0.8))
 # A linear problem needs fewer steps. These settings are from a search on validation images.
-BRISK = Annealing(9, root=8, keeps_noise=False, temperatures=(0.95, 0.45), last=0.02, momentum=0.25)
+AVERAGING_BRISKLY = Annealing(
+    9, root=8, keeps_noise=False, temperatures=(0.95, 0.45), last=0.02, momentum=0.25
+)
 # Within its bin every value is uncertain, so a mean needs many draws, and no fine steps: 0.2 dB.
 AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged=10)
 # A local denoiser has no outline to settle. On validation photographs, two such chains lose nothing

@@ -18,14 +18,14 @@ DIFFERENCE = 0.1
 SETTLED, MOST_ROUNDS = 0.2, 8
 
 
-class Mean(NamedTuple):
+class Restored(NamedTuple):
     """On flat rows: the images, (B, n), and the noise's deviation s, (B, 1)."""
 
     x: Tensor
     noise: Tensor
 
 
-def remove_white_noise(posterior: Posterior) -> Mean:
+def remove_white_noise(posterior: Posterior) -> Restored:
     """D(y, s), where s² = ‖y − D‖² / (n − div D), as it is for a posterior mean (Stein 1981)."""
     y = posterior.problem.y.flatten(1)
     noise = posterior.within_limits(noise_in(posterior.problem.y).view(-1, 1))
@@ -38,7 +38,7 @@ def remove_white_noise(posterior: Posterior) -> Mean:
         rows = rows[numbers_of(change.abs() > SETTLED * (1 - divergence) ** 4)]
         if len(rows) == 0:
             break
-    return Mean(posterior.denoise(y, noise.clamp(min=LOWEST_SIGMA)), noise)
+    return Restored(posterior.denoise(y, noise.clamp(min=LOWEST_SIGMA)), noise)
 
 
 def with_divergence(

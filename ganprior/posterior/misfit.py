@@ -26,7 +26,9 @@ def has_unlikely_outline(gaussian: Gaussian, x: Tensor) -> Tensor:
     """For each image, by the Mahalanobis distance of its coarsest features."""
     centred = x - gaussian.mean
     sigma = (gaussian.principal_variances.max().sqrt() / 2).expand(len(x))
-    distance = (centred * (centred - gaussian.wiener(centred, sigma, rough=True))).mean((1, 2, 3))
+    distance = (centred * (centred - gaussian.wiener(centred, sigma, low_precision=True))).mean(
+        (1, 2, 3)
+    )
     return distance > UNLIKELY_OUTLINE * gaussian.denoising_error(sigma).flatten().square()
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from ganprior.operators import Quantiser
 from ganprior.optim.conjugate_gradient import LinearMap, roughly_solve
 from ganprior.posterior.gram import Gram
 from ganprior.priors import Denoiser, Gaussian, LocalDenoiser, Prior, Product, Sharpener
@@ -123,7 +124,8 @@ class Posterior:
     def is_easy(self) -> bool:
         """Whether T is linear and one denoiser knows the whole image, so that few steps will do."""
         (prior, _), *others = self.sources
-        return self.linear and prior.denoiser is not None and not (others or self.is_local)
+        is_linear = self.linear and not isinstance(self.problem.operator, Quantiser)
+        return is_linear and prior.denoiser is not None and not (others or self.is_local)
 
     def within_limits(self, noise: Tensor) -> Tensor:
         """An estimate of the noise, (R, 1), held to what is known of it."""
@@ -200,7 +202,7 @@ def _denoise(source: Source, x: Tensor, start: Tensor, sigma: Tensor, turn: int)
         # which earns 2 dB on digits.
         noise, share = by_row(sigma, x) ** 2, _deviation_share(start) ** 2
         belief = share * (DETAIL_VARIANCE + noise) / (share * DETAIL_VARIANCE + noise)
-        return start + belief * source.gaussian.wiener(x - start, sigma, rough=True)
+        return start + belief * source.gaussian.wiener(x - start, sigma, low_precision=True)
     if axes := _mirrored_axes(source.prior, turn):
         return _denoise(source, x.flip(axes), start, sigma, 0).flip(axes)
     denoised = images_from("the denoiser", denoiser, x, sigma, like=x)
@@ -242,7 +244,7 @@ def _coloured(source: Source, white: Tensor, more_white: Tensor, sigma: Tensor) 
 
 
 def _covariance_times(source: Source, x: Tensor, sigma: Tensor) -> Tensor:
-    return by_row(sigma, x) ** 2 * source.gaussian.wiener(x, sigma, rough=True)
+    return by_row(sigma, x) ** 2 * source.gaussian.wiener(x, sigma, low_precision=True)
 
 
 def _deviation_share(x: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ganprior.operators import Identity
 from ganprior.posterior.impulses import median_of_nine
 from ganprior.posterior.noise_level import rounding_noise
 from ganprior.posterior.saved_noise import MEDIAN_OF_NORMAL, unclipped
@@ -36,7 +35,7 @@ def find_outliers(problem: Problem, x: Tensor) -> tuple[Tensor, Tensor]:
     x = _without_spikes(x) if x.ndim == 4 else x
     predicted = problem.operator.smooth(x)
     # Clipped noise leaves many residuals at zero, which would hide its level.
-    is_saved = isinstance(problem.operator, Identity) and problem.gives_images
+    is_saved = problem.gives_images and torch.equal(predicted, x)
     y = unclipped(problem.y) if is_saved else problem.y
     size = problem.operator.difference(y, predicted).abs().flatten(1)
     gains = _gains(problem, x)

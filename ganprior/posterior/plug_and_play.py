@@ -14,7 +14,7 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from ganprior.operators import Identity
 from ganprior.posterior.annealing import Annealing, run_chains
-from ganprior.posterior.denoising import LOWEST_SIGMA, Mean
+from ganprior.posterior.denoising import LOWEST_SIGMA, Restored
 from ganprior.posterior.model import BROADEST, Covariance, Linearisation, Posterior
 from ganprior.posterior.noise_level import (
     likeliest_noise,
@@ -86,12 +86,12 @@ HEAVY_NOISE, FIRST_OF_CHAINS = 1.3, 10
 THROUGH_NOISE = Annealing(8, root=3, keeps_noise=False, last=math.inf, averaged=16)
 
 
-def plug_and_play(posterior: Posterior) -> Mean:
+def plug_and_play(posterior: Posterior) -> Restored:
     y = posterior.problem.y
     if isinstance(posterior.problem.operator, Identity):
         noise = posterior.within_limits(noise_beside_texture(y, MOST_TEXTURE))
         denoise = partial(posterior.denoise, y.flatten(1), noise.clamp(min=LOWEST_SIGMA))
-        return Mean((denoise(turn=0) + denoise(turn=3)) / 2, noise)  # Upright and upside down.
+        return Restored((denoise(turn=0) + denoise(turn=3)) / 2, noise)  # Upright and upside down.
     jacobian = Linearisation(posterior, posterior.start)
     white = jacobian.times(torch.ones_like(posterior.start))
     is_large = y[0].numel() >= NEARLY_COMPLETE * posterior.start.shape[1]
@@ -107,7 +107,7 @@ def plug_and_play(posterior: Posterior) -> Mean:
         is_image = jacobian.is_whole & is_smooth
     is_blur = takes_means & is_image & is_large
 
-    def estimate(rows: Tensor, image: bool, blur: bool = False) -> Mean:
+    def estimate(rows: Tensor, image: bool, blur: bool = False) -> Restored:
         part = posterior.take(rows)
         own, visible = jacobian if len(rows) == len(y) else Linearisation(part, part.start), None
         if blur:
@@ -121,8 +121,8 @@ def plug_and_play(posterior: Posterior) -> Mean:
         doubt = NOISE_DOUBT * own.observed.sum(1, keepdim=True).rsqrt()
         assumed = part.within_limits(noise * (1 + doubt.clamp(max=MOST_DOUBT)))
         if blur:
-            return Mean(_admm(part, assumed, assumed + BLUR_ERROR, DEBLURRING), noise)
-        return Mean(_from_gaussian_estimate(part, assumed).x, noise)
+            return Restored(_admm(part, assumed, assumed + BLUR_ERROR, DEBLURRING), noise)
+        return Restored(_from_gaussian_estimate(part, assumed).x, noise)
 
     routes = {(True, True): is_blur, (True, False): is_image & ~is_blur, (False, False): ~is_image}
     return in_groups(
@@ -170,7 +170,7 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
     return x.clamp(0, 1)
 
 
-def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Mean:
+def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Restored:
     """From μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r. The expected error is that on a draw from N(μ, Σ)."""
     jacobian, limit = Linearisation(posterior, posterior.start), torch.full_like(noise, BROADEST)
     variance = noise.square() + jacobian.unless_preconditioned(FAINTEST_NOISE**2 * jacobian.gain)
@@ -189,13 +189,13 @@ def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Mean:
     error = explain(jacobian, jacobian.times(draw) + noise * jacobian.probe("draw")) - draw
     posterior, error = replace(posterior, start=x), mean_square(error).sqrt()
 
-    def by_admm(rows: Tensor) -> Mean:
-        return Mean(_admm(posterior.take(rows), noise[rows], error[rows], FILLING), noise[rows])
+    def by_admm(rows: Tensor) -> Restored:
+        return Restored(_admm(posterior.take(rows), noise[rows], error[rows], FILLING), noise[rows])
 
-    def by_chains(rows: Tensor) -> Mean:
+    def by_chains(rows: Tensor) -> Restored:
         first = FIRST_OF_CHAINS * error[rows]
         ends = run_chains(posterior.take(rows), THROUGH_NOISE, 2, noise[rows], first)
-        return Mean(ends.mean(1), noise[rows])
+        return Restored(ends.mean(1), noise[rows])
 
     is_noisy = (noise > HEAVY_NOISE * jacobian.gain.sqrt() * error)[:, 0]
     return in_groups([(by_chains, numbers_of(is_noisy)), (by_admm, numbers_of(~is_noisy))])

@@ -38,8 +38,9 @@ class Rounds(NamedTuple):
     stale: float
 
 
-# A nonlinear T and a local denoiser settle slowly. Otherwise, brisk rounds lose under 0.1 dB.
-PATIENT, BRISK = Rounds(18, 8, 0.8, SOLVE_STEPS, stale=0), Rounds(14, 4, 0.95, 3, stale=0.12)
+# A nonlinear T and a local denoiser settle slowly. Otherwise, fewer rounds lose under 0.1 dB.
+MANY_ROUNDS = Rounds(18, averaged=8, damping=0.8, steps=SOLVE_STEPS, stale=0)
+FEW_ROUNDS = Rounds(14, averaged=4, damping=0.95, steps=3, stale=0.12)
 
 
 class Messages(NamedTuple):
@@ -95,9 +96,10 @@ def pass_messages(posterior: Posterior) -> Messages:
     x = extrinsic = posterior.start
     (divergence, measured_at), error_variance, rounds = x.new_zeros(2, len(x), 1), None, []
     gram, jacobian = posterior.gram, Linearisation(posterior, x)
-    plan = BRISK if posterior.is_easy else PATIENT
+    plan = FEW_ROUNDS if posterior.is_easy else MANY_ROUNDS
     for turn in range(plan.total):
-        jacobian = jacobian if posterior.linear else Linearisation(posterior, x)
+        if turn and not posterior.linear:
+            jacobian = Linearisation(posterior, x)
         residual = jacobian.residual(extrinsic)
         residual_variance = jacobian.mean(residual.square())
         ratio: Tensor | float = 0.1

@@ -69,15 +69,17 @@ class Gaussian(nn.Module):
         """Nearly E[x | x + σ·noise], for a σ in each row, (B,)."""
         return self.mean + self.wiener(noisy - self.mean, sigma)
 
-    def wiener(self, x: Tensor, sigma: Tensor, rough: bool = False) -> Tensor:
+    def wiener(self, x: Tensor, sigma: Tensor, low_precision: bool = False) -> Tensor:
         """Nearly Σ(Σ + σ²I)⁻¹x: the principal components are filtered, and then what they leave.
 
         Args:
-            rough: Whether large components may be in bfloat16, which halves the memory to read.
+            low_precision: Whether large components may be in bfloat16, which halves the memory to read.
         """
         noise = sigma.square()[:, None]
-        rough = rough and self.factors.numel() > MANY_VALUES and has_bfloat16(x.device.type)
-        factors = _laid_out(self.factors, rough, version_of(self.factors))
+        halved = (
+            low_precision and self.factors.numel() > MANY_VALUES and has_bfloat16(x.device.type)
+        )
+        factors = _laid_out(self.factors, halved, version_of(self.factors))
         dtype = factors.weight.dtype
         weights = factors(x.flatten(1).to(dtype)) / (self.principal_variances + noise)
         principal = factors.transposed(weights.to(dtype)).to(x.dtype).view_as(x)
@@ -98,8 +100,8 @@ class Gaussian(nn.Module):
 
 
 @lru_cache(maxsize=4)
-def _laid_out(factors: Tensor, rough: bool, version: tuple) -> AffineMap:
-    return AffineMap(factors.bfloat16() if rough else factors)
+def _laid_out(factors: Tensor, halved: bool, version: tuple) -> AffineMap:
+    return AffineMap(factors.bfloat16() if halved else factors)
 
 
 def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian:

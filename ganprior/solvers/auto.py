@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,6 +48,7 @@ class Auto(GeneratorSolver):
     """x ≈ E[x | y], under whichever parts the prior has, with no λ and no noise level.
 
     1. With a generator, `map` does the non-convex part. The fields of its search are this solver's.
+       Where there is no such part and none of them is set, a glance takes its place.
     2. `refine` finds the detail, by the denoiser or else the Gaussian model, and checks it.
     3. If the noise is not Gaussian, the measurements are weighted, and both steps run again.
 
@@ -191,23 +191,23 @@ class Auto(GeneratorSolver):
             part = problem.take(rows)
             return finish(part, prior, self._outline(part, prior), noise_limits[rows], self.samples)
 
-        is_told = self.start is not None or self._search() != Auto()._search()
+        whole = self._map()
+        is_told = self.start is not None or whole != Map(history=self.history, needs=self.needs)
         if is_told or not glance.is_enough(problem, prior):
             return searched(torch.arange(len(problem), device=problem.device))
-        solution = refine(
-            problem, prior, glance.outline(problem, prior), noise_limits, self.samples
-        )
+        outline = glance.outline(problem, prior, whole)
+        solution = refine(problem, prior, outline, noise_limits, self.samples)
         # Only a whole search strains z enough to show a misfit.
         rows = numbers_of(has_unlikely_outline(prior.part("gaussian"), solution.x))
         return solution.with_rows(rows, searched(rows)) if len(rows) else solution
 
-    def _search(self) -> dict[str, Any]:
-        """The options of the search over z."""
-        return {field.name: getattr(self, field.name) for field in fields(GeneratorSolver)}
+    def _map(self, noise: str = "gaussian") -> Map:
+        """With this solver's options for the search over z."""
+        return Map(**{f.name: getattr(self, f.name) for f in fields(GeneratorSolver)}, noise=noise)
 
     def _outline(self, problem: Problem, prior: Prior, noise: str = "gaussian") -> Solution:
         if prior.generator is not None:
-            return Map(**self._search(), noise=noise).run(problem, prior)
+            return self._map(noise).run(problem, prior)
         operator, parts = problem.operator, getattr(prior, "first", prior)
         if parts.denoiser is None and parts.gaussian is None:
             raise NotApplicable(

@@ -1,19 +1,27 @@
 """A few steps over z in place of `map`'s whole search, where a denoiser needs no better start."""
 
+from dataclasses import replace
 from typing import Any
 
-from ganprior.operators import Parametric, Quantiser
+import torch
+from torch import Tensor
+
+from ganprior.operators import Identity, Parametric, Quantiser
+from ganprior.posterior.saved_noise import noise_in
 from ganprior.priors import Gaussian, Prior
 from ganprior.problem import Problem
 from ganprior.runtime.rows import numbers_of
 from ganprior.solution import Solution
 from ganprior.solvers.latent import Map
 
-# The objective is log‖r‖². On a real image it soon falls more slowly than this. On one that the
-# generator can make, it goes on falling, and so does the search.
-GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.15, "survivors": ()}
+# The objective is log‖r‖². Real images fall more slowly than this after about 20 steps. For 19 in
+# 20 planted digits it goes on falling, and so does the search.
+GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.15, "survivors": ((8, 2), (16, 1))}
 # Real digits seldom leave less than this relative residual, given so many measurements a latent.
 NEAR, OVERSAMPLING = 0.08, 4
+# Under more white noise than this, G(z) is never taken for the image, so the encoder's z will do.
+FAINT_NOISE = 0.03
+ENCODED: dict[str, Any] = {"restarts": 1, "steps": 1, "tolerance": 1e3}
 
 
 def is_enough(problem: Problem, prior: Prior) -> bool:
@@ -25,13 +33,21 @@ def is_enough(problem: Problem, prior: Prior) -> bool:
     )
 
 
-def outline(problem: Problem, prior: Prior) -> Solution:
-    """G(z) after a glance. A near miss gets the whole search, if G has minima to stall in."""
-    search = prior.tuning.searches["fast"]
-    found = Map(search=search.changed(**GLANCE)).run(problem, prior)
+def outline(problem: Problem, prior: Prior, whole: Map) -> Solution:
+    """G(z) after a glance. A near miss gets the `whole` search, if G has minima to stall in."""
+    search = whole.plan(problem, prior)
+    is_noisy = torch.zeros_like(problem.lam, dtype=torch.bool)
+    if isinstance(problem.operator, Identity) and not whole.history:
+        is_noisy = noise_in(problem.y).flatten() > FAINT_NOISE
+
+    def glance(rows: Tensor) -> Solution:
+        short = search.changed(**ENCODED if is_noisy[rows[0]] else GLANCE)
+        return replace(whole, search=short).run(problem.take(rows), prior)
+
+    found = Solution.in_groups(glance, [numbers_of(is_noisy), numbers_of(~is_noisy)])
     if search.restarts == 1:
         return found
     assert found.z is not None
     is_near = problem.relative_residual(prior.generate(found.z)) < NEAR
     rows = numbers_of(is_near & (problem.measurement_count() >= OVERSAMPLING * prior.latent_dim))
-    return found.with_rows(rows, Map().run(problem.take(rows), prior)) if len(rows) else found
+    return found.with_rows(rows, whole.run(problem.take(rows), prior)) if len(rows) else found

@@ -143,7 +143,11 @@ def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
         most = MOST_LOCAL_NOISE if posterior.is_local else None
         plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(SOFTEST_EDGE, most)
     elif posterior.is_easy:
-        posterior, plan, chains = replace(posterior, start=scouted), annealing.BRISK, BRISK_CHAINS
+        posterior, plan, chains = (
+            replace(posterior, start=scouted),
+            annealing.AVERAGING_BRISKLY,
+            BRISK_CHAINS,
+        )
     if posterior.is_local:
         plan, chains, first = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS, LOCAL_FIRST_SIGMA
     first_sigma = torch.full_like(noise, reach * first)
