@@ -73,7 +73,7 @@ class Gaussian(nn.Module):
         """Nearly Σ(Σ + σ²I)⁻¹x: the principal components are filtered, and then what they leave.
 
         Args:
-            low_precision: Whether large components may be in bfloat16, which halves the memory to read.
+            low_precision: Whether large components may be in bfloat16, to halve the memory read.
         """
         noise = sigma.square()[:, None]
         halved = (

@@ -16,7 +16,7 @@ from ganprior.solvers.latent import Map
 
 # The objective is log‖r‖². Real images fall more slowly than this after about 20 steps. For 19 in
 # 20 planted digits it goes on falling, and so does the search.
-GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.15, "survivors": ((8, 2), (16, 1))}
+GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.15, "survivors": ()}
 # Real digits seldom leave less than this relative residual, given so many measurements a latent.
 NEAR, OVERSAMPLING = 0.08, 4
 # Under more white noise than this, G(z) is never taken for the image, so the encoder's z will do.
