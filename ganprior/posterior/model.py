@@ -150,7 +150,7 @@ class Posterior:
             (count + 1) // 2 if opposed else count,
             stream("noise", self.problem.seed, *key),
         )
-        own = torch.randn(size, like.shape[1], generator=draws).to(like.device)
+        own = torch.randn(size, like.shape[1], generator=draws).to(like.device, non_blocking=True)
         return (torch.cat([own, -own])[:count] if opposed else own).repeat(len(like) // count, 1)
 
     def denoise(self, rows: Tensor, sigma: Tensor, turn: int = 0) -> Tensor:

@@ -12,8 +12,11 @@ from torch import Tensor
 
 from ganprior.runtime.kernels import PAIR, ROW_GROUP
 
-# Image values in a pass. A CPU is fastest near its cache; a GPU needs large passes to be busy.
-CPU_VALUES, GPU_VALUES = 2**19, 2**25
+# Image values in a pass. A CPU is fastest near its cache.
+CPU_VALUES = 2**19
+# A GPU needs large passes to be busy. Each value is allowed so many bytes of its memory, of which
+# a batch takes 64.
+GPU_BYTES, MOST_GPU_VALUES = 1024, 2**26
 # Enough to spread a step's fixed cost over many rows, in well under a gigabyte on a CPU.
 PASSES_IN_A_BATCH = 16
 # Beyond this many values, a row is too slow to pad with more than oneDNN needs.
@@ -54,4 +57,7 @@ def in_passes(
 
 
 def _values_in_a_pass(device: torch.device) -> int:
-    return CPU_VALUES if device.type == "cpu" else GPU_VALUES
+    if device.type != "cuda":
+        return CPU_VALUES
+    # Not the free memory, or results would round differently from run to run.
+    return min(MOST_GPU_VALUES, torch.cuda.get_device_properties(device).total_memory // GPU_BYTES)

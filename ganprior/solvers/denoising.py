@@ -194,7 +194,7 @@ def _sigma_at(time: float) -> float:
 def _white_noise(problem: Problem) -> Callable[[], Tensor]:
     """Each draw serves every image, so that none depends on its place in the batch."""
     draws = stream("diffusion", problem.seed)
-    return lambda: torch.randn(problem.shape, generator=draws).to(problem.device)
+    return lambda: torch.randn(problem.shape, generator=draws).to(problem.device, non_blocking=True)
 
 
 def _denoised(denoiser: Denoise, x: Tensor, sigma: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The `ganprior` command. A subcommand imports PyTorch only once its settings are read."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -15,9 +16,15 @@ COMMANDS = {
     "dashboard": "Save W&B workspaces for training and evaluation.",
 }
 
+# How long an idle OpenMP thread spins. The usual 300,000 turns starve another command on the same
+# cores. With these, two commands at once take twice as long as one, which loses nothing.
+SPIN_COUNT = "1000"
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)  # It is read as PyTorch loads.
     with stoppable():
         try:
             with console():
