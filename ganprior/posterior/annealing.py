@@ -36,8 +36,7 @@ class Annealing:
     Args:
         keeps_noise: Whether a step keeps as much of the last one's noise as a true diffusion does.
             Fresh noise mixes faster, but the draws spread less.
-        temperatures: They scale the noise, from the first step to the last. Below 1 the draws
-            spread less, and a few give a better mean.
+        temperature: Scales the noise. Below 1 the draws spread less, and a few give a better mean.
         opposed: Whether chains come in pairs with opposite noise, which cancels in their mean.
         slack: The measurements are trusted no further than this share of σ. With none, the
             estimated noise can collapse at a high σ and not recover, which costs up to 7 dB.
@@ -48,7 +47,7 @@ class Annealing:
     steps: int
     root: float
     keeps_noise: bool
-    temperatures: tuple[float, float] = 1, 1
+    temperature: float = 1.0
     opposed: bool = True
     slack: float = 0.01
     last: float = 0.01
@@ -65,13 +64,11 @@ class Annealing:
         """From images with noise of deviation `first`, by turns of `clean(noisy, σ)` and noise."""
         top, bottom = (end ** (1 / self.root) for end in (first, (first / 4).clamp(max=self.last)))
         shares = torch.arange(self.steps + self.averaged, device=first.device) / (self.steps - 1)
-        shares = shares.clamp(max=1)
-        sigmas = top.lerp(bottom, shares[:, None, None]) ** self.root
-        hot, cold = self.temperatures
+        sigmas = top.lerp(bottom, shares.clamp(max=1)[:, None, None]) ** self.root
         x = last = mean = clean(noisy, first)
         for step in range(1, len(sigmas)):
             kept = self.keeps_noise * (sigmas[step] / sigmas[step - 1]).square()
-            fresh = (hot + (cold - hot) * shares[step]) * sigmas[step] * (1 - kept).sqrt()
+            fresh = self.temperature * sigmas[step] * (1 - kept).sqrt()
             noisy = x.lerp(last, -self.momentum).lerp(noisy, kept).addcmul(fresh, noise(step))
             x, last = clean(noisy, sigmas[step]), x
             mean = x if step < self.steps else mean.lerp(x, 1 / (step - self.steps + 2))
@@ -79,10 +76,10 @@ class Annealing:
 
 
 # The lower temperature earns 0.3 dB on digits under `super-resolve`.
-AVERAGING = Annealing(16, root=3, keeps_noise=False, temperatures=(0.8, 0.8))
+AVERAGING = Annealing(16, root=3, keeps_noise=False, temperature=0.8)
 # A linear problem needs fewer steps. These settings are from a search on validation images.
 AVERAGING_BRISKLY = Annealing(
-    9, root=8, keeps_noise=False, temperatures=(0.95, 0.45), last=0.02, momentum=0.25
+    9, root=8, keeps_noise=False, temperature=0.8, last=0.012, momentum=0.25
 )
 # Within its bin every value is uncertain, so a mean needs many draws, and no fine steps: 0.2 dB.
 AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged=10)
@@ -124,9 +121,7 @@ def run_chains(
         x = posterior.denoise(noisy, sigma, next(turns))
         return DataStep(posterior, x, sigma, noise, plan.slack).x
 
-    noisy = (
-        posterior.start + plan.temperatures[0] * first * draw(0) if noisy is None else noisy[rows]
-    )
+    noisy = posterior.start + plan.temperature * first * draw(0) if noisy is None else noisy[rows]
     return plan.run(noisy, first, clean, draw).unflatten(0, (-1, chains))
 
 
