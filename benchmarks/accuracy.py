@@ -74,7 +74,7 @@ def main():
     parser.add_argument("--problems", nargs="+", default=list(PROBLEMS))
     parser.add_argument("--solvers", nargs="+", default=[s for s in SOLVERS if s not in SLOW])
     parser.add_argument("--against", type=Path, default=RECORD, help="The recorded run.")
-    parser.add_argument("--record", type=Path, help="Write this run there.")
+    parser.add_argument("--record", type=Path, help="Write the record there, updated by this run.")
     options = parser.parse_args()
     priors = options.priors or (list(SIZES) if options.data_dir else ["mnist-fc"])
     if not options.data_dir:
@@ -98,8 +98,9 @@ def main():
         print_row(*key, now[key] / before[key])
 
     if options.record:
+        kept = {key: (row["psnr"], row["seconds"]) for key, row in recorded.items()} | rows
         with options.record.open("w", newline="") as file:
-            table = [(*KEY, "psnr", "seconds"), *(key + cells for key, cells in rows.items())]
+            table = [(*KEY, "psnr", "seconds"), *(key + cells for key, cells in kept.items())]
             csv.writer(file, lineterminator="\n").writerows(table)
     asked = product(priors, options.problems, options.solvers)
     lost = [key for key in asked if key in recorded and key not in rows]
