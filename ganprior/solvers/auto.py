@@ -195,8 +195,9 @@ class Auto(GeneratorSolver):
         is_told = self.start is not None or whole != Map(history=self.history, needs=self.needs)
         if is_told or not glance.is_enough(problem, prior):
             return searched(torch.arange(len(problem), device=problem.device))
-        outline = glance.outline(problem, prior, whole)
-        solution = refine(problem, prior, outline, noise_limits, self.samples)
+        quick = replace(problem, operator=problem.operator.prepared())
+        outline = glance.outline(quick, prior, whole)
+        solution = refine(quick, prior, outline, noise_limits, self.samples)
         # Only a whole search strains z enough to show a misfit.
         rows = numbers_of(has_unlikely_outline(prior.part("gaussian"), solution.x))
         return solution.with_rows(rows, searched(rows)) if len(rows) else solution
