@@ -77,9 +77,9 @@ class Annealing:
 
 # The lower temperature earns 0.3 dB on digits under `super-resolve`.
 AVERAGING = Annealing(16, root=3, keeps_noise=False, temperature=0.8)
-# A linear problem needs fewer steps. These settings are from a search on validation images.
+# A linear problem needs fewer steps. With nine, validation digits lose 0.4 dB more under `mri`.
 AVERAGING_BRISKLY = Annealing(
-    9, root=8, keeps_noise=False, temperature=0.8, last=0.012, momentum=0.25
+    12, root=8, keeps_noise=False, temperature=0.8, last=0.012, momentum=0.25
 )
 # Within its bin every value is uncertain, so a mean needs many draws, and no fine steps: 0.2 dB.
 AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged=10)

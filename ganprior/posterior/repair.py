@@ -18,6 +18,8 @@ from ganprior.runtime.rows import mean_square
 LARGEST_FACTOR = 4
 # Nor has it seen images of under 30 levels, whose rounding adds this much noise.
 COARSE_ROUNDING = 0.01
+# In a smaller image it sees too little noise, which costs 1 to 4 dB at 28 pixels.
+SMALLEST_SIDE = 40
 
 
 def is_repairable(posterior: Posterior) -> Tensor:
@@ -29,7 +31,7 @@ def is_repairable(posterior: Posterior) -> Tensor:
     match problem.operator:
         case Jpeg() | Downsample(filter="unknown"):
             return rows
-        case Identity():
+        case Identity() if min(problem.shape[-2:]) >= SMALLEST_SIDE:
             if posterior.noise_limits is not None:
                 rows &= posterior.noise_limits[:, 0] < COARSE_ROUNDING
             return rows & (problem.y == problem.y.clamp(0, 1)).flatten(1).all(1)

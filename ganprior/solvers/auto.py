@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 
 import torch
 from torch import Tensor
@@ -71,13 +72,16 @@ class Auto(GeneratorSolver):
             raise unknown_name("noise model", self.noise, NOISES)
         if type(self.samples) is not int or not 0 <= self.samples <= MOST_SAMPLES:
             raise InputError(f"samples must be 0 to {MOST_SAMPLES}, not {self.samples!r}")
-        if not (isinstance(self.sharpness, int | float) and 0 <= self.sharpness <= 1):
-            raise InputError(f"sharpness must be 0 to 1, not {self.sharpness!r}")
+        if not (isinstance(self.sharpness, Real) and 0 <= self.sharpness <= 1):
+            raise InputError(f"sharpness must be 0 to 1, as a number, not {self.sharpness!r}")
 
     def require(self, problem: Problem, prior: Prior) -> None:
         super().require(problem, prior)
         if self.sharpness and prior.sharpener is None:
-            raise NotApplicable("sharpness needs one prior with a sharpener; see sharpener.steps")
+            raise NotApplicable(
+                "sharpness needs a prior with a sharpener, and no mixture; leave it out, "
+                "or add one to the prior by train-generator --sharpener.steps"
+            )
 
     def values_per_image(self, problem: Problem, prior: Prior) -> float:
         chains = 3 * max(CHAINS, draws_for(self.samples)) * math.prod(problem.shape)
@@ -85,7 +89,7 @@ class Auto(GeneratorSolver):
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
         mean = self._mean(problem, prior)
-        return sharpen(problem, prior, mean, self.sharpness) if self.sharpness else mean
+        return sharpen(problem, prior, mean, float(self.sharpness)) if self.sharpness else mean
 
     def _mean(self, problem: Problem, prior: Prior) -> Solution:
         if groups := groups_of_one_form(problem):

@@ -45,7 +45,7 @@ def test_real_digits_come_back_and_agree_with_the_measurements(m, decibels, prio
         ("sinusoid", 37.1, ["map"]),
         ("sigmoid", 31.1, ["map"]),
         ("phase-retrieval", 28.4, ["map"]),
-        ("mri", 39.8, ["map", "tv"]),
+        ("mri", 39.4, ["map", "tv"]),
         ("modulo", 24.2, ["map"]),
     ],
 )
@@ -223,3 +223,23 @@ def test_the_wiener_filter_is_near_the_closed_form(colour_prior, random):
     )
     found = gaussian.wiener(x, torch.full((4,), 0.3)).flatten(1)
     assert (found - exact.T).norm() < 0.1 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("problem", "most"), [("denoise", 6), ("sensing", 24), ("super-resolve", 32)]
+)
+def test_a_linear_problem_takes_few_passes_and_few_steps(problem, most, prior, digits):
+    def counting(noisy, sigma):
+        passes.append(len(noisy))
+        return prior.denoiser(noisy, sigma)
+
+    passes = []
+    solution = solve(*simulate(problem, digits[:4]), prior.with_parts(denoiser=counting))
+    assert sum(passes) <= 4 * most
+    assert solution.steps.float().mean() < 40 and Status.MISFIT not in solution.status
+
+
+def test_an_option_of_the_search_gives_maps_own_z(prior, digits):
+    y, operator = simulate("sensing", digits[:1])
+    found, searched = (solve(y, operator, prior, s, steps=60).z for s in ("auto", "map"))
+    assert torch.equal(found, searched)

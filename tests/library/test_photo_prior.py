@@ -24,7 +24,7 @@ def photo():
 
 def test_it_is_small_frozen_and_has_a_card(photo):
     path = bundled_priors()["photo"]
-    assert path.stat().st_size < 8e6 and path.with_suffix(".md").exists()
+    assert path.stat().st_size < 9e6 and path.with_suffix(".md").exists()
     assert not any(weight.requires_grad for weight in photo.parameters())
 
 
@@ -66,3 +66,9 @@ def test_the_quick_median_is_that_of_scipy(random):
 def test_channels_last_are_refused(photo):
     with pytest.raises(InputError, match="channels go first"):
         solve(FACE.permute(0, 2, 3, 1), Identity(), photo)
+
+
+def test_a_tiny_image_is_denoised_too(digits, random):
+    x = 0.2 + 0.6 * digits[:4]
+    y = (x + 0.1 * torch.randn(x.shape, generator=random)).clamp(0, 1)
+    assert psnr(solve(y, Identity(), load_prior("photo")).x, x).mean() > 28

@@ -199,7 +199,9 @@ ADDED_LATER = {1: ("encoder", "denoiser", "inverse_curvature"), 2: ("inverse_cur
 def test_an_older_file_opens_whole_with_its_releases_settings(
     name, csgm_lam, version, request, tmp_path
 ):
-    older = request.getfixturevalue(name).with_parts(**dict.fromkeys(ADDED_LATER[version]))
+    older = request.getfixturevalue(name).with_parts(
+        sharpener=None, **dict.fromkeys(ADDED_LATER[version])
+    )
     save_prior(older, path := tmp_path / "older.safetensors")
     with safe_open(path, "pt") as file:
         header = {key: file.metadata()[key] for key in ("format", "info", "sha256")}

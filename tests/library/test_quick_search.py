@@ -136,7 +136,7 @@ def test_a_users_operator_is_not_taken_for_the_matrix_in_it(solver, prior, rando
 
 def test_the_wiener_filter_follows_changed_weights(prior, digits):
     gaussian, sigma = deepcopy(prior.gaussian), torch.ones(4)
-    gaussian.wiener(digits[:4], sigma, rough=True)
+    gaussian.wiener(digits[:4], sigma, low_precision=True)
     gaussian.factors *= 0.5
     found, expected = (gaussian.wiener(digits[:4], sigma, often) for often in (True, False))
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)

@@ -1,8 +1,10 @@
 """`sharpness`, with sharpeners whose answer is known."""
 
+import numpy as np
 import pytest
 import torch
 from skimage import data
+from torch.nn.functional import avg_pool2d
 
 import ganprior
 from ganprior.errors import InputError
@@ -85,3 +87,12 @@ def test_a_sharpness_out_of_range_is_refused(sharpness, scribbler, digits):
 def test_a_prior_without_a_sharpener_says_so(prior, digits):
     with pytest.raises(InputError, match="with a sharpener"):
         ganprior.solve(digits[:1], Identity(), prior.with_parts(sharpener=None), sharpness=1)
+
+
+@pytest.mark.parametrize("name", ["photo", "celeba-dcgan"])
+def test_a_bundled_sharpener_adds_detail_at_little_cost(name):
+    x = avg_pool2d(torch.tensor(data.astronaut()[64:192, 160:288]).permute(2, 0, 1)[None] / 255, 2)
+    problem = *ganprior.simulate("denoise", x, noise=0.2), ganprior.load_prior(name)
+    mean, sharp = (ganprior.solve(*problem, sharpness=s).x for s in (0, np.float32(1)))
+    assert sharp.diff().abs().mean() > 1.02 * mean.diff().abs().mean()
+    assert (sharp - x).norm() < 1.1 * (mean - x).norm()

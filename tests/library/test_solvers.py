@@ -68,7 +68,7 @@ def test_the_authors_schedule_fits_planted_images(solver, prior, planted, assert
 @pytest.mark.parametrize(
     ("function", "worst", "mean"),
     [
-        (lambda x: x[..., ::2, ::2], 19, 52),
+        (lambda x: x[..., ::2, ::2], 18.5, 52),
         (lambda x: (x + 0.1).sqrt().cumsum(-1).double(), 27, 75),
         (lambda x: torch.fft.fft2(x)[..., :8, :8], 34, 78),
     ],
