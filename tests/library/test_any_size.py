@@ -96,7 +96,7 @@ def test_a_prior_of_any_size_is_saved_whole(photo, tmp_path):
     torch.manual_seed(0)
     denoiser = LocalDenoiser(4)
     denoiser.network.head.weight.data.normal_(std=0.1)
-    prior, y = Prior(denoiser=denoiser, gaussian=Stationary()), as_images(photo[:21, :34])
+    prior, y = Prior(denoiser=denoiser, gaussian=Stationary()), as_images(photo[:41, :54])
     save_prior(prior, tmp_path / "p.safetensors")
     loaded = ganprior.load_prior(tmp_path / "p.safetensors")
     assert isinstance(loaded.gaussian, Stationary) and loaded.image_shape is None
