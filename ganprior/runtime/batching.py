@@ -21,6 +21,9 @@ GPU_BYTES, MOST_GPU_VALUES = 1024, 2**26
 PASSES_IN_A_BATCH = 16
 # Beyond this many values, a row is too slow to pad with more than oneDNN needs.
 COSTLY_ROW = 2**12
+# oneDNN keeps a kernel for each number of rows, which fragments the heap. So large passes come in
+# few sizes.
+MANY_ROWS, LARGE_GROUP = 256, 64
 
 
 def batches(count: int, values: float, device: torch.device) -> Sequence[Tensor]:
@@ -43,6 +46,8 @@ def in_passes(
     """
     count, values = len(like), math.prod(image_shape)
     group = (PAIR if values > COSTLY_ROW else ROW_GROUP) if pad else 1
+    if min(count, _values_in_a_pass(like.device) // values) >= MANY_ROWS:
+        group = LARGE_GROUP
     groups = -(-count // group)
     rows = torch.arange(groups * group, device=like.device).clamp(max=count - 1)
     passes = min(groups, -(-count * values // _values_in_a_pass(like.device)))
