@@ -1,6 +1,6 @@
 """What a solver returns."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
@@ -76,11 +76,11 @@ class Solution:
         return Solution(*map(merged, vars(self).values(), vars(other).values(), strict=True))
 
     @staticmethod
-    def in_groups(solve: Callable[[Tensor], Solution], groups: Sequence[Tensor]) -> Solution:
-        """From the solution for each group of row numbers. Together they hold each row once."""
-        rows = torch.cat(list(groups))
-        joined = Solution.join((solve(each) for each in groups if len(each)), len(rows))
-        return joined.take(rows.argsort())
+    def in_groups(groups: Iterable[tuple[Callable[[Tensor], Solution], Tensor]]) -> Solution:
+        """Call each function on its row numbers. Together they hold each row once."""
+        filled = [(solve, rows) for solve, rows in groups if len(rows)]
+        order = torch.cat([rows for _, rows in filled]).argsort()
+        return Solution.join((solve(rows) for solve, rows in filled), len(order)).take(order)
 
     @staticmethod
     def join(parts: Iterable[Solution], count: int) -> Solution:

@@ -46,6 +46,9 @@ MARGIN, DIFFERENCE = 4e-3, 3e-3
 SOLVE_STEPS = 4
 # As a σ, it stands for the whole of Σ. It bounds the condition number, so that few steps will do.
 BROADEST = 0.5
+# Reading principal components is most of a linear step. Where the denoiser has seen them all, that
+# step loses nothing on validation images with so many. With 48, faces lose 0.2 dB under `mri`.
+BRISK_RANK = 128
 # Photographs pass that below this share of the highest frequency. Each of those coefficients that
 # is fitted on its own has at least so many measurements.
 SMOOTH_BAND, SMOOTH_OVERSAMPLING = 1 / 8, 8
@@ -146,10 +149,8 @@ class Posterior:
             count: Rows for each image.
             opposed: Whether those come in opposite pairs, which earn a mean 0.2 to 0.4 dB.
         """
-        size, draws = (
-            (count + 1) // 2 if opposed else count,
-            stream("noise", self.problem.seed, *key),
-        )
+        size = (count + 1) // 2 if opposed else count
+        draws = stream("noise", self.problem.seed, *key)
         own = torch.randn(size, like.shape[1], generator=draws).to(like.device, non_blocking=True)
         return (torch.cat([own, -own])[:count] if opposed else own).repeat(len(like) // count, 1)
 
@@ -178,7 +179,8 @@ class Posterior:
 
     def covariance_times(self, rows: Tensor, sigma: Tensor) -> Tensor:
         """By σ²Σ(Σ + σ²I)⁻¹: what denoising at σ leaves unknown, under the Gaussian model."""
-        return self._each(_covariance_times, sigma, rows)
+        rank = BRISK_RANK if self.is_easy else None
+        return self._each(partial(_covariance_times, rank=rank), sigma, rows)
 
     def _each(self, compute: Callable[..., Tensor], sigma: Tensor, *rows: Tensor) -> Tensor:
         first, *others = self.sources
@@ -243,8 +245,9 @@ def _coloured(source: Source, white: Tensor, more_white: Tensor, sigma: Tensor) 
     return spectral + (weights @ gaussian.factors).view_as(white)
 
 
-def _covariance_times(source: Source, x: Tensor, sigma: Tensor) -> Tensor:
-    return by_row(sigma, x) ** 2 * source.gaussian.wiener(x, sigma, low_precision=True)
+def _covariance_times(source: Source, x: Tensor, sigma: Tensor, rank: int | None) -> Tensor:
+    gaussian = source.gaussian.truncated(rank) if rank else source.gaussian
+    return by_row(sigma, x) ** 2 * gaussian.wiener(x, sigma, low_precision=True)
 
 
 def _deviation_share(x: Tensor) -> Tensor:

@@ -59,6 +59,10 @@ class Gaussian(nn.Module):
         """The trace of Σ."""
         return self.principal_variances.sum() + self.spectrum.diagonal().sum()
 
+    def truncated(self, rank: int) -> Gaussian:
+        """With only the first components in F. S takes up the variance of the others."""
+        return self if len(self.factors) <= rank else _truncated(self, rank, version_of(self.factors))
+
     def covariance_times(self, x: Tensor) -> Tensor:
         """Σx for each row of x, (B, C, H, W)."""
         factors = self.factors.to(x.dtype)
@@ -104,6 +108,18 @@ def _laid_out(factors: Tensor, halved: bool, version: tuple) -> AffineMap:
     return AffineMap(factors.bfloat16() if halved else factors)
 
 
+@lru_cache(maxsize=2)
+def _truncated(gaussian: Gaussian, rank: int, version: tuple) -> Gaussian:
+    rest = gaussian.factors[rank:].unflatten(1, gaussian.image_shape)
+    return Gaussian(gaussian.mean, gaussian.factors[:rank], gaussian.spectrum + _scatter(rest))
+
+
+def _scatter(x: Tensor) -> Tensor:
+    """The sum over images of each frequency's outer product of colours, (C, C, H, W)."""
+    spectra = dct(x)
+    return torch.stack([(spectra * channel).sum(0) for channel in spectra.split(1, dim=1)])
+
+
 def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian:
     """Fit in four passes over `batches()`, each batch (B, C, H, W), holding one at a time."""
     count, total = 0, torch.zeros(())
@@ -119,8 +135,7 @@ def fit_gaussian(batches: Callable[[], Iterable[Tensor]], rank: int) -> Gaussian
     factors, directions = _principal_components(centred, count, mean, rank)
     spectrum = mean.new_zeros(len(mean), *mean.shape)
     for x in centred():
-        rest = dct((x - x @ directions.T @ directions).view(-1, *mean.shape))
-        spectrum += torch.stack([(rest * channel).sum(0) for channel in rest.split(1, dim=1)])
+        spectrum += _scatter((x - x @ directions.T @ directions).view(-1, *mean.shape))
     return Gaussian(mean, factors, spectrum / count)
 
 

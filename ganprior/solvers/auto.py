@@ -92,8 +92,11 @@ class Auto(GeneratorSolver):
         return sharpen(problem, prior, mean, float(self.sharpness)) if self.sharpness else mean
 
     def _mean(self, problem: Problem, prior: Prior) -> Solution:
+        def of_rows(rows: Tensor) -> Solution:
+            return self._mean(problem.take(rows), prior)
+
         if groups := groups_of_one_form(problem):
-            return Solution.in_groups(lambda rows: self._mean(problem.take(rows), prior), groups)
+            return Solution.in_groups((of_rows, rows) for rows in groups)
         if isinstance(problem.operator, Parametric | Quantiser):
             if self.noise != "gaussian":
                 raise NotApplicable(f"{self.noise} noise needs a T with no unknowns or rounding")

@@ -1,12 +1,14 @@
 """A few steps over z in place of `map`'s whole search, where a denoiser needs no better start."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ganprior.operators import Identity, Parametric, Quantiser
+from ganprior.operators import Identity, Parametric
+from ganprior.posterior.model import Posterior
 from ganprior.posterior.saved_noise import noise_in
 from ganprior.priors import Gaussian, Prior
 from ganprior.problem import Problem
@@ -21,30 +23,28 @@ GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.15, "survivors": ()}
 NEAR, OVERSAMPLING = 0.08, 4
 # Under more white noise than this, G(z) is never taken for the image, so the encoder's z will do.
 FAINT_NOISE = 0.03
-ENCODED: dict[str, Any] = {"restarts": 1, "steps": 1, "tolerance": 1e3}
+ONE_STEP: dict[str, Any] = {"restarts": 1, "interval": 1, "tolerance": 1e3}
 
 
 def is_enough(problem: Problem, prior: Prior) -> bool:
     """Whether the prior has all that `auto` uses, and the likelihood is convex."""
-    has_networks = prior.generator is not None and prior.denoiser is not None
-    is_plain = not isinstance(problem.operator, Parametric | Quantiser)
-    return (
-        has_networks and isinstance(prior.gaussian, Gaussian) and is_plain and problem.is_linear()
-    )
+    has_parts = prior.generator is not None and isinstance(prior.gaussian, Gaussian)
+    is_known = not isinstance(problem.operator, Parametric)
+    return has_parts and is_known and Posterior.of(problem, prior, None).is_easy
 
 
 def outline(problem: Problem, prior: Prior, whole: Map) -> Solution:
     """G(z) after a glance. A near miss gets the `whole` search, if G has minima to stall in."""
     search = whole.plan(problem, prior)
     is_noisy = torch.zeros_like(problem.lam, dtype=torch.bool)
-    if isinstance(problem.operator, Identity) and not whole.history:
+    if isinstance(problem.operator, Identity):
         is_noisy = noise_in(problem.y).flatten() > FAINT_NOISE
 
-    def glance(rows: Tensor) -> Solution:
-        short = search.changed(**ENCODED if is_noisy[rows[0]] else GLANCE)
-        return replace(whole, search=short).run(problem.take(rows), prior)
+    def shortened(changes: dict[str, Any], rows: Tensor) -> Solution:
+        return replace(whole, search=search.changed(**changes)).run(problem.take(rows), prior)
 
-    found = Solution.in_groups(glance, [numbers_of(is_noisy), numbers_of(~is_noisy)])
+    groups = (ONE_STEP, is_noisy), (GLANCE, ~is_noisy)
+    found = Solution.in_groups((partial(shortened, c), numbers_of(rows)) for c, rows in groups)
     if search.restarts == 1:
         return found
     assert found.z is not None
