@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ganprior.objectives.likelihoods import log_normal_mass
 from ganprior.operators import LinearParametric, Quantiser
-from ganprior.posterior.model import Covariance, Linearisation, Posterior
+from ganprior.posterior.model import SOLVE_STEPS, Covariance, Linearisation, Posterior
 from ganprior.runtime.rows import flat
 
 # Where the chain that estimates the noise begins. It need not forget its start.
@@ -42,6 +42,7 @@ class Annealing:
             estimated noise can collapse at a high σ and not recover, which costs up to 7 dB.
         momentum: Extrapolates the estimates by this share of a step. Without it, draws spread less.
         averaged: Further steps at the last σ, whose estimates are averaged.
+        solve_steps: Of conjugate gradients in each data step.
     """
 
     steps: int
@@ -53,6 +54,7 @@ class Annealing:
     last: float = 0.01
     momentum: float = 0.0
     averaged: int = 0
+    solve_steps: int = SOLVE_STEPS
 
     def run(
         self,
@@ -77,10 +79,9 @@ class Annealing:
 
 # The lower temperature earns 0.3 dB on digits under `super-resolve`.
 AVERAGING = Annealing(16, root=3, keeps_noise=False, temperature=0.8)
-# A linear problem needs fewer steps. With nine, validation digits lose 0.4 dB more under `mri`.
-AVERAGING_BRISKLY = Annealing(
-    12, root=8, keeps_noise=False, temperature=0.8, last=0.012, momentum=0.25
-)
+# A linear problem needs fewer steps. With ten, validation faces lose 0.2 dB under `mri`. The fifth
+# step of conjugate gradients earns them 0.5 dB under `deblur`.
+AVERAGING_BRISKLY = replace(AVERAGING, steps=12, root=8, last=0.02, solve_steps=5)
 # Within its bin every value is uncertain, so a mean needs many draws, and no fine steps: 0.2 dB.
 AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged=10)
 # A local denoiser has no outline to settle. On validation photographs, two such chains lose nothing
@@ -119,7 +120,7 @@ def run_chains(
 
     def clean(noisy: Tensor, sigma: Tensor) -> Tensor:
         x = posterior.denoise(noisy, sigma, next(turns))
-        return DataStep(posterior, x, sigma, noise, plan.slack).x
+        return DataStep(posterior, x, sigma, noise, plan.slack, plan.solve_steps).x
 
     noisy = posterior.start + plan.temperature * first * draw(0) if noisy is None else noisy[rows]
     return plan.run(noisy, first, clean, draw).unflatten(0, (-1, chains))
@@ -162,10 +163,17 @@ class DataStep:
     Args:
         noise: The measurements' deviation s, (R, 1).
         slack: They are trusted no further than this share of σ.
+        steps: Of conjugate gradients.
     """
 
     def __init__(
-        self, posterior: Posterior, x: Tensor, sigma: Tensor, noise: Tensor, slack: float
+        self,
+        posterior: Posterior,
+        x: Tensor,
+        sigma: Tensor,
+        noise: Tensor,
+        slack: float,
+        steps: int = SOLVE_STEPS,
     ) -> None:
         self.jacobian = jacobian = Linearisation(posterior, x)
         self.covariance = posterior.covariance(sigma, x)
@@ -174,7 +182,7 @@ class DataStep:
             residual, self.variance = _bins_as_gaussians(jacobian, self.covariance, self.assumed)
         else:
             residual, self.variance = jacobian.residual(), self.assumed
-        self.weights = jacobian.solve(self.covariance, self.variance, residual)
+        self.weights = jacobian.solve(self.covariance, self.variance, residual, steps)
         self.x = x + self.covariance.times(jacobian.transposed(self.weights))
 
     def likelier_noise(self, *key: object) -> Tensor:

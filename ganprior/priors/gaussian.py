@@ -61,7 +61,9 @@ class Gaussian(nn.Module):
 
     def truncated(self, rank: int) -> Gaussian:
         """With only the first components in F. S takes up the variance of the others."""
-        return self if len(self.factors) <= rank else _truncated(self, rank, version_of(self.factors))
+        return (
+            self if len(self.factors) <= rank else _truncated(self, rank, version_of(self.factors))
+        )
 
     def covariance_times(self, x: Tensor) -> Tensor:
         """Σx for each row of x, (B, C, H, W)."""
