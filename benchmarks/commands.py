@@ -39,7 +39,8 @@ def run(*arguments, **environment):
 
 
 def restore(folder):
-    faces = ganprior.load_prior("celeba-dcgan")(torch.randn(100, 100))
+    prior = ganprior.load_prior("celeba-dcgan")
+    faces = prior(torch.randn(100, prior.latent_dim))
     faces = (faces + 0.03 * torch.randn_like(faces)).clamp(0, 1)  # Out of the generator's range.
     damaged = {
         "super-resolve": torch.nn.functional.avg_pool2d(faces, 4),

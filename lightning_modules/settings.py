@@ -20,6 +20,8 @@ class GanSettings:
         learning_rate: Adam's, for both networks.
         betas: Adam's.
         average_decay: The prior gets this moving average of G's weights.
+        reconstruction: The weight of G's squared error on real images, through an encoder.
+        feature_critic: Whether a second D judges VGG features. It needs the perceptual extra.
     """
 
     loss: str = "cross-entropy"
@@ -27,11 +29,15 @@ class GanSettings:
     learning_rate: float = 5e-4
     betas: tuple[float, float] = (0.5, 0.999)
     average_decay: float = 0.999
+    reconstruction: float = 0.0
+    feature_critic: bool = False
 
     def __post_init__(self) -> None:
         require_positive(learning_rate=self.learning_rate)
         if not all(0 <= decay < 1 for decay in (*self.betas, self.average_decay)):
             raise InputError("betas and average_decay must be at least 0 and below 1")
+        if self.reconstruction:
+            require_positive(reconstruction=self.reconstruction)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-# The bundled face prior: four hidden layers in G and in D.
+# Faces, quickly enough for a CPU: four hidden layers in G and in D.
 dataset: celeba
 batch_size: 16
 validation_images: 64

@@ -79,9 +79,11 @@ class Annealing:
 
 # The lower temperature earns 0.3 dB on digits under `super-resolve`.
 AVERAGING = Annealing(16, root=3, keeps_noise=False, temperature=0.8)
-# A linear problem needs fewer steps. With ten, validation faces lose 0.2 dB under `mri`. The fifth
-# step of conjugate gradients earns them 0.5 dB under `deblur`.
-AVERAGING_BRISKLY = replace(AVERAGING, steps=12, root=8, last=0.02, solve_steps=5)
+# A linear problem needs fewer steps. With nine, validation faces lose 0.2 dB under `mri`. More
+# momentum suits them, and less suits digits.
+AVERAGING_BRISKLY = Annealing(
+    10, root=8, keeps_noise=False, temperature=0.9, last=0.02, momentum=0.3, solve_steps=5
+)
 # Within its bin every value is uncertain, so a mean needs many draws, and no fine steps: 0.2 dB.
 AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged=10)
 # A local denoiser has no outline to settle. On validation photographs, two such chains lose nothing
@@ -90,8 +92,9 @@ AVERAGING_LOCALLY = Annealing(6, root=3, keeps_noise=False, last=0.03, averaged=
 SAMPLING = Annealing(12, root=5, keeps_noise=True, opposed=False, last=0.004, momentum=0.5)
 SAMPLING_LOCALLY = replace(SAMPLING, steps=10, last=0.01)
 ESTIMATING = Annealing(12, root=7, keeps_noise=True)
-# With six steps, the noise is still too high in some images, which costs them 4 dB.
-ESTIMATING_BRISKLY = replace(ESTIMATING, steps=8)
+# With six steps, the noise is still too high in some images, which costs them 4 dB. With four
+# of conjugate gradients it is far too low in a quarter of blurred faces, which costs as much.
+ESTIMATING_BRISKLY = replace(ESTIMATING, steps=8, solve_steps=6)
 # A wrong α must not be fitted exactly, or the images would only confirm it: 1.4 dB.
 ESTIMATING_BLIND = replace(ESTIMATING, slack=0.3)
 
@@ -148,7 +151,7 @@ def estimate_unknowns(
         if blind and alpha is not None:
             alpha = blind.refine(posterior.images(x), problem.y, alpha, ALPHA_INERTIA)
             posterior = replace(posterior, problem=replace(problem, operator=blind.given(alpha)))
-        step = DataStep(posterior, x, sigma, noise, plan.slack)
+        step = DataStep(posterior, x, sigma, noise, plan.slack, plan.solve_steps)
         noise = posterior.within_limits(step.likelier_noise(next(updates)))
         return step.x
 
@@ -176,7 +179,7 @@ class DataStep:
         steps: int = SOLVE_STEPS,
     ) -> None:
         self.jacobian = jacobian = Linearisation(posterior, x)
-        self.covariance = posterior.covariance(sigma, x)
+        self.covariance, self.steps = posterior.covariance(sigma, x), steps
         self.assumed = noise.square() + jacobian.gain * (slack * sigma).square()
         if isinstance(posterior.problem.operator, Quantiser):
             residual, self.variance = _bins_as_gaussians(jacobian, self.covariance, self.assumed)
@@ -188,7 +191,7 @@ class DataStep:
     def likelier_noise(self, *key: object) -> Tensor:
         """s² ← s²·‖K⁻¹r‖² / tr K⁻¹, which is 1 at the likeliest s (MacKay 1992)."""
         jacobian, probe = self.jacobian, self.jacobian.probe(*key)
-        trace = probe * jacobian.solve(self.covariance, self.variance, probe)
+        trace = probe * jacobian.solve(self.covariance, self.variance, probe, self.steps)
         squares = self.weights.square()
         squares = squares.minimum(OUTLYING**2 * jacobian.mean(squares))
         change = jacobian.mean(squares) / jacobian.mean(trace)

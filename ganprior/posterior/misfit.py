@@ -10,7 +10,8 @@ from ganprior.runtime.dct import inverse_dct
 from ganprior.runtime.rows import mean_square
 
 # Limits on the mean z² and on the Mahalanobis distance, which are about 1 for a typical image.
-UNLIKELY_LATENT, IMPOSSIBLE_LATENT, UNLIKELY_OUTLINE = 3.0, 6.0, 2.0
+# Under the face prior, 11 digits in 12 exceed both unlikely limits, and up to 1 face in 60.
+UNLIKELY_LATENT, IMPOSSIBLE_LATENT, UNLIKELY_OUTLINE = 2.5, 6.0, 2.0
 # The smoothest WAVES × WAVES cosines are tried. Noise passes each limit less than once in 5,000.
 WAVES, UNLIKELY_BRIGHTNESS, UNLIKELY_WAVES = 4, 14, 48
 # A residual below that of so small a change of brightness is not worth a warning.

@@ -46,8 +46,8 @@ MARGIN, DIFFERENCE = 4e-3, 3e-3
 SOLVE_STEPS = 4
 # As a σ, it stands for the whole of Σ. It bounds the condition number, so that few steps will do.
 BROADEST = 0.5
-# Reading principal components is most of a linear step. Where the denoiser has seen them all, that
-# step loses nothing on validation images with so many. With 48, faces lose 0.2 dB under `mri`.
+# Reading principal components is most of a linear step. Where the denoiser has seen them all, so
+# many save a sixth of the time. They cost validation faces 0.15 dB under `inpaint` and `mri`.
 BRISK_RANK = 128
 # Photographs pass that below this share of the highest frequency. Each of those coefficients that
 # is fitted on its own has at least so many measurements.

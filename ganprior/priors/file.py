@@ -28,7 +28,7 @@ from ganprior.runtime.seeds import seeded_weights
 from ganprior.tuning import Tuning
 
 FORMAT, FORMAT_VERSION = "ganprior", 4
-# Stored in float16: the largest tensors, and those whose rounding matters least.
+# Rounded to float16: the largest tensors, and those whose rounding matters least.
 HALVED = "gaussian.factors", "denoiser.", "sharpener."
 
 # For each kind of part: its entry in the header, and the parts before it → its untrained network.
@@ -53,8 +53,7 @@ def bundled_priors() -> dict[str, Path]:
 def save_prior(prior: Prior, path: str | Path) -> None:
     """Write any set of the parts that `train-generator` makes, with the prior's tuning."""
     parts = {name: _entry(name, prior) for name in PARTS if getattr(prior, name) is not None}
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in prior.state_dict().items()}
-    tensors |= {name: tensor.half() for name, tensor in tensors.items() if name.startswith(HALVED)}
+    tensors = {name: _stored(name, tensor) for name, tensor in prior.state_dict().items()}
     header = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
@@ -125,6 +124,13 @@ def _version(path: Path, header: dict[str, str]) -> int:
     return version
 
 
+def _stored(name: str, tensor: Tensor) -> Tensor:
+    """In float16 if it is one of the `HALVED`, or if that loses nothing."""
+    tensor = tensor.cpu().contiguous()
+    is_exact = tensor.is_floating_point() and torch.equal(tensor.half().to(tensor.dtype), tensor)
+    return tensor.half() if is_exact or name.startswith(HALVED) else tensor
+
+
 def _entry(name: str, prior: Prior) -> dict[str, Any]:
     part = getattr(prior, name)
     if isinstance(part, Gaussian):
@@ -152,9 +158,10 @@ def _assemble(entries: dict[str, Any], header: dict[str, str], tensors: dict[str
     with seeded_weights("replaced by the file's"), _OnlyStoredShapes(tensors):
         for name, entry in entries.items():
             parts[name] = KINDS[entry["kind"]](entry, parts).requires_grad_(False).eval()
+    curvature = tensors.get("inverse_curvature")
     prior = Prior(
         **parts,
-        inverse_curvature=tensors.get("inverse_curvature"),
+        inverse_curvature=None if curvature is None else curvature.float(),
         tuning=Tuning.from_dict(json.loads(header["tuning"])),
         info=json.loads(header["info"]),
     )

@@ -5,7 +5,7 @@ two large libraries, and VGG's 124 million weights that LPIPS never reads.
 """
 
 import pickletools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.resources import files
 
@@ -43,20 +43,25 @@ def lpips(estimate: Tensor, truth: Tensor) -> Tensor:
 
 def vgg_distance(estimate: Tensor, truth: Tensor) -> Tensor:
     """`lpips` in one pass, and with its gradient."""
-    weights, linear = _weights(VGG, "features.", truth.device), _linear_weights(truth.device)
-    pair = [_as_rgb(x).contiguous(memory_format=torch.channels_last) for x in (estimate, truth)]
-    if (side := min(truth.shape[2:])) < VGG_LEAST_SIDE:
-        pair = [functional.interpolate(x, scale_factor=-(-VGG_LEAST_SIDE // side)) for x in pair]
-    total = truth.new_zeros((), dtype=torch.float32)
-    for number, block in enumerate(VGG_BLOCKS):
-        pair = [functional.max_pool2d(x, 2) if number else x for x in pair]
-        for index in block:
-            layer = _layer(weights, f"features.{index}")
-            pair = [functional.conv2d(x, *layer, padding=1).relu_() for x in pair]
-        first, second = (functional.normalize(x.float(), dim=1) for x in pair)
+    linear, total = _linear_weights(truth.device), truth.new_zeros((), dtype=torch.float32)
+    blocks = zip(vgg_features(estimate), vgg_features(truth), strict=True)
+    for number, (first, second) in enumerate(blocks):
         squares = (first - second).square().mean((2, 3))
         total = total + (squares * linear[f"lin{number}.model.1.weight"].flatten()).sum(1)
     return total.view(len(truth), -1).mean(1)
+
+
+def vgg_features(images: Tensor) -> Iterator[Tensor]:
+    """The output of each of VGG-16's blocks, with unit length at each place."""
+    weights = _weights(VGG, "features.", images.device)
+    x = _as_rgb(images).contiguous(memory_format=torch.channels_last)
+    if (side := min(images.shape[2:])) < VGG_LEAST_SIDE:
+        x = functional.interpolate(x, scale_factor=-(-VGG_LEAST_SIDE // side))
+    for number, block in enumerate(VGG_BLOCKS):
+        x = functional.max_pool2d(x, 2) if number else x
+        for index in block:
+            x = functional.conv2d(x, *_layer(weights, f"features.{index}"), padding=1).relu_()
+        yield functional.normalize(x.float(), dim=1)
 
 
 @torch.no_grad()

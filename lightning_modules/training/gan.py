@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 from torch.optim.swa_utils import get_ema_multi_avg_fn, update_bn
 from torchmetrics import MeanMetric
@@ -22,6 +22,7 @@ from lightning_modules.data.batches import images_in
 from lightning_modules.evaluation.metrics import mse, psnr
 from lightning_modules.reporting import keys
 from lightning_modules.settings import GanSettings, as_settings
+from lightning_modules.training.gan_aids import Autoencoding, FeatureCritic
 from lightning_modules.training.manual import ManualModule
 
 Payoff = Callable[[Tensor], Tensor]
@@ -91,6 +92,9 @@ class GanModule(ManualModule):
         with seeded_weights("weights", seed):
             self.generator = new_generator(self.architecture)
             self.discriminator = new_discriminator(self.architecture)
+            own = self.settings
+            self.autoencoding = Autoencoding(self.architecture) if own.reconstruction else None
+            self.feature_critic = FeatureCritic() if own.feature_critic else None
         self.average = deepcopy(self.generator).requires_grad_(False)
         self.projection_psnr = MeanMetric(nan_strategy="disable")
         self.projection_mse = MeanMetric(nan_strategy="disable")
@@ -109,9 +113,25 @@ class GanModule(ManualModule):
         update_bn(draws, generator, self.device)
         return Prior(generator=generator, discriminator=self.discriminator)
 
+    @property
+    def critics(self) -> nn.ModuleList:
+        return _present(self.discriminator, self.feature_critic)
+
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        networks = self.generator, self.discriminator
-        return [torch.optim.Adam(network.parameters(), fused=True) for network in networks]
+        players = _present(self.generator, self.autoencoding), self.critics
+        return [torch.optim.Adam(player.parameters(), fused=True) for player in players]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored = {name.partition(".")[0] for name in checkpoint["state_dict"]}
+        for part, setting in {
+            "autoencoding": "reconstruction",
+            "feature_critic": "feature_critic",
+        }.items():
+            if (part in stored) != (getattr(self, part) is not None):
+                raise InputError(
+                    f"this run began {'with' if part in stored else 'without'} gan.{setting}; "
+                    "keep it so, or choose another --out"
+                )
 
     def on_train_start(self) -> None:
         # Set here, after any checkpoint is restored, so that a resumed run obeys new settings.
@@ -133,7 +153,7 @@ class GanModule(ManualModule):
             losses = {
                 keys.DISCRIMINATOR_LOSS: self._update_discriminator(batches, [fake, *fakes]),
                 keys.GENERATOR_LOSS: self._update_generator(
-                    chain([fake], map(self.generator, more)), len(batches)
+                    chain([fake], map(self.generator, more)), batches
                 ),
             }
         self._update_average()
@@ -163,20 +183,24 @@ class GanModule(ManualModule):
     def _update_discriminator(self, reals: Sequence[Tensor], fakes: Sequence[Tensor]) -> Tensor:
         def loss(real: Tensor, fake: Tensor) -> Tensor:
             images = torch.cat([real.to(fake.dtype), fake.detach()])
-            return self.game.discriminator_loss(*self.discriminator(images).float().chunk(2))
+            logits = (critic(images).float().chunk(2) for critic in self.critics)
+            return torch.stack([self.game.discriminator_loss(*each) for each in logits]).sum()
 
         mean = self.descend(map(loss, reals, fakes, strict=True), len(reals), optimisers=[1])
         torch.clear_autocast_cache()  # It holds D's weights from before the step.
         return mean
 
-    def _update_generator(self, fakes: Iterable[Tensor], count: int) -> Tensor:
-        def loss(fake: Tensor) -> Tensor:
-            logits = self.discriminator(fake).float()
-            return self.game.generator_loss(logits, self.settings.non_saturating)
+    def _update_generator(self, fakes: Iterable[Tensor], reals: Sequence[Tensor]) -> Tensor:
+        def loss(fake: Tensor, real: Tensor) -> Tensor:
+            own, logits = self.settings, (critic(fake).float() for critic in self.critics)
+            terms = [self.game.generator_loss(each, own.non_saturating) for each in logits]
+            if self.autoencoding:
+                terms.append(own.reconstruction * self.autoencoding(self.generator, real))
+            return torch.stack(terms).sum()
 
-        self.discriminator.requires_grad_(False)
-        mean = self.descend(map(loss, fakes), count, optimisers=[0])
-        self.discriminator.requires_grad_(True)
+        self.critics.requires_grad_(False)
+        mean = self.descend(map(loss, fakes, reals, strict=True), len(reals), optimisers=[0])
+        self.critics.requires_grad_(True)
         return mean
 
     def _update_average(self) -> None:
@@ -184,6 +208,10 @@ class GanModule(ManualModule):
         decay = min(self.settings.average_decay, 1 - 9 / (self.global_step + 9))
         average, current = list(self.average.parameters()), list(self.generator.parameters())
         get_ema_multi_avg_fn(decay)(average, current, None)
+
+
+def _present(*networks: nn.Module | None) -> nn.ModuleList:
+    return nn.ModuleList(each for each in networks if each is not None)
 
 
 def projected(images: Tensor, prior: Prior) -> Tensor:

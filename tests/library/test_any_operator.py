@@ -86,6 +86,7 @@ def test_outliers_in_one_image_leave_the_others_alone(prior, digits):
     assert psnr(found, digits[:2])[1] > 40
 
 
+@pytest.mark.slow
 def test_a_dead_detector_and_a_wild_value_hardly_harm_a_slice(photo, crop):
     y, operator = simulate("ct", crop, views=20, noise=0.05)
     spoiled = y.clone()

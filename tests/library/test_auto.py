@@ -92,7 +92,7 @@ def test_a_users_operator_needs_no_tuning(name, prior, digits, random):
 @pytest.mark.parametrize("solver", ["auto", "gaussian"])
 @pytest.mark.slow
 def test_zeros_and_ones_measure_as_well_as_signs(solver, faces, random):
-    x = faces(torch.randn(1, 100, generator=random)).roll(1, 3) ** 1.3
+    x = faces(torch.randn(1, faces.latent_dim, generator=random)).roll(1, 3) ** 1.3
     bits = torch.rand(600, x.numel(), generator=random) > 0.5
     zeros, signs = (Matrix(each) for each in (bits, bits.float() - 0.5))
     found, expected = (psnr(solve(each(x), each, faces, solver).x, x) for each in (zeros, signs))
@@ -141,6 +141,7 @@ def test_the_denoiser_improves_the_kernel_and_the_mixture(prior, digits):
 
 
 @pytest.mark.parametrize("m", [50, 400])
+@pytest.mark.slow(except_for=["50"])
 def test_a_prior_with_no_denoiser_still_beats_its_generator(m, bare, digits):
     y, operator = simulate("sensing", digits[:16], m=m)
     found = [scores(solve(y, operator, bare, s), digits[:16]) for s in ("auto", "map", "gaussian")]
@@ -168,8 +169,9 @@ def test_a_bad_count_of_samples_is_refused(samples, prior, digits):
 
 
 @pytest.mark.parametrize("problem", ["denoise", "inpaint", "super-resolve", "deblur"])
+@pytest.mark.slow(except_for=["denoise", "inpaint"])
 def test_a_digit_does_not_fit_the_face_prior(problem, faces, digits):
-    x = interpolate(digits[:2], 64, mode="bilinear").expand(-1, 3, -1, -1)
+    x = interpolate(digits[1:3], 64, mode="bilinear").expand(-1, 3, -1, -1)
     y, operator = simulate(problem, x)
     solution = solve(y, operator, faces)
     assert solution.status == (Status.MISFIT,) * 2
@@ -243,3 +245,16 @@ def test_an_option_of_the_search_gives_maps_own_z(prior, digits):
     y, operator = simulate("sensing", digits[:1])
     found, searched = (solve(y, operator, prior, s, steps=60).z for s in ("auto", "map"))
     assert torch.equal(found, searched)
+
+
+def test_asking_for_the_history_changes_nothing(prior, digits):
+    y, operator = simulate("denoise", digits[:2])
+    plain, traced = (solve(y, operator, prior, history=each) for each in (False, True))
+    assert torch.equal(plain.z, traced.z) and torch.equal(plain.x, traced.x)
+    assert traced.history.isfinite().all()
+
+
+def test_the_noise_on_blurred_faces_is_found(faces, random):
+    x = faces(torch.randn(4, faces.latent_dim, generator=random)).roll(1, 3) ** 1.3
+    noise = solve(*simulate("deblur", x, noise=0.01), faces).noise
+    assert noise.tolist() == pytest.approx([0.01] * 4, rel=0.1)

@@ -129,6 +129,7 @@ PHYSICS = {
 
 
 @pytest.mark.parametrize("name", PHYSICS)
+@pytest.mark.slow(except_for=["complex", "phase", "stacked", "[sensor", "mri", "coils"])
 def test_a_planted_digit_is_found_under_a_physics(name, prior, random):
     torch.manual_seed(0)
     x, (make, form) = prior(torch.randn(2, prior.latent_dim, generator=random)), PHYSICS[name]

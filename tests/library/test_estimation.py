@@ -56,6 +56,7 @@ def test_eliminated_parameters_match_scipys_least_squares(random):
 @pytest.mark.parametrize(
     "problem", ["deblur", "blind-deblur", "sinusoid", "sigmoid", "phase-retrieval"]
 )
+@pytest.mark.slow(except_for=["[deblur", "sin", "sig", "phase"])
 def test_map_recovers_planted_digits(problem, prior, random, assert_recovered):
     x = plant(prior, 5, random)
     y, operator = simulate(problem, x, noise=0, **{} if "deblur" in problem else {"m": 200})
@@ -63,6 +64,7 @@ def test_map_recovers_planted_digits(problem, prior, random, assert_recovered):
 
 
 @pytest.mark.parametrize("problem", ["separate", "blind-separate", "separate-nonlinear"])
+@pytest.mark.slow(except_for=["[separate"])
 def test_map_separates_planted_digits(problem, prior, random, assert_recovered):
     pairs = plant(Product(prior, prior), 5, random)
     solution = solve(*simulate(problem, pairs, noise=0), (prior, prior), "map")

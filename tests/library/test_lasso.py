@@ -62,6 +62,7 @@ def test_complex_measurements_count_as_two_real_ones(prior, digits):
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
+@pytest.mark.slow(except_for=["1e-06"])
 def test_faint_planted_coefficients_come_back_at_any_scale(scale, faces, random):
     """They grow slowly, while the objective hardly changes."""
     shape = 2, *faces.image_shape

@@ -107,6 +107,7 @@ PHYSICS = {
 
 
 @pytest.mark.parametrize("name", PHYSICS)
+@pytest.mark.slow(except_for=["blur", "inpaint"])
 def test_a_deepinv_physics_is_an_operator(name, prior, digits):
     physics = PHYSICS[name]()
     physics.set_noise_model(deepinv.physics.GaussianNoise(0.005, rng=torch.Generator()))

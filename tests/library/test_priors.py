@@ -1,5 +1,6 @@
 import json
 import sys
+from copy import deepcopy
 from dataclasses import asdict
 from itertools import combinations
 from pathlib import Path
@@ -24,6 +25,7 @@ from ganprior.priors import (
 )
 from ganprior.priors.networks import new_discriminator, new_encoder, new_generator
 from ganprior.priors.prior import PARTS
+from ganprior.runtime.dct import dct, inverse_dct
 from ganprior.tuning import Papers, Tuning, searches_for
 
 
@@ -211,3 +213,22 @@ def test_an_older_file_opens_whole_with_its_releases_settings(
     loaded = load_prior(path)
     torch.testing.assert_close(loaded.state_dict(), older.state_dict(), rtol=0, atol=0)
     assert loaded.info == older.info and loaded.tuning.papers.csgm_lam == csgm_lam
+
+
+def test_a_truncated_gaussian_keeps_each_frequencys_colour_covariance(colour_prior):
+    def by_frequency(gaussian):
+        waves = inverse_dct(torch.eye(432).view(-1, 3, 12, 12))
+        return dct(gaussian.covariance_times(waves)).view(3, 144, 3, 144).diagonal(dim1=1, dim2=3)
+
+    whole, short = colour_prior.gaussian, colour_prior.gaussian.truncated(2)
+    assert torch.equal(short.factors, whole.factors[:2])
+    torch.testing.assert_close(by_frequency(short), by_frequency(whole))
+
+
+def test_weights_are_halved_only_where_that_loses_nothing(colour_prior, tmp_path):
+    rounded = deepcopy(colour_prior.generator).half().float()
+    for generator, dtype in (colour_prior.generator, torch.float32), (rounded, torch.float16):
+        save_prior(colour_prior.with_parts(generator=generator), path := tmp_path / "p.safetensors")
+        assert load_file(path)["generator.0.weight"].dtype == dtype
+        stored = load_prior(path).generator
+        torch.testing.assert_close(stored.state_dict(), generator.state_dict(), rtol=0, atol=0)

@@ -178,7 +178,7 @@ def in_precision(monkeypatch):
 
 @pytest.mark.slow
 def test_low_precision_does_not_limit_an_exact_fit(faces, random, in_precision):
-    x = faces(torch.randn(1, 100, generator=random))
+    x = faces(torch.randn(1, faces.latent_dim, generator=random))
     y, operator = simulate("sensing", x, m=600, noise=0)
     assert psnr(in_precision(torch.bfloat16, y, operator, faces, "least-squares"), x) > 80
 
@@ -194,7 +194,7 @@ def test_low_precision_costs_real_images_nothing(prior, digits, in_precision):
 
 @pytest.mark.slow
 def test_low_precision_bears_a_matrix_of_zeros_and_ones(faces, random, in_precision):
-    x = faces(torch.randn(2, 100, generator=random)).roll(1, 3)
+    x = faces(torch.randn(2, faces.latent_dim, generator=random)).roll(1, 3)
     bits = Matrix(torch.rand(300, x[0].numel(), generator=random) > 0.5)
     low, full = (
         psnr(in_precision(dtype, bits(x), bits, faces, "csgm"), x).mean()

@@ -172,6 +172,7 @@ def test_a_step_stays_on_its_device_and_never_reads_a_value(optimiser, colour_pr
     assert {tensor.device.type for tensor in state.values()} == {"meta"}
 
 
+@pytest.mark.slow
 def test_a_users_function_that_folds_gets_a_wider_search(prior, assert_recovered):
     def squares(x):
         return (x - torch.nn.functional.avg_pool2d(x, 3, 1, 1)).square()

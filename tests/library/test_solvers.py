@@ -58,7 +58,7 @@ def test_planted_images_come_back(solver, problem, prior, planted, assert_recove
 
 
 @pytest.mark.parametrize("solver", PLANTED_BY_PAPER)
-@pytest.mark.slow(except_for=["csgm", "yeh"])
+@pytest.mark.slow(except_for=["csgm"])
 def test_the_authors_schedule_fits_planted_images(solver, prior, planted, assert_recovered):
     y, operator = simulate("sensing", planted[:4], m=200, noise=0)
     solution = solve(y, operator, prior, solver, lam=SMALL_LAMBDA.get(solver), search="paper")
@@ -117,6 +117,7 @@ def test_a_lambda_for_each_row_equals_separate_calls(solver, prior, digits):
 
 @pytest.mark.parametrize("problem", ["sensing", "inpaint"])
 @pytest.mark.parametrize("solver", GENERAL)
+@pytest.mark.slow(except_for=["sensing", "auto", "map", "tv"])
 def test_a_diverged_row_gets_a_status_and_spoils_no_other(solver, problem, prior, digits):
     y, operator = simulate(
         problem, digits[:4], **{"mask": "random"} if problem == "inpaint" else {}
@@ -169,6 +170,7 @@ def test_the_callers_mode_does_not_matter(mode, prior, digits):
 @pytest.mark.parametrize(
     ("solver", "options"), [("auto", {"samples": 2}), ("map", {}), ("tv", {"lam": [1, 0.1] * 4})]
 )
+@pytest.mark.slow(except_for=["auto", "tv"])
 def test_batches_are_joined_whole_and_in_order(solver, options, prior, digits, monkeypatch):
     y, operator = simulate("inpaint", digits[:8], mask="random")
     whole = solve(y, operator, prior, solver, **options)

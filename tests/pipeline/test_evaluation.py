@@ -115,6 +115,7 @@ def test_the_summary_is_the_mean_of_the_rows_at_the_swept_lambda(out):
         )
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_rows_of_one_from_its_stored_config(out, command, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     again = "--config", out / "config.yaml", "--out", tmp_path

@@ -115,3 +115,26 @@ def test_a_missing_model_is_one_line_before_any_solving(
     (line,) = capsys.readouterr().err.splitlines()
     assert ("ganprior[perceptual]" if fault == "no extra" else "no route") in line
     assert not (tmp_path / "out").exists()
+
+
+def test_the_large_recipe_trains_its_feature_critic_and_moves_g_by_it(
+    vgg, command, image_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(stages, "measure_tuning", lambda prior, _: prior.tuning)
+
+    def weights(out, steps, *more):
+        line = [
+            *("train-generator", "--config", "celeba-large", "--out", tmp_path / out),
+            *("--dataset", "folder", "--data_dir", image_folder, "--wandb.mode", "disabled"),
+            *("--architecture.width", 4, "--architecture.size", 16, "--architecture.latent_dim", 4),
+            *("--batch_size", 2, "--encoder_steps", 0, "--denoiser.steps", 0),
+            *("--sharpener.steps", 0, "--trainer.max_steps", steps, *more),
+        ]
+        assert command(*line) == 0
+        return torch.load(tmp_path / out / "last.ckpt", weights_only=True)["state_dict"]
+
+    first, second = weights("with", 1), weights("with", 2)
+    without = weights("without", 1, "--gan.feature_critic", "false")
+    head, layer = "feature_critic.heads.0.4.weight", "generator.0.weight"
+    assert not torch.equal(first[head], second[head])
+    assert not torch.equal(first[layer], without[layer])

@@ -273,7 +273,7 @@ def test_the_smallest_images_are_served(problem, size, restore):
 def test_faces_and_digits_get_their_priors_only_if_they_fit(
     faces, digits, random, command, tmp_path, capsys
 ):
-    face = faces(torch.randn(1, 100, generator=random) / 2)[0].permute(1, 2, 0).numpy()
+    face = faces(torch.randn(1, faces.latent_dim, generator=random) / 2)[0].permute(1, 2, 0).numpy()
     images = {
         "face": (face, "celeba-dcgan"),
         "digit": (digits[0, 0].numpy(), "mnist-fc"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 import ganprior
@@ -16,6 +17,7 @@ from lightning_modules.settings import GanSettings
 from lightning_modules.training import stages
 from lightning_modules.training.denoiser import DenoiserModule
 from lightning_modules.training.gan import GAMES, GanModule, find_game
+from lightning_modules.training.gan_aids import NOISE_VARIANCE, Autoencoding
 
 
 @pytest.fixture
@@ -91,6 +93,33 @@ def test_a_resumed_run_equals_an_unbroken_one(stop, command, arguments, tmp_path
     assert checkpoint(tmp_path / "parts")["global_step"] == stop
     command(*arguments(tmp_path / "parts", 30))
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
+
+
+def test_the_autoencoding_loss_is_an_error_plus_a_divergence(random):
+    loss = Autoencoding(Architecture("fc", latent_dim=3, channels=1, size=8, width=8))
+    loss.log_deviations.data = torch.tensor([-1.0, 0, 0.5])
+    x = torch.rand(5, 1, 8, 8, generator=random)
+    codes = Normal(loss.encoder(x), loss.log_deviations.exp())
+    divergence = kl_divergence(codes, Normal(0, 1)).sum(1).mean()
+    expected = x.square().mean() + 2 * NOISE_VARIANCE * divergence / 64
+    torch.testing.assert_close(loss(lambda z: torch.zeros_like(x), x), expected)
+
+
+def test_reconstruction_widens_the_range_and_resumes(command, arguments, tmp_path, capsys):
+    def train(out, steps, weight):
+        more = "--gan.reconstruction", weight, "--trainer.val_check_interval", 60
+        return command(*arguments(tmp_path / out, steps, *more, "--encoder_steps", 0))
+
+    for run in ("plain", 60, 0), ("whole", 60, 1000), ("parts", 20, 1000), ("parts", 60, 1000):
+        assert train(*run) == 0
+    plain, whole = (
+        ganprior.load_prior(tmp_path / out / "prior.safetensors").info["validation_psnr"]
+        for out in ("plain", "whole")
+    )
+    assert whole > plain + 0.7
+    assert_same_weights(tmp_path / "whole", tmp_path / "parts")
+    assert train("plain", 70, 1000) == 1
+    assert "began without gan.reconstruction" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
@@ -250,9 +279,10 @@ def test_a_run_of_release_0_1_opens_and_gains_a_denoiser(command, arguments, tmp
     assert checkpoint(out)["global_step"] == 12
 
 
-REAL_RECIPES = [
-    name for name in bundled_configs("train") if name not in ("mnist-complex", "mnist-two-channel")
-]
+# Complex images, and networks from Hugging Face, have tests of their own.
+REAL_RECIPES = sorted(
+    {*bundled_configs("train")} - {"mnist-complex", "mnist-two-channel", "celeba-large"}
+)
 
 
 @pytest.mark.parametrize("config", REAL_RECIPES)
