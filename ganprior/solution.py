@@ -77,7 +77,7 @@ class Solution:
 
     @staticmethod
     def in_groups(groups: Iterable[tuple[Callable[[Tensor], Solution], Tensor]]) -> Solution:
-        """Call each function on its row numbers. Together they hold each row once."""
+        """As `rows.in_groups`, but for solutions, whose fields are not all tensors."""
         filled = [(solve, rows) for solve, rows in groups if len(rows)]
         order = torch.cat([rows for _, rows in filled]).argsort()
         return Solution.join((solve(rows) for solve, rows in filled), len(order)).take(order)

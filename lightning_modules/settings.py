@@ -1,5 +1,6 @@
 """The groups of settings. This file imports no PyTorch, so that `--help` is quick."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -36,8 +37,10 @@ class GanSettings:
         require_positive(learning_rate=self.learning_rate)
         if not all(0 <= decay < 1 for decay in (*self.betas, self.average_decay)):
             raise InputError("betas and average_decay must be at least 0 and below 1")
-        if self.reconstruction:
-            require_positive(reconstruction=self.reconstruction)
+        if not 0 <= self.reconstruction < math.inf:
+            raise InputError(
+                f"reconstruction must be finite and not negative, not {self.reconstruction}"
+            )
 
 
 @dataclass(frozen=True)

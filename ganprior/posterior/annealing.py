@@ -17,8 +17,9 @@ from ganprior.operators import LinearParametric, Quantiser
 from ganprior.posterior.model import SOLVE_STEPS, Covariance, Linearisation, Posterior
 from ganprior.runtime.rows import flat
 
-# Where the chain that estimates the noise begins. It need not forget its start.
-ESTIMATING_SIGMA = 0.3
+# Where the chain that estimates the noise begins. It need not forget G(z). It must forget the mean
+# image, whose error would otherwise pass for noise: 3 dB on faces under `super-resolve`.
+ESTIMATING_SIGMA, FORGETTING_SIGMA = 0.3, 1.0
 # With α unknown, four chains in turn earn 0.9 dB over one. Each update of α is held back by this
 # many times the residual.
 BLIND_CHAINS, ALPHA_INERTIA = 4, 2
@@ -79,11 +80,9 @@ class Annealing:
 
 # The lower temperature earns 0.3 dB on digits under `super-resolve`.
 AVERAGING = Annealing(16, root=3, keeps_noise=False, temperature=0.8)
-# A linear problem needs fewer steps. With nine, validation faces lose 0.2 dB under `mri`. More
-# momentum suits them, and less suits digits.
-AVERAGING_BRISKLY = Annealing(
-    10, root=8, keeps_noise=False, temperature=0.9, last=0.02, momentum=0.3, solve_steps=5
-)
+# A linear problem needs fewer steps. Momentum would earn validation faces 0.2 dB under `mri`, but
+# cost up to 3 dB under a wide blur.
+AVERAGING_BRISKLY = replace(AVERAGING, steps=10, root=8, temperature=0.9, last=0.02, solve_steps=5)
 # Within its bin every value is uncertain, so a mean needs many draws, and no fine steps: 0.2 dB.
 AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged=10)
 # A local denoiser has no outline to settle. On validation photographs, two such chains lose nothing
@@ -139,7 +138,8 @@ def estimate_unknowns(
     x, jacobian = posterior.start, Linearisation(posterior, posterior.start)
     noise = jacobian.mean(jacobian.residual().square()).sqrt() / 3
     plan = ESTIMATING_BLIND if blind else ESTIMATING_BRISKLY if posterior.is_easy else ESTIMATING
-    first = torch.full_like(noise, ESTIMATING_SIGMA)
+    from_mean = posterior.is_easy and posterior.sources[0].prior.generator is None
+    first = torch.full_like(noise, FORGETTING_SIGMA if from_mean else ESTIMATING_SIGMA)
     draws, updates = count(), count(1)
 
     def draw(_: int) -> Tensor:

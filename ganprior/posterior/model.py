@@ -46,9 +46,9 @@ MARGIN, DIFFERENCE = 4e-3, 3e-3
 SOLVE_STEPS = 4
 # As a σ, it stands for the whole of Σ. It bounds the condition number, so that few steps will do.
 BROADEST = 0.5
-# Reading principal components is most of a linear step. Where the denoiser has seen them all, so
-# many save a sixth of the time. They cost validation faces 0.15 dB under `inpaint` and `mri`.
-BRISK_RANK = 128
+# Reading principal components is most of a linear step, so an easy problem uses only this many.
+# That saves a sixth of the time, and costs validation faces 0.15 dB under `inpaint` and `mri`.
+EASY_RANK = 128
 # Photographs pass that below this share of the highest frequency. Each of those coefficients that
 # is fitted on its own has at least so many measurements.
 SMOOTH_BAND, SMOOTH_OVERSAMPLING = 1 / 8, 8
@@ -134,6 +134,11 @@ class Posterior:
         """An estimate of the noise, (R, 1), held to what is known of it."""
         return noise if self.noise_limits is None else noise.clamp(*self.noise_limits.chunk(2, 1))
 
+    def with_noise_between(self, least: Tensor, most: Tensor) -> Self:
+        """With these limits, (R, 1), as far as its own allow."""
+        limits = torch.cat([self.within_limits(least), self.within_limits(most)], 1)
+        return replace(self, noise_limits=limits)
+
     def images(self, rows: Tensor) -> Tensor:
         """As the operator takes them."""
         parts = self._parts(rows)
@@ -178,8 +183,11 @@ class Posterior:
         )
 
     def covariance_times(self, rows: Tensor, sigma: Tensor) -> Tensor:
-        """By σ²Σ(Σ + σ²I)⁻¹: what denoising at σ leaves unknown, under the Gaussian model."""
-        rank = BRISK_RANK if self.is_easy else None
+        """By σ²Σ(Σ + σ²I)⁻¹: what denoising at σ leaves unknown, under the Gaussian model.
+
+        Σ is truncated if the problem is easy.
+        """
+        rank = EASY_RANK if self.is_easy else None
         return self._each(partial(_covariance_times, rank=rank), sigma, rows)
 
     def _each(self, compute: Callable[..., Tensor], sigma: Tensor, *rows: Tensor) -> Tensor:

@@ -120,13 +120,7 @@ def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> T
         visible: Another estimate, which texture can only raise, (B, 1).
     """
     filtered, gain = _filters(jacobian), jacobian.gain
-    rough = filtered(FINEST_RIDGE * gain).power
-    narrow, wide = filtered(rough / 2 + FINEST_RIDGE**2 * gain), filtered(rough + WIDE_RIDGE * gain)
-    # Where the filters see nearly the same, they cannot tell.
-    apart = (wide.texture - narrow.texture).relu()
-    contrast = ((wide.power - narrow.power) / apart).nan_to_num(posinf=0).relu()
-    doubt = (DOUBT * narrow.power / (apart + DOUBT * narrow.power)).nan_to_num()
-    contrast = contrast.lerp(torch.full_like(contrast, ASSUMED_CONTRAST), doubt)
+    narrow, contrast = _faintest_and_contrast(filtered, gain)
     gram = jacobian.posterior.gram
     if visible is not None:
         variance = visible.square().minimum(narrow.power - contrast * narrow.texture / MOST_TEXTURE)
@@ -136,16 +130,40 @@ def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> T
     else:
         variance = narrow.power - contrast * narrow.texture
         variance = variance.minimum(_in_flat_parts(jacobian, narrow))
-    most_texture = MOST_TEXTURE * contrast.clamp(min=1)
-    variance = variance.maximum(narrow.power - most_texture * narrow.texture)
+    variance = variance.maximum(_beyond_texture(narrow, contrast))
     # Measurements that repeat each other differ by noise alone.
     repeats = filtered(FINEST_RIDGE * gain, white=True)
-    variance = repeats.power.where(most_texture * repeats.texture < repeats.power / 4, variance)
+    variance = repeats.power.where(
+        _beyond_texture(repeats, contrast) > 0.75 * repeats.power, variance
+    )
     if jacobian.measured.shape[1] <= FEW_VALUES:
         bound = _in_faintest(jacobian)
         variance = bound.where(variance > BOUND_SCATTER * bound, variance)
     variance = _by_marginal_likelihood(jacobian, variance)
     return jacobian.posterior.within_limits(variance.nan_to_num().relu().sqrt())
+
+
+def least_noise(jacobian: Linearisation) -> Tensor:
+    """(R, 1): what the faintest measurements hold beyond any likely texture."""
+    narrow, contrast = _faintest_and_contrast(_filters(jacobian), jacobian.gain)
+    return _beyond_texture(narrow, contrast).nan_to_num().relu().sqrt()
+
+
+def _beyond_texture(filtered: Filtered, contrast: Tensor) -> Tensor:
+    return filtered.power - MOST_TEXTURE * contrast.clamp(min=1) * filtered.texture
+
+
+def _faintest_and_contrast(
+    filtered: Callable[..., Filtered], gain: Tensor
+) -> tuple[Filtered, Tensor]:
+    """What the narrow filter leaves, and the image's power over the model's."""
+    rough = filtered(FINEST_RIDGE * gain).power
+    narrow, wide = filtered(rough / 2 + FINEST_RIDGE**2 * gain), filtered(rough + WIDE_RIDGE * gain)
+    # Where the filters see nearly the same, they cannot tell.
+    apart = (wide.texture - narrow.texture).relu()
+    contrast = ((wide.power - narrow.power) / apart).nan_to_num(posinf=0).relu()
+    doubt = (DOUBT * narrow.power / (apart + DOUBT * narrow.power)).nan_to_num()
+    return narrow, contrast.lerp(torch.full_like(contrast, ASSUMED_CONTRAST), doubt)
 
 
 def _by_marginal_likelihood(jacobian: Linearisation, variance: Tensor) -> Tensor:

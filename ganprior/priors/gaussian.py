@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ganprior.runtime.dct import dct, inverse_dct
 from ganprior.runtime.kernels import AffineMap, has_bfloat16, rows_times, version_of
+from ganprior.runtime.precision import true_float32
 from ganprior.runtime.seeds import stream
 
 # Components with more values than this are read from memory, not from the cache.
@@ -111,6 +112,8 @@ def _laid_out(factors: Tensor, halved: bool, version: tuple) -> AffineMap:
 
 
 @lru_cache(maxsize=2)
+@torch.inference_mode(False)  # The result outlives its caller's modes.
+@true_float32()
 def _truncated(gaussian: Gaussian, rank: int, version: tuple) -> Gaussian:
     rest = gaussian.factors[rank:].unflatten(1, gaussian.image_shape)
     return Gaussian(gaussian.mean, gaussian.factors[:rank], gaussian.spectrum + _scatter(rest))

@@ -23,7 +23,7 @@ from ganprior.posterior.noise_level import rounding_noise
 from ganprior.posterior.outliers import find_outliers
 from ganprior.posterior.saved_noise import unclipped
 from ganprior.posterior.sharpening import sharpen
-from ganprior.priors import LocalDenoiser, Prior
+from ganprior.priors import LocalDenoiser, Prior, Product
 from ganprior.problem import Problem
 from ganprior.runtime.batching import batches
 from ganprior.runtime.rows import flat, numbers_of
@@ -78,8 +78,10 @@ class Auto(GeneratorSolver):
     def require(self, problem: Problem, prior: Prior) -> None:
         super().require(problem, prior)
         if self.sharpness and prior.sharpener is None:
+            if isinstance(prior, Product):
+                raise NotApplicable("sharpness needs one image, not a mixture")
             raise NotApplicable(
-                "sharpness needs a prior with a sharpener, and no mixture; leave it out, "
+                "sharpness needs a prior with a sharpener; leave it out, "
                 "or add one to the prior by train-generator --sharpener.steps"
             )
 

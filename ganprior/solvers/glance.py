@@ -23,7 +23,8 @@ GLANCE: dict[str, Any] = {"interval": 4, "tolerance": 0.15, "survivors": ()}
 NEAR, OVERSAMPLING = 0.08, 4
 # Under more white noise than this, G(z) is never taken for the image, so the encoder's z will do.
 FAINT_NOISE = 0.03
-ONE_STEP: dict[str, Any] = {"restarts": 1, "interval": 1, "tolerance": 1e3}
+# Any first step meets this tolerance. `steps` stays, since it is the length of the history.
+ONE_STEP: dict[str, Any] = {"restarts": 1, "interval": 1, "tolerance": 1e3, "stop_early": True}
 
 
 def is_enough(problem: Problem, prior: Prior) -> bool:

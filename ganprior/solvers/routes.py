@@ -11,7 +11,7 @@ from ganprior.posterior import annealing
 from ganprior.posterior.brightness import with_likely_brightness
 from ganprior.posterior.denoising import LOWEST_SIGMA, remove_white_noise
 from ganprior.posterior.model import BROADEST, Linearisation, Posterior
-from ganprior.posterior.noise_level import likeliest_noise
+from ganprior.posterior.noise_level import least_noise, likeliest_noise
 from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
@@ -120,9 +120,7 @@ def _lacks_a_part(posterior: Posterior) -> bool:
 def _with_bounded_noise(posterior: Posterior) -> Posterior:
     """By the noise that the measurements show of themselves."""
     most = NOISE_MARGIN * likeliest_noise(Linearisation(posterior, posterior.start))
-    least = posterior.within_limits(torch.zeros_like(most))
-    most = posterior.within_limits(most.nan_to_num(torch.inf))
-    return replace(posterior, noise_limits=torch.cat([least, most], 1))
+    return posterior.with_noise_between(torch.zeros_like(most), most.nan_to_num(torch.inf))
 
 
 def _refitted(posterior: Posterior, x: Tensor, noise: Tensor) -> Tensor:
@@ -137,6 +135,10 @@ def _refitted(posterior: Posterior, x: Tensor, noise: Tensor) -> Tensor:
 
 def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
     """The mean of a few chains, and the noise's deviation, which one earlier chain finds."""
+    if posterior.gram and posterior.gram.is_spectrum:
+        # Under a wide blur, inexact steps would drive a chain's estimate of the noise to 0.
+        least = least_noise(Linearisation(posterior, posterior.start))
+        posterior = posterior.with_noise_between(least, torch.full_like(least, torch.inf))
     noise, _, scouted = annealing.estimate_unknowns(posterior)
     plan, chains, first, assumed = annealing.AVERAGING, CHAINS, _first_sigma(posterior), noise
     if isinstance(posterior.problem.operator, Quantiser):

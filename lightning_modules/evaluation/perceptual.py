@@ -141,6 +141,7 @@ def _layer(weights: Mapping[str, Tensor], name: str) -> tuple[Tensor, Tensor]:
 
 
 @cache
+@torch.inference_mode(False)
 def _linear_weights(device: torch.device) -> dict[str, Tensor]:
     """LPIPS's wₗ, version 0.1, which torchmetrics ships.
 
@@ -162,6 +163,7 @@ def _linear_weights(device: torch.device) -> dict[str, Tensor]:
 
 
 @cache
+@torch.inference_mode(False)  # Training differentiates through them.
 def _weights(model: str, prefix: str, device: torch.device) -> dict[str, Tensor]:
     """Those of a model on Hugging Face whose names start with `prefix`."""
     try:

@@ -17,6 +17,8 @@ from ganprior.errors import InputError, first_line
 from lightning_modules.run_folder import CONFIG, read_config, split_config
 
 FORMAT_VERSION = 1
+# A checkpoint that does not record these was trained without them.
+UNRECORDED = {"gan.reconstruction > 0": False, "gan.feature_critic": False}
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +78,8 @@ class LastCheckpoint(ModelCheckpoint):
             )
         out, entry = self.path.parent, checkpoint["ganprior"]
         require_unchanged(out, entry["identity"], self.identity)
-        require_unchanged(out, entry.get("settings") or recorded_settings(out), self.settings)
+        settings = entry.get("settings") or recorded_settings(out)
+        require_unchanged(out, UNRECORDED | settings, self.settings)
         if set(self.fingerprints).isdisjoint(entry["fingerprints"]):
             raise InputError(f"{out} holds a run on other images; choose another --out")
         self.callback_states = checkpoint.get("callbacks", {})

@@ -121,18 +121,6 @@ class GanModule(ManualModule):
         players = _present(self.generator, self.autoencoding), self.critics
         return [torch.optim.Adam(player.parameters(), fused=True) for player in players]
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        stored = {name.partition(".")[0] for name in checkpoint["state_dict"]}
-        for part, setting in {
-            "autoencoding": "reconstruction",
-            "feature_critic": "feature_critic",
-        }.items():
-            if (part in stored) != (getattr(self, part) is not None):
-                raise InputError(
-                    f"this run began {'with' if part in stored else 'without'} gan.{setting}; "
-                    "keep it so, or choose another --out"
-                )
-
     def on_train_start(self) -> None:
         # Set here, after any checkpoint is restored, so that a resumed run obeys new settings.
         for optimiser in self.trainer.optimizers:

@@ -38,7 +38,7 @@ class Autoencoding(nn.Module):
 
 
 class FeatureCritic(nn.Module):
-    """Images → logits of P(real), (B, 3, H, W), from frozen VGG features (Sauer et al. 2021)."""
+    """Logits of P(real) for each place in three frozen blocks of VGG (Sauer et al. 2021)."""
 
     def __init__(self) -> None:
         super().__init__()

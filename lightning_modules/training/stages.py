@@ -68,7 +68,12 @@ class TrainingRun:
             "validation", settings.validation_images
         ).images
         identity = {"dataset": settings.dataset, **asdict(settings.architecture)}
-        fixed = {"seed": settings.seed, "covariance_rank": int(settings.covariance_rank)}
+        fixed = {
+            "seed": settings.seed,
+            "covariance_rank": int(settings.covariance_rank),
+            "gan.reconstruction > 0": settings.gan.reconstruction > 0,
+            "gan.feature_critic": settings.gan.feature_critic,
+        }
         self.gan_checkpoint = LastCheckpoint(out / "last.ckpt", identity, fixed, validation)
         identity = self.denoiser_identity()
         self.denoiser_checkpoint = LastCheckpoint(out / "denoiser.ckpt", identity, {}, validation)
@@ -77,8 +82,10 @@ class TrainingRun:
         identity = {"sharpener.width": settings.sharpener.width}
         self.sharpener_checkpoint = LastCheckpoint(out / "sharpener.ckpt", identity, {}, validation)
         self.sharpener_steps = self._steps_of("sharpener", self.sharpener_checkpoint)
-        if self._sharpener_is_due() and settings.sharpener.perceptual:
-            find_metrics(["lpips"])  # Its download must not fail after the other stages.
+        if (self._gan_is_due() and settings.gan.feature_critic) or (
+            self._sharpener_is_due() and settings.sharpener.perceptual
+        ):
+            find_metrics(["lpips"])  # VGG's download must not fail once the run has begun.
         if self.gan_steps and self.files.exist():
             self._require_same_parts()
             if settings.papers == Papers():  # The config names none, so the prior keeps its own.

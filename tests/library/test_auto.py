@@ -254,7 +254,18 @@ def test_asking_for_the_history_changes_nothing(prior, digits):
     assert traced.history.isfinite().all()
 
 
-def test_the_noise_on_blurred_faces_is_found(faces, random):
-    x = faces(torch.randn(4, faces.latent_dim, generator=random)).roll(1, 3) ** 1.3
-    noise = solve(*simulate("deblur", x, noise=0.01), faces).noise
-    assert noise.tolist() == pytest.approx([0.01] * 4, rel=0.1)
+@pytest.fixture
+def unseen_faces(faces, random):
+    return faces(torch.randn(2, faces.latent_dim, generator=random)).roll(1, 3) ** 1.3
+
+
+def test_the_noise_under_a_wide_blur_is_found(faces, unseen_faces, random):
+    bell = torch.signal.windows.gaussian(25, std=4)
+    operator = blur(torch.outer(bell, bell) / bell.sum() ** 2)
+    y = operator(unseen_faces) + 0.01 * torch.randn(unseen_faces.shape, generator=random)
+    assert solve(y, operator, faces).noise.tolist() == pytest.approx([0.01] * 2, rel=0.1)
+
+
+def test_the_mean_images_error_is_not_taken_for_noise(faces, unseen_faces):
+    y, operator = simulate("super-resolve", unseen_faces, noise=0.01)
+    assert solve(y, operator, faces.with_parts(generator=None)).noise.max() < 0.012

@@ -93,8 +93,8 @@ def test_each_damage_is_undone_at_any_size(problem, size, digit, restore, tmp_pa
     assert decibels(truth, load(tmp_path / "out/a.png")) > decibels(truth, before) + 1
 
 
-def test_colouring_keeps_the_grey_image_at_full_size(restore, tmp_path, random):
-    face = ganprior.load_prior("celeba-dcgan")(torch.randn(1, 200, generator=random) / 2)
+def test_colouring_keeps_the_grey_image_at_full_size(restore, faces, tmp_path, random):
+    face = faces(torch.randn(1, faces.latent_dim, generator=random) / 2)
     grey = resized(ganprior.operators.grey()(face)[0, 0].numpy(), 90, 100)
     assert restore("colorize", save(tmp_path / "a.png", grey)) == 0
     coloured = load(tmp_path / "out/a.png")
@@ -103,8 +103,8 @@ def test_colouring_keeps_the_grey_image_at_full_size(restore, tmp_path, random):
 
 
 @pytest.mark.parametrize("form", ["jpeg", "grey"])
-def test_noise_that_is_not_white_is_removed(form, command, tmp_path, random):
-    face = ganprior.load_prior("celeba-dcgan")(torch.randn(1, 200, generator=random) / 2)[0]
+def test_noise_that_is_not_white_is_removed(form, command, faces, tmp_path, random):
+    face = faces(torch.randn(1, faces.latent_dim, generator=random) / 2)[0]
     truth = face.permute(1, 2, 0).numpy() if form == "jpeg" else face.mean(0).numpy()
     noisy = truth + np.random.default_rng(0).normal(0, 0.1, truth.shape)
     path = save(tmp_path / ("a.jpg" if form == "jpeg" else "a.png"), noisy)

@@ -118,8 +118,10 @@ def test_reconstruction_widens_the_range_and_resumes(command, arguments, tmp_pat
     )
     assert whole > plain + 0.7
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
+    config = (tmp_path / "plain/config.yaml").read_text()
     assert train("plain", 70, 1000) == 1
-    assert "began without gan.reconstruction" in capsys.readouterr().err
+    assert "gan.reconstruction > 0 False, not True" in capsys.readouterr().err
+    assert (tmp_path / "plain/config.yaml").read_text() == config
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
