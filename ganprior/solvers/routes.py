@@ -145,11 +145,9 @@ def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
         most = MOST_LOCAL_NOISE if posterior.is_local else None
         plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(SOFTEST_EDGE, most)
     elif posterior.is_easy:
-        posterior, plan, chains = (
-            replace(posterior, start=scouted),
-            annealing.AVERAGING_BRISKLY,
-            BRISK_CHAINS,
-        )
+        is_sparse = posterior.sources[0].is_mostly_blank
+        plan = annealing.AVERAGING_STROKES if is_sparse else annealing.AVERAGING_BRISKLY
+        posterior, chains = replace(posterior, start=scouted), BRISK_CHAINS
     if posterior.is_local:
         plan, chains, first = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS, LOCAL_FIRST_SIGMA
     first_sigma = torch.full_like(noise, reach * first)
