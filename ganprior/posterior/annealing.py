@@ -84,7 +84,7 @@ AVERAGING = Annealing(16, root=3, keeps_noise=False, temperature=0.8)
 # cost up to 3 dB under a wide blur.
 AVERAGING_BRISKLY = replace(AVERAGING, steps=10, root=8, temperature=0.9, last=0.02, solve_steps=5)
 # Strokes on a blank ground can be recovered almost exactly, but only slowly: 1 dB under `mri`.
-AVERAGING_STROKES = replace(AVERAGING_BRISKLY, steps=16, temperature=0.8)
+AVERAGING_STROKES = replace(AVERAGING_BRISKLY, steps=16, temperature=0.7)
 # Within its bin every value is uncertain, so a mean needs many draws, and no fine steps: 0.2 dB.
 AVERAGING_IN_BINS = Annealing(14, root=3, keeps_noise=False, last=0.05, averaged=10)
 # A local denoiser has no outline to settle. On validation photographs, two such chains lose nothing
