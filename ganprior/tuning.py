@@ -155,7 +155,7 @@ class Tuning:
             operator with many local minima, and `pairs` for a mixture. `thorough` is the best.
         hops: The most further searches that `map` makes for an image that it almost fits.
         deviation_scale: Turns the spread of `auto`'s draws into a deviation whose 90% interval
-            holds 90% of the values. The default is what both bundled priors need.
+            holds 90% of the values. The default is what the digit and face priors need.
     """
 
     papers: Papers = Papers()
