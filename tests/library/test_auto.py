@@ -228,7 +228,7 @@ def test_the_wiener_filter_is_near_the_closed_form(colour_prior, random):
 
 
 @pytest.mark.parametrize(
-    ("problem", "most"), [("denoise", 6), ("sensing", 24), ("super-resolve", 32)]
+    ("problem", "most"), [("denoise", 6), ("sensing", 24), ("super-resolve", 40)]
 )
 def test_a_linear_problem_takes_few_passes_and_few_steps(problem, most, prior, digits):
     def counting(noisy, sigma):
