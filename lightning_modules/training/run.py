@@ -52,6 +52,7 @@ def train_generator(settings: Namespace, config: str, name: str) -> None:
         if training.stages():
             _train(training, settings, config, out, trainer.is_global_zero)
         elif trainer.is_global_zero:
+            amended(config, training.amendments)  # It reports each change that is too late.
             steps = training.steps_done
             is_at_limit = steps >= settings.trainer.max_steps or not settings.trainer.callbacks
             advice = "raise --trainer.max_steps" if is_at_limit else "leave out any EarlyStopping"

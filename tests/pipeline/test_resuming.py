@@ -252,6 +252,11 @@ def test_changes_that_a_stage_obeys_are_recorded(train, out):
     assert load_prior(out / PRIOR).info["encoder_steps"] == recorded["encoder_steps"] == 6
 
 
+def test_a_change_to_a_finished_run_is_reported(train, out, caplog):
+    assert train(out, 10, "--gan.loss", "hinge") == 0
+    assert "records gan.loss cross-entropy, not hinge" in caplog.text
+
+
 def test_changes_that_come_too_late_are_not_recorded(train, out, finished, caplog):
     late = "--gan.loss", "hinge", "--batch_size", 8
     assert train(out, 6, *late, "--denoiser.steps", 100) == 0
