@@ -92,11 +92,10 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
             from_black=False,  # A black image has no phase.
             needs=("generator", "magnitudes"),
         ),
-        "learned-pgd": Descent(
+        "learned-pgd": descent(
             projector=by_encoder,
             lam=None,
             rate=1.0,
-            adaptive=False,
             from_black=True,
             search=replace(shah, steps=30),
             needs=(*SINGLE, "phases", "encoder"),

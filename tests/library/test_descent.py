@@ -54,6 +54,11 @@ def test_the_encoder_projects_and_learned_pgd_descends(
         solve(torch.ones(1, 3, 12, 12), Identity(), colour_prior, "learned-pgd")
 
 
+def test_learned_pgd_shortens_its_step_under_few_measurements(faces, random):
+    x = faces(torch.randn(1, faces.latent_dim, generator=random))
+    assert psnr(solve(*simulate("sensing", x, m=100), faces, "learned-pgd").x, x) > 18
+
+
 def test_layerwise_inversion_is_exact_for_expanding_layers(random):
     torch.manual_seed(0)
     layers = torch.nn
