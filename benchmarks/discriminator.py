@@ -1,6 +1,5 @@
 """What the discriminator adds to `yeh`'s search, whose λ weighs it."""
 
-import torch
 from measuring import held_out, options_parser
 from tables import print_header, print_row
 
@@ -21,7 +20,6 @@ for name, size in ("sensing", {"m": options.m}), ("inpaint", {}), ("super-resolv
     cells = []
     for lam in LAMBDAS:
         x = solve(y, operator, prior, "yeh", lam=lam).x.cpu()
-        with torch.no_grad():
-            psnr, lpips = (METRICS[each].function(x, truth).mean() for each in ("psnr", "lpips"))
+        psnr, lpips = (METRICS[each].function(x, truth).mean() for each in ("psnr", "lpips"))
         cells.append(f"{psnr:.1f} / {lpips:.3f}")
     print_row(f"`{name}`", *cells)

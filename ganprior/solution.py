@@ -1,6 +1,6 @@
 """What a solver returns."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
@@ -74,13 +74,6 @@ class Solution:
             return own if own is None else own.index_copy(0, rows, new)
 
         return Solution(*map(merged, vars(self).values(), vars(other).values(), strict=True))
-
-    @staticmethod
-    def in_groups(groups: Iterable[tuple[Callable[[Tensor], Solution], Tensor]]) -> Solution:
-        """As `rows.in_groups`, but for solutions, whose fields are not all tensors."""
-        filled = [(solve, rows) for solve, rows in groups if len(rows)]
-        order = torch.cat([rows for _, rows in filled]).argsort()
-        return Solution.join((solve(rows) for solve, rows in filled), len(order)).take(order)
 
     @staticmethod
     def join(parts: Iterable[Solution], count: int) -> Solution:

@@ -22,11 +22,22 @@ def by_row(scalars: Tensor, like: Tensor) -> Tensor:
     return scalars.view(-1, *[1] * (like.ndim - 1))
 
 
-def in_groups[T: tuple](groups: Iterable[tuple[Callable[[Tensor], T], Tensor]]) -> T:
-    """Call each function on its row numbers, and join the named tuples in the rows' order."""
+def in_groups[T](groups: Iterable[tuple[Callable[[Tensor], T], Tensor]]) -> T:
+    """Call each function on its row numbers, and join the results in the rows' order.
+
+    A result is a named tuple or a dataclass. Each field is None, or has an entry for each row.
+    """
     numbers, parts = zip(*((rows, work(rows)) for work, rows in groups if len(rows)), strict=True)
     order = torch.cat(numbers).argsort()
-    return type(parts[0])(*(torch.cat(field)[order] for field in zip(*parts, strict=True)))
+
+    def joined(*pieces: Any) -> Any:
+        if isinstance(pieces[0], tuple):
+            entries = sum(pieces, ())
+            return tuple(entries[row] for row in order.tolist())
+        return None if pieces[0] is None else torch.cat(pieces)[order]
+
+    fields = (part if isinstance(part, tuple) else vars(part).values() for part in parts)
+    return type(parts[0])(*map(joined, *fields, strict=True))
 
 
 def tensors_of(holder: object, rows: Tensor) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from ganprior.posterior.sharpening import sharpen
 from ganprior.priors import LocalDenoiser, Prior, Product
 from ganprior.problem import Problem
 from ganprior.runtime.batching import batches
-from ganprior.runtime.rows import flat, numbers_of
+from ganprior.runtime.rows import flat, in_groups, numbers_of
 from ganprior.solution import Solution, Status
 from ganprior.solvers import glance, photons
 from ganprior.solvers.latent import GeneratorSolver, Map
@@ -98,7 +98,7 @@ class Auto(GeneratorSolver):
             return self._mean(problem.take(rows), prior)
 
         if groups := groups_of_one_form(problem):
-            return Solution.in_groups((of_rows, rows) for rows in groups)
+            return in_groups((of_rows, rows) for rows in groups)
         if isinstance(problem.operator, Parametric | Quantiser):
             if self.noise != "gaussian":
                 raise NotApplicable(f"{self.noise} noise needs a T with no unknowns or rounding")

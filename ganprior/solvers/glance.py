@@ -12,7 +12,7 @@ from ganprior.posterior.model import Posterior
 from ganprior.posterior.saved_noise import noise_in
 from ganprior.priors import Gaussian, Prior
 from ganprior.problem import Problem
-from ganprior.runtime.rows import numbers_of
+from ganprior.runtime.rows import in_groups, numbers_of
 from ganprior.solution import Solution
 from ganprior.solvers.latent import Map
 
@@ -45,7 +45,7 @@ def outline(problem: Problem, prior: Prior, whole: Map) -> Solution:
         return replace(whole, search=search.changed(**changes)).run(problem.take(rows), prior)
 
     groups = (ONE_STEP, is_noisy), (GLANCE, ~is_noisy)
-    found = Solution.in_groups((partial(shortened, c), numbers_of(rows)) for c, rows in groups)
+    found = in_groups((partial(shortened, c), numbers_of(rows)) for c, rows in groups)
     if search.restarts == 1:
         return found
     assert found.z is not None

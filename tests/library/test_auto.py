@@ -91,8 +91,8 @@ def test_a_users_operator_needs_no_tuning(name, prior, digits, random):
 
 @pytest.mark.parametrize("solver", ["auto", "gaussian"])
 @pytest.mark.slow
-def test_zeros_and_ones_measure_as_well_as_signs(solver, faces, random):
-    x = faces(torch.randn(1, faces.latent_dim, generator=random)).roll(1, 3) ** 1.3
+def test_zeros_and_ones_measure_as_well_as_signs(solver, faces, unseen_faces, random):
+    x = unseen_faces[:1]
     bits = torch.rand(600, x.numel(), generator=random) > 0.5
     zeros, signs = (Matrix(each) for each in (bits, bits.float() - 0.5))
     found, expected = (psnr(solve(each(x), each, faces, solver).x, x) for each in (zeros, signs))
