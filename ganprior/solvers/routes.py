@@ -24,6 +24,9 @@ CHAINS, BRISK_CHAINS = 4, 2
 # The σ at which chains leave from G(z). G splits a mixture well if one image is mostly blank, and
 # noise would undo that: 1 dB. Otherwise its split is one of many, which chains must forget: 0.7 dB.
 FIRST_SIGMA, FIRST_SIGMA_OF_SPARSE_PAIRS, FIRST_SIGMA_OF_PAIRS = 1.0, 0.35, 10.0
+# G(z) already lies in a quantiser's bins, and a chain from further off comes back with too much
+# contrast: about 1 dB on faces at two levels.
+FIRST_SIGMA_IN_BINS = 0.3
 # A prior for any size gets one pair, and less noise, which it could not undo: 0.9 dB at 3 levels.
 LOCAL_CHAINS, LOCAL_FIRST_SIGMA = 2, 0.5
 # It takes sharp strokes for more noise than this, before a quantiser, which costs them 4 dB.
@@ -144,6 +147,7 @@ def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
     if isinstance(posterior.problem.operator, Quantiser):
         most = MOST_LOCAL_NOISE if posterior.is_local else None
         plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(SOFTEST_EDGE, most)
+        first = first if posterior.sources[0].prior.generator is None else FIRST_SIGMA_IN_BINS
     elif posterior.is_easy:
         is_sparse = posterior.sources[0].is_mostly_blank
         plan = annealing.AVERAGING_STROKES if is_sparse else annealing.AVERAGING_BRISKLY
