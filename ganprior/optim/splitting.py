@@ -15,7 +15,7 @@ from ganprior.objectives.latent import Objective
 from ganprior.objectives.sparsity import L1, Sparsity
 from ganprior.optim.minimise import State
 from ganprior.problem import Problem
-from ganprior.runtime.kernels import rows_times
+from ganprior.runtime.kernels import AffineMap, rows_times
 from ganprior.runtime.rows import EPSILON, by_row, energy, flat, where_rows
 from ganprior.runtime.seeds import stream
 
@@ -141,7 +141,7 @@ class DouglasRachford:
 
     basis: L1
     rotation: Tensor
-    design: Tensor
+    design: AffineMap
     gains: Tensor
     accuracy: float
 
@@ -155,16 +155,15 @@ class DouglasRachford:
         gram = rows_times(design, design.T)
         gains, rotation = (each.float() for each in torch.linalg.eigh(gram.double()))
         rounding = EPSILON * (gram.diagonal().sqrt() @ rotation.abs()).square()
-        return cls(
-            basis, rotation, rows_times(rotation.T, design), gains.maximum(rounding), accuracy
-        )
+        rotated = AffineMap(rows_times(rotation.T, design))
+        return cls(basis, rotation, rotated, gains.maximum(rounding), accuracy)
 
     def start(self, objective: Objective, point: Tensor) -> State:
         y = rows_times(objective.problem.weights**0.5 * flat(objective.problem.y), self.rotation)
         lam = objective.problem.lam.maximum(LEAST_LAMBDA * self.gains[self.gains != 0].median())
         coefficients = self.basis.transform(point).flatten(1)
-        residual = y - rows_times(coefficients, self.design.T)
-        guide = coefficients + rows_times(residual / (self.gains + _ridge(lam)), self.design)
+        residual = y - self.design(coefficients)
+        guide = coefficients + self.design.transposed(residual / (self.gains + _ridge(lam)))
         value = energy(residual) + lam * coefficients.abs().sum(1)
         return {"point": point, "value": value, "guide": guide, "y": y, "lam": lam}
 
@@ -174,8 +173,8 @@ class DouglasRachford:
         for _ in range(ITERATIONS):
             removed = guide.clamp(-THRESHOLD, THRESHOLD)
             reflected = guide.add(removed, alpha=-2)
-            weights = (state["y"] - rows_times(reflected, self.design.T)) / variances
-            correction = rows_times(weights, self.design)
+            weights = (state["y"] - self.design(reflected)) / variances
+            correction = self.design.transposed(weights)
             disagreement = correction - removed
             guide = guide.add(disagreement, alpha=RELAXATION)
         fitting = reflected + correction
