@@ -1,6 +1,6 @@
 """The share of a whole solve that each undocumented piece of `runtime/kernels.py` saves.
 
-A cell is 1 − t/t′, where t′ is the CPU time with PyTorch's own layers in place of that one piece.
+A cell is 1 − t/t′, where t′ is the CPU time with PyTorch's own products in place of that one piece.
 Each time is the least of a few turns on one thread, under `sensing`, with a newly loaded prior.
 The last column is what a second solve saves by the caches that `Tensor._version` keeps valid.
 """
@@ -9,39 +9,27 @@ import argparse
 import math
 import time
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import torch
 from tables import print_header, print_row
-from torch.nn.functional import conv_transpose2d
 
 from ganprior import load_prior, simulate, solve
-from ganprior.priors import folding
 from ganprior.runtime import kernels
 from lightning_modules.data import DATASETS
 
 # The measurements, and each solver's number of images.
 SOLVES = {
     "mnist-fc": (150, {"csgm": 100, "auto": 10}),
-    "celeba-dcgan": (700, {"csgm": 4, "auto": 2, "tv": 4, "gaussian": 4}),
+    "celeba-dcgan": (700, {"csgm": 2, "auto": 1, "tv": 4, "gaussian": 4}),
 }
-
-
-def only_narrow_doubling(weight, bias):
-    if weight.shape[1] < kernels.NARROW:
-        return kernels.doubling(weight, bias)
-    return partial(conv_transpose2d, weight=weight, bias=bias, stride=2, padding=1)
-
 
 # Each piece, and a context in which it is not used.
 WITHOUT = {
     "Large products": patch.object(kernels, "LARGE_MATRIX", math.inf),
     "Laid-out matrices": patch.object(kernels, "LAID_OUT", ()),
-    "Packed convolutions": patch.object(folding, "doubling", only_narrow_doubling),
-    "Last layer by phases": patch.object(kernels, "NARROW", 0),
-    "All four": patch.object(kernels, "_has_kernels", lambda _: False),
+    "Both": patch.object(kernels, "_has_kernels", lambda _: False),
 }
 WITHOUT_BFLOAT16 = patch.object(torch.cpu, "get_capabilities", dict)
 

@@ -7,16 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, conv_transpose2d, pixel_shuffle
 from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from ganprior.priors.prior import Network, Prior, Product
-from ganprior.runtime.kernels import AffineMap, doubling, padded, version_of
+from ganprior.runtime.kernels import AffineMap, padded, version_of
 
 # oneDNN compiles anew for each number of rows, which costs a small dense network more than padding.
 # So it is padded to the first of these that holds its rows, or else to a multiple of the next.
 FEW_ROWS, LATER_GROUP = (8, 24), 16
 SMALL_NETWORK = 2**20
+# A transposed convolution to fewer channels than this leaves most of each vector idle.
+NARROW = 4
 
 
 def folded(prior: Prior, dtype: torch.dtype = torch.float32) -> Prior:
@@ -84,11 +86,34 @@ def _constant(layer: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     """With its weights read once. Spectral normalisation would compute them at every call."""
     if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d) and layer.bias is not None:
         weight, bias = layer.weight.to(dtype), layer.bias.to(dtype)
-        if isinstance(layer, nn.Conv2d):
-            geometry: Any = {"stride": layer.stride, "padding": layer.padding}
-            return partial(conv2d, weight=weight, bias=bias, **geometry)
-        return AffineMap(weight, bias) if isinstance(layer, nn.Linear) else doubling(weight, bias)
+        if isinstance(layer, nn.Linear):
+            return AffineMap(weight, bias)
+        if isinstance(layer, nn.ConvTranspose2d):
+            return _doubling(weight, bias)
+        geometry: Any = {"stride": layer.stride, "padding": layer.padding}
+        return partial(conv2d, weight=_channels_last(weight), bias=bias, **geometry)
     return (layer if dtype == torch.float32 else deepcopy(layer).to(dtype)).forward
+
+
+def _doubling(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+    """The generators' transposed convolution: 4 × 4, with a stride of 2 and a padding of 1."""
+    if weight.shape[1] >= NARROW:
+        weight = _channels_last(weight)
+        return lambda x: conv_transpose2d(_channels_last(x), weight, bias, stride=2, padding=1)
+    # Each of the output's four phases is a 2 × 2 convolution.
+    taps = weight.unflatten(3, (2, 2)).unflatten(2, (2, 2)).flip(2, 4).permute(1, 3, 5, 0, 2, 4)
+    taps, bias = _channels_last(taps.flatten(0, 2)), bias.repeat_interleave(4)
+
+    def by_phases(x: Tensor) -> Tensor:
+        phases = conv2d(x, taps, bias, padding=1).contiguous()
+        return pixel_shuffle(phases, 2)[..., 1:-1, 1:-1].contiguous()
+
+    return by_phases
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    """The layout in which convolutions are quickest."""
+    return x.contiguous(memory_format=torch.channels_last)
 
 
 def in_order(network: nn.Module) -> Iterator[nn.Module]:

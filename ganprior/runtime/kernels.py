@@ -1,9 +1,9 @@
-"""Fast products and convolutions, and the only place that uses PyTorch's undocumented parts.
+"""Fast matrix products, and the only place that uses PyTorch's undocumented parts.
 
 Those are oneDNN's kernels in `torch.ops.mkldnn`, and `Tensor._version`. On AMD processors the
 kernels are up to twice as fast as MKL's, and their weights can be laid out once. Wherever they are
-missing, and on a GPU, PyTorch's own layers run instead. `benchmarks/kernels.py` measures what each
-saves.
+missing, and on a GPU, PyTorch's own products run instead. `benchmarks/kernels.py` measures what
+each saves.
 
 Matrix libraries treat rows in groups, and round the leftover ones differently. A search can grow
 that rounding into another local minimum, so batches are padded to whole groups.
@@ -16,7 +16,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.backends import mkldnn
-from torch.nn.functional import conv_transpose2d, pixel_shuffle
 
 # The groups in which MKL and oneDNN round alike.
 ROW_GROUP, PAIR = 4, 2
@@ -26,11 +25,8 @@ LARGE_MATRIX = 2**20
 LAID_OUT = range(2**17, 2**24)
 # The batch size that a layout is made for. Others work too.
 USUAL_ROWS = 64
-# A transposed convolution to fewer channels than this leaves most of each vector idle.
-NARROW = 4
-ZEROS, ONES, TWOS = (0, 0), (1, 1), (2, 2)
 UNFUSED = "none", (), ""
-# Without it, only laid-out matrices beat PyTorch's own layers.
+# Without it, only laid-out matrices beat PyTorch's own products.
 AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 _onednn = torch.ops.mkldnn
@@ -94,29 +90,6 @@ class AffineMap:
         return _laid_out(self.weight.T, None)
 
 
-def doubling(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
-    """The generators' transposed convolution: 4 × 4, with a stride of 2 and a padding of 1."""
-    if not (AVX512 and _has_kernels(weight)):
-        return partial(conv_transpose2d, weight=weight, bias=bias, stride=2, padding=1)
-    backward = _convolution(weight, None, TWOS)
-    if weight.shape[1] < NARROW:  # Each of the output's four phases is a 2 × 2 convolution.
-        taps = weight.unflatten(3, TWOS).unflatten(2, TWOS).flip(2, 4).permute(1, 3, 5, 0, 2, 4)
-        phases = _convolution(taps.flatten(0, 2), bias.repeat_interleave(4), ONES)
-
-        def by_phases(x: Tensor) -> Tensor:
-            return pixel_shuffle(phases(x).contiguous(), 2)[..., 1:-1, 1:-1].contiguous()
-
-        return partial(_Linear.apply, by_phases, backward)
-    geometry = ONES, ZEROS, TWOS, ONES, 1
-    packed = _onednn._reorder_convolution_transpose_weight(weight, *geometry)
-
-    def forward(x: Tensor) -> Tensor:
-        operands = x.contiguous(memory_format=torch.channels_last), packed, bias
-        return _onednn._convolution_transpose_pointwise(*operands, *geometry, *UNFUSED)
-
-    return partial(_Linear.apply, forward, backward)
-
-
 def _has_kernels(tensor: Tensor) -> bool:
     halved = tensor.dtype == torch.bfloat16 and has_bfloat16("cpu")
     supported = halved or tensor.dtype == torch.float32
@@ -126,14 +99,6 @@ def _has_kernels(tensor: Tensor) -> bool:
 def _laid_out(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     packed = _onednn._reorder_linear_weight(weight.contiguous(), USUAL_ROWS)
     return lambda rows: _onednn._linear_pointwise.default(rows, packed, bias, *UNFUSED)
-
-
-def _convolution(weight: Tensor, bias: Tensor | None, stride: Any) -> Callable[[Tensor], Tensor]:
-    packed = _onednn._reorder_convolution_weight(weight, ONES, stride)
-    return lambda x: _onednn._convolution_pointwise(
-        x.contiguous(memory_format=torch.channels_last),
-        *(packed, bias, ONES, stride, ONES, 1, *UNFUSED),
-    )
 
 
 class _Linear(torch.autograd.Function):
