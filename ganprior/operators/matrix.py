@@ -17,6 +17,9 @@ from ganprior.runtime.kernels import AffineMap, rows_times
 from ganprior.runtime.rows import as_tensor
 from ganprior.runtime.seeds import stream
 
+# Forming AAᵀ for more rows would take longer than one image's products with it save.
+MOST_OUTER_ROWS = 2048
+
 
 @dataclass(frozen=True, eq=False)
 class Matrix(Operator):
@@ -94,6 +97,12 @@ class _LaidOut(Operator):
     def adjoint(self, y: Tensor, image_shape: Sequence[int]) -> Tensor:
         flat = self.product.transposed(y.to(self.product.weight.dtype))
         return flat.float().view(-1, *image_shape)
+
+    @cached_property
+    def outer(self) -> AffineMap | None:
+        matrix = self.product.weight.float()
+        is_worth_it = len(matrix) <= min(MOST_OUTER_ROWS, matrix.shape[1])
+        return AffineMap(rows_times(matrix, matrix.T)) if is_worth_it else None
 
 
 @dataclass(frozen=True, eq=False)

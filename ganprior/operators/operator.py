@@ -93,6 +93,11 @@ class Operator(ABC):
             x = torch.zeros(len(y), *image_shape, device=y.device, requires_grad=True)
             return pull_back(flat(self.smooth(x)), x, flat(y))
 
+    @property
+    def outer(self) -> Callable[[Tensor], Tensor] | None:
+        """u ↦ TTᵀu on flat rows, if a linear T has a quicker way than its two products."""
+        return None
+
     def observed(self, y: Tensor) -> Tensor:
         """Which entries of y are measurements: booleans that broadcast to y."""
         return torch.ones((), dtype=torch.bool, device=y.device)

@@ -320,6 +320,9 @@ class Linearisation:
             return u.addcmul(scale, self.times(covariance.times(self.transposed(scale * u))))
 
         if gram is None or not gram.helps.any():
+            # Only here, since TTᵀ itself would round away what an ill-conditioned T shows faintly.
+            if covariance == Covariance() and (outer := self.posterior.problem.operator.outer):
+                return lambda u: u.addcmul(scale, outer(scale * u)), lambda u: u
             return times, lambda u: u
         inverse = gram.inverse(1 + gram.variances(covariance.sigma) / variance)
         return times, lambda u: (inverse(u) * self.observed).where(gram.helps, u)

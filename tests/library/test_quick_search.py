@@ -29,8 +29,7 @@ def value_and_slope(network, point):
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.2)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_folded_networks_are_pytorchs(kind, dtype, error, random, monkeypatch):
-    monkeypatch.setattr("ganprior.runtime.kernels.AVX512", True)
+def test_folded_networks_are_pytorchs(kind, dtype, error, random):
     torch.manual_seed(0)
     shape = Architecture(kind, 6, 2, 20, 8 if kind in ("dcgan", "resnet") else 200, True)
     generator, z = new_generator(shape), torch.randn(5, 6, generator=random)
@@ -45,6 +44,14 @@ def test_folded_networks_are_pytorchs(kind, dtype, error, random, monkeypatch):
         for ours, theirs in zip(found, expected, strict=True):
             assert (ours - theirs).norm() < error * theirs.norm()
     torch.testing.assert_close(prior.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_prepared_matrix_multiplies_by_its_outer_product(random):
+    matrix, u = torch.randn(30, 50, generator=random), torch.randn(3, 30, generator=random)
+    torch.testing.assert_close(
+        Matrix(matrix).prepared().outer(u), u @ matrix @ matrix.T, atol=1e-3, rtol=0
+    )
+    assert Matrix(matrix.T).prepared().outer is None  # It would be larger than A.
 
 
 def test_the_stored_curvature_is_the_mean_of_whole_jacobians(prior, random):
