@@ -18,7 +18,7 @@ from ganprior.runtime.rows import as_tensor
 from ganprior.runtime.seeds import stream
 
 # Forming AAᵀ for more rows would take longer than one image's products with it save.
-MOST_OUTER_ROWS = 2048
+MOST_GRAM_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +99,9 @@ class _LaidOut(Operator):
         return flat.float().view(-1, *image_shape)
 
     @cached_property
-    def outer(self) -> AffineMap | None:
+    def times_own_adjoint(self) -> AffineMap | None:
         matrix = self.product.weight.float()
-        is_worth_it = len(matrix) <= min(MOST_OUTER_ROWS, matrix.shape[1])
+        is_worth_it = len(matrix) <= min(MOST_GRAM_ROWS, matrix.shape[1])
         return AffineMap(rows_times(matrix, matrix.T)) if is_worth_it else None
 
 

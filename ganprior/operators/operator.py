@@ -94,7 +94,7 @@ class Operator(ABC):
             return pull_back(flat(self.smooth(x)), x, flat(y))
 
     @property
-    def outer(self) -> Callable[[Tensor], Tensor] | None:
+    def times_own_adjoint(self) -> Callable[[Tensor], Tensor] | None:
         """u ↦ TTᵀu on flat rows, if a linear T has a quicker way than its two products."""
         return None
 

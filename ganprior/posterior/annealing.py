@@ -28,6 +28,8 @@ LOWEST_NOISE = 1e-4
 # A residual beyond so many deviations is detail that the model has yet to accept. Counted in full,
 # a few of them make clean pixels pass for noisy ones.
 OUTLYING = 3
+# The usual `slack` of an `Annealing`.
+SLACK = 0.01
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Annealing:
     keeps_noise: bool
     temperature: float = 1.0
     opposed: bool = True
-    slack: float = 0.01
+    slack: float = SLACK
     last: float = 0.01
     momentum: float = 0.0
     averaged: int = 0
@@ -177,7 +179,7 @@ class DataStep:
         x: Tensor,
         sigma: Tensor,
         noise: Tensor,
-        slack: float,
+        slack: float = SLACK,
         steps: int = SOLVE_STEPS,
     ) -> None:
         self.jacobian = jacobian = Linearisation(posterior, x)

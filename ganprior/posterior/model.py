@@ -124,11 +124,15 @@ class Posterior:
         return self.sources[0].prior.image_shape is None
 
     @property
+    def is_plain(self) -> bool:
+        """Whether T is linear, with no rounding after it."""
+        return self.linear and not isinstance(self.problem.operator, Quantiser)
+
+    @property
     def is_easy(self) -> bool:
         """Whether T is linear and one denoiser knows the whole image, so that few steps will do."""
         (prior, _), *others = self.sources
-        is_linear = self.linear and not isinstance(self.problem.operator, Quantiser)
-        return is_linear and prior.denoiser is not None and not (others or self.is_local)
+        return self.is_plain and prior.denoiser is not None and not (others or self.is_local)
 
     def within_limits(self, noise: Tensor) -> Tensor:
         """An estimate of the noise, (R, 1), held to what is known of it."""
@@ -321,8 +325,9 @@ class Linearisation:
 
         if gram is None or not gram.helps.any():
             # Only here, since TTᵀ itself would round away what an ill-conditioned T shows faintly.
-            if covariance == Covariance() and (outer := self.posterior.problem.operator.outer):
-                return lambda u: u.addcmul(scale, outer(scale * u)), lambda u: u
+            operator = self.posterior.problem.operator
+            if covariance == Covariance() and (at_once := operator.times_own_adjoint):
+                return lambda u: u.addcmul(scale, at_once(scale * u)), lambda u: u
             return times, lambda u: u
         inverse = gram.inverse(1 + gram.variances(covariance.sigma) / variance)
         return times, lambda u: (inverse(u) * self.observed).where(gram.helps, u)

@@ -25,7 +25,7 @@ from ganprior.posterior.saved_noise import noise_in
 from ganprior.runtime.rows import in_groups, mean_square, mostly_equal, numbers_of, where_rows
 
 # Under noise of 5/255, a photograph's texture raises the estimate by at most 2.3 times.
-MOST_TEXTURE = 2.5
+TEXTURE_FACTOR = 2.5
 # A blur leaves at least this many measurements for each unknown, and shrinking far fewer.
 NEARLY_COMPLETE = 0.4
 # Means of pixels have a gain of at most 1, and its estimate scatters by less than this.
@@ -38,7 +38,7 @@ NOISE_DOUBT, MOST_DOUBT = 12, 0.2
 # A deblurred image's error is about the noise plus this.
 BLUR_ERROR = 0.01
 # Of conjugate gradients in each step. More earn about 0.1 dB when deblurring.
-SOLVE_STEPS = 8
+DATA_STEPS = 8
 # The Gaussian estimate assumes at least this noise, unless it has a preconditioner.
 FAINTEST_NOISE = 0.03
 # Of a photograph's lowest frequencies, which the estimate fits first.
@@ -89,7 +89,7 @@ THROUGH_NOISE = Annealing(8, root=3, keeps_noise=False, last=math.inf, averaged=
 def plug_and_play(posterior: Posterior) -> Restored:
     y = posterior.problem.y
     if isinstance(posterior.problem.operator, Identity):
-        noise = posterior.within_limits(noise_beside_texture(y, MOST_TEXTURE))
+        noise = posterior.within_limits(noise_beside_texture(y, TEXTURE_FACTOR))
         denoise = partial(posterior.denoise, y.flatten(1), noise.clamp(min=LOWEST_SIGMA))
         return Restored((denoise(turn=0) + denoise(turn=3)) / 2, noise)  # Upright and upside down.
     jacobian = Linearisation(posterior, posterior.start)
@@ -113,7 +113,7 @@ def plug_and_play(posterior: Posterior) -> Restored:
         if blur:
             visible = noise_in_flat_blocks(y[rows])
         elif image:
-            visible = noise_beside_texture(y[rows], MOST_TEXTURE if is_large else torch.inf)
+            visible = noise_beside_texture(y[rows], TEXTURE_FACTOR if is_large else torch.inf)
         noise = likeliest_noise(own, visible)
         if takes_means[rows].any():
             means = _local_means(own, white[rows])
@@ -122,7 +122,7 @@ def plug_and_play(posterior: Posterior) -> Restored:
         assumed = part.within_limits(noise * (1 + doubt.clamp(max=MOST_DOUBT)))
         if blur:
             return Restored(_admm(part, assumed, assumed + BLUR_ERROR, DEBLURRING), noise)
-        return Restored(_from_gaussian_estimate(part, assumed).x, noise)
+        return Restored(_from_gaussian_estimate(part, assumed), noise)
 
     routes = {(True, True): is_blur, (True, False): is_image & ~is_blur, (False, False): ~is_image}
     return in_groups(
@@ -153,7 +153,7 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
         nonlocal jacobian
         jacobian = jacobian if posterior.linear else Linearisation(posterior, x)
         unexplained = jacobian.residual(x) - ridge * dual
-        return jacobian.solve(Covariance(), ridge + lowest_ridge, unexplained, SOLVE_STEPS)
+        return jacobian.solve(Covariance(), ridge + lowest_ridge, unexplained, DATA_STEPS)
 
     for step in range(schedule.steps):
         height = (schedule.first / schedule.last) ** max(0, 1 - step / falling)
@@ -164,19 +164,17 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
         x = posterior.denoise(x + jacobian.transposed(change) + u, sigma, turn=step)
         total += x * (step >= falling)
     x = total / schedule.averaged
-    if schedule.last_pull:
-        change = data_step(x, (noise / (schedule.last_pull * error)).square(), 0)
-        x = x + jacobian.transposed(change)
-    return x.clamp(0, 1)
+    change = data_step(x, (noise / (schedule.last_pull * error)).square(), 0)
+    return (x + jacobian.transposed(change)).clamp(0, 1)
 
 
-def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Restored:
+def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Tensor:
     """From μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r. The expected error is that on a draw from N(μ, Σ)."""
     jacobian, limit = Linearisation(posterior, posterior.start), torch.full_like(noise, BROADEST)
     variance = noise.square() + jacobian.unless_preconditioned(FAINTEST_NOISE**2 * jacobian.gain)
 
     def explain(jacobian: Linearisation, residual: Tensor) -> Tensor:
-        return jacobian.explain(posterior.covariance(limit), variance, residual, SOLVE_STEPS)
+        return jacobian.explain(posterior.covariance(limit), variance, residual, DATA_STEPS)
 
     x = posterior.start
     if posterior.linear:
@@ -189,13 +187,12 @@ def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Restored:
     error = explain(jacobian, jacobian.times(draw) + noise * jacobian.probe("draw")) - draw
     posterior, error = replace(posterior, start=x), mean_square(error).sqrt()
 
-    def by_admm(rows: Tensor) -> Restored:
-        return Restored(_admm(posterior.take(rows), noise[rows], error[rows], FILLING), noise[rows])
+    def by_admm(rows: Tensor) -> Tensor:
+        return _admm(posterior.take(rows), noise[rows], error[rows], FILLING)
 
-    def by_chains(rows: Tensor) -> Restored:
+    def by_chains(rows: Tensor) -> Tensor:
         first = FIRST_OF_CHAINS * error[rows]
-        ends = run_chains(posterior.take(rows), THROUGH_NOISE, 2, noise[rows], first)
-        return Restored(ends.mean(1), noise[rows])
+        return run_chains(posterior.take(rows), THROUGH_NOISE, 2, noise[rows], first).mean(1)
 
     is_noisy = (noise > HEAVY_NOISE * jacobian.gain.sqrt() * error)[:, 0]
     return in_groups([(by_chains, numbers_of(is_noisy)), (by_admm, numbers_of(~is_noisy))])

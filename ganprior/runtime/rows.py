@@ -25,7 +25,7 @@ def by_row(scalars: Tensor, like: Tensor) -> Tensor:
 def in_groups[T](groups: Iterable[tuple[Callable[[Tensor], T], Tensor]]) -> T:
     """Call each function on its row numbers, and join the results in the rows' order.
 
-    A result is a named tuple or a dataclass. Each field is None, or has an entry for each row.
+    A result is a tensor, or a named tuple or dataclass whose fields are by row or None.
     """
     numbers, parts = zip(*((rows, work(rows)) for work, rows in groups if len(rows)), strict=True)
     order = torch.cat(numbers).argsort()
@@ -36,6 +36,8 @@ def in_groups[T](groups: Iterable[tuple[Callable[[Tensor], T], Tensor]]) -> T:
             return tuple(entries[row] for row in order.tolist())
         return None if pieces[0] is None else torch.cat(pieces)[order]
 
+    if torch.is_tensor(parts[0]):
+        return joined(*parts)
     fields = (part if isinstance(part, tuple) else vars(part).values() for part in parts)
     return type(parts[0])(*map(joined, *fields, strict=True))
 

@@ -25,7 +25,13 @@ from ganprior.posterior.model import Posterior
 from ganprior.priors import Prior
 from ganprior.problem import Problem
 from ganprior.runtime.rows import by_row, differentiate
-from ganprior.solvers.blind_kernel import SMALLEST_IMAGE, detailed_crop, kernel_from_edges, trimmed
+from ganprior.solvers.blind_kernel import (
+    SMALLEST_IMAGE,
+    detailed_crop,
+    kernel_from_edges,
+    roughness_at,
+    trimmed,
+)
 from ganprior.solvers.solver import search_mode
 
 
@@ -80,7 +86,7 @@ def photograph_kernel(y: Tensor, prior: Prior, size: int) -> Tensor:
     posterior = Posterior.of(problem, prior, None)
     x, noise = scene.flatten(1).to(problem.device), problem.y.new_full((1, 1), FIRST_NOISE)
     for _ in range(2):  # From y as it is, the first turn would find no blur.
-        x = DataStep(posterior, x, 10 * noise, noise, slack=0.01).x
+        x = DataStep(posterior, x, 10 * noise, noise).x
     kernel = _likeliest(replace(posterior, start=x), kernel.to(problem.device), FROM_EDGES)
     return _resized(kernel, size)[0].to(y.device)
 
@@ -104,7 +110,7 @@ def _likeliest(posterior: Posterior, kernel: Tensor, plan: Plan) -> Tensor:
             )
             noise = posterior.within_limits(likelihood.likelier_noise(kernel))
             known = replace(posterior.problem, operator=blur(kernel, plan.border))
-            x = DataStep(replace(posterior, problem=known), mean, sigma, noise, slack=0.01).x
+            x = DataStep(replace(posterior, problem=known), mean, sigma, noise).x
             kernels.append(kernel)
     return torch.stack(kernels[-plan.averaged :]).mean(0)
 
@@ -192,8 +198,7 @@ def _power(spectrum: Tensor) -> Tensor:
 
 def _power_without_border(x: Tensor) -> Tensor:
     """From x's differences, since the FFT would take the jump across the border for an edge."""
-    down, across = (fftfreq(side, device=x.device) for side in x.shape[2:])
-    roughness = 4 * ((math.pi * down[:, None]).sin().square() + (math.pi * across).sin().square())
+    roughness = roughness_at(*(fftfreq(side, device=x.device) for side in x.shape[2:]))
     steps = pad(x.diff(dim=2), (0, 0, 0, 1)), pad(x.diff(dim=3), (0, 1))
     power = _power(_spectrum(steps[0])) + _power(_spectrum(steps[1]))
     return power / roughness.where(roughness > 0, 1)

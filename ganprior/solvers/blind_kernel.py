@@ -202,10 +202,13 @@ def _gradient(x: Tensor) -> Tensor:
     return torch.stack([x.roll(-1, 0) - x, x.roll(-1, 1) - x])
 
 
+def roughness_at(down: Tensor, across: Tensor) -> Tensor:
+    """The spectrum of ∇ᵀ∇, on the grid of these frequencies."""
+    return 4 * ((math.pi * down[:, None]).sin().square() + (math.pi * across).sin().square())
+
+
 def _roughness(size: torch.Size) -> Tensor:
-    """The spectrum of ∇ᵀ∇."""
-    down, across = fftfreq(size[0])[:, None], rfftfreq(size[1])
-    return 4 * ((math.pi * down).sin().square() + (math.pi * across).sin().square())
+    return roughness_at(fftfreq(size[0]), rfftfreq(size[1]))
 
 
 def _spectrum(kernel: Tensor, size: torch.Size) -> Tensor:

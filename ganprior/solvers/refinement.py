@@ -60,7 +60,8 @@ def refine(
 
     x, unlikely, unsafe = _judge(posterior, prior, x, outline)
     in_range = _is_in_range(problem, posterior.images(posterior.start), outline, noise)
-    is_finite = found.x.isfinite().all(1) & known.residual(x).norm(dim=1).isfinite()
+    residual = known.residual(x).norm(dim=1)
+    is_finite = found.x.isfinite().all(1) & residual.isfinite()
     refined = is_finite & ~(in_range | astray)
     x = where_rows(refined, x, outline.x)
     if alpha is not None and outline.alpha is not None:
@@ -77,7 +78,7 @@ def refine(
         x=keep_known(x),
         alpha=alpha,
         noise=noise if outline.noise is None else noise.where(refined, outline.noise),
-        residual=known.residual(x).norm(dim=1).where(refined, outline.residual),
+        residual=residual.where(refined, outline.residual),
         status=tuple(_status(*verdict) for verdict in verdicts),
         method=tuple(next(n for n in routes if routes[n][row]) for row in range(len(x))),
     )

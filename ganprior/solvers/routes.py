@@ -115,9 +115,8 @@ def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) ->
 def _lacks_a_part(posterior: Posterior) -> bool:
     """Without its denoiser or its Gaussian model, a prior takes detail that it misses for noise."""
     (prior, _), *others = posterior.sources
-    is_plain = posterior.linear and not isinstance(posterior.problem.operator, Quantiser)
     is_whole = prior.denoiser is not None and prior.gaussian is not None
-    return is_plain and not (is_whole or others or posterior.is_local)
+    return posterior.is_plain and not (is_whole or others or posterior.is_local)
 
 
 def _with_bounded_noise(posterior: Posterior) -> Posterior:
@@ -143,19 +142,27 @@ def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
         least = least_noise(Linearisation(posterior, posterior.start))
         posterior = posterior.with_noise_between(least, torch.full_like(least, torch.inf))
     noise, _, scouted = annealing.estimate_unknowns(posterior)
-    plan, chains, first, assumed = annealing.AVERAGING, CHAINS, _first_sigma(posterior), noise
+    plan, chains, assumed = annealing.AVERAGING, CHAINS, noise
     if isinstance(posterior.problem.operator, Quantiser):
         most = MOST_LOCAL_NOISE if posterior.is_local else None
         plan, assumed = annealing.AVERAGING_IN_BINS, noise.clamp(SOFTEST_EDGE, most)
-        first = first if posterior.sources[0].prior.generator is None else FIRST_SIGMA_IN_BINS
     elif posterior.is_easy:
         is_sparse = posterior.sources[0].is_mostly_blank
         plan = annealing.AVERAGING_STROKES if is_sparse else annealing.AVERAGING_BRISKLY
         posterior, chains = replace(posterior, start=scouted), BRISK_CHAINS
     if posterior.is_local:
-        plan, chains, first = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS, LOCAL_FIRST_SIGMA
-    first_sigma = torch.full_like(noise, reach * first)
-    return annealing.run_chains(posterior, plan, chains, assumed, first_sigma).mean(1), noise
+        plan, chains = annealing.AVERAGING_LOCALLY, LOCAL_CHAINS
+    first = torch.full_like(noise, reach * _first_sigma_for_a_mean(posterior))
+    return annealing.run_chains(posterior, plan, chains, assumed, first).mean(1), noise
+
+
+def _first_sigma_for_a_mean(posterior: Posterior) -> float:
+    if posterior.is_local:
+        return LOCAL_FIRST_SIGMA
+    has_generator = posterior.sources[0].prior.generator is not None
+    if has_generator and isinstance(posterior.problem.operator, Quantiser):
+        return FIRST_SIGMA_IN_BINS
+    return _first_sigma(posterior)
 
 
 def _first_sigma(posterior: Posterior) -> float:

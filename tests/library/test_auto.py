@@ -260,6 +260,11 @@ def unseen_faces(faces, random):
     return faces(torch.randn(2, faces.latent_dim, generator=random)).roll(1, 3) ** 1.3
 
 
+def test_two_levels_do_not_exaggerate_the_contrast(faces, unseen_faces):
+    x = unseen_faces[:1]
+    assert psnr(solve(*simulate("dequantize", x, levels=2), faces).x, x) > 23.5
+
+
 def test_the_noise_under_a_wide_blur_is_found(faces, unseen_faces, random):
     bell = torch.signal.windows.gaussian(25, std=4)
     operator = blur(torch.outer(bell, bell) / bell.sum() ** 2)

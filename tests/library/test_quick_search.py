@@ -46,12 +46,12 @@ def test_folded_networks_are_pytorchs(kind, dtype, error, random):
     torch.testing.assert_close(prior.state_dict(), before, rtol=0, atol=0)
 
 
-def test_a_prepared_matrix_multiplies_by_its_outer_product(random):
+def test_a_prepared_matrix_multiplies_by_its_own_adjoint(random):
     matrix, u = torch.randn(30, 50, generator=random), torch.randn(3, 30, generator=random)
     torch.testing.assert_close(
-        Matrix(matrix).prepared().outer(u), u @ matrix @ matrix.T, atol=1e-3, rtol=0
+        Matrix(matrix).prepared().times_own_adjoint(u), u @ matrix @ matrix.T, atol=1e-3, rtol=0
     )
-    assert Matrix(matrix.T).prepared().outer is None  # It would be larger than A.
+    assert Matrix(matrix.T).prepared().times_own_adjoint is None  # It would be larger than A.
 
 
 def test_the_stored_curvature_is_the_mean_of_whole_jacobians(prior, random):
