@@ -6,13 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ganprior.operators import Identity, Quantiser
+from ganprior.operators import Identity, Quantise, Quantiser
 from ganprior.posterior import annealing
 from ganprior.posterior.brightness import with_likely_brightness
 from ganprior.posterior.denoising import LOWEST_SIGMA, remove_white_noise
 from ganprior.posterior.model import BROADEST, Linearisation, Posterior
 from ganprior.posterior.noise_level import least_noise, likeliest_noise
 from ganprior.posterior.plug_and_play import plug_and_play
+from ganprior.posterior.redundancy import without_redundancy
 from ganprior.posterior.repair import is_repairable, repair
 from ganprior.posterior.vamp import is_incoherent, mixes_all_pixels, pass_messages
 from ganprior.priors import Prior
@@ -24,8 +25,8 @@ CHAINS, BRISK_CHAINS = 4, 2
 # The σ at which chains leave from G(z). G splits a mixture well if one image is mostly blank, and
 # noise would undo that: 1 dB. Otherwise its split is one of many, which chains must forget: 0.7 dB.
 FIRST_SIGMA, FIRST_SIGMA_OF_SPARSE_PAIRS, FIRST_SIGMA_OF_PAIRS = 1.0, 0.35, 10.0
-# G(z) already lies in a quantiser's bins, and a chain from further off comes back with too much
-# contrast: about 1 dB on faces at two levels.
+# Where every value has its own bin, G(z) is already near, and a chain from further off comes back
+# with too much contrast: 0.6 dB on faces at three levels.
 FIRST_SIGMA_IN_BINS = 0.3
 # A prior for any size gets one pair, and less noise, which it could not undo: 0.9 dB at 3 levels.
 LOCAL_CHAINS, LOCAL_FIRST_SIGMA = 2, 0.5
@@ -98,6 +99,7 @@ def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) ->
         case "repair":
             x, noise = repair(posterior)
         case _:
+            posterior = without_redundancy(posterior)
             x, noise = _anneal(posterior, reach)
     x = _refitted(posterior, x, noise) if is_doubted else x
     x, noise = with_faint_detail(posterior, x, noise)
@@ -137,7 +139,7 @@ def _refitted(posterior: Posterior, x: Tensor, noise: Tensor) -> Tensor:
 
 def _anneal(posterior: Posterior, reach: float) -> tuple[Tensor, Tensor]:
     """The mean of a few chains, and the noise's deviation, which one earlier chain finds."""
-    if posterior.gram and posterior.gram.is_spectrum:
+    if posterior.is_plain and posterior.gram and posterior.gram.is_spectrum:
         # Under a wide blur, inexact steps would drive a chain's estimate of the noise to 0.
         least = least_noise(Linearisation(posterior, posterior.start))
         posterior = posterior.with_noise_between(least, torch.full_like(least, torch.inf))
@@ -160,7 +162,7 @@ def _first_sigma_for_a_mean(posterior: Posterior) -> float:
     if posterior.is_local:
         return LOCAL_FIRST_SIGMA
     has_generator = posterior.sources[0].prior.generator is not None
-    if has_generator and isinstance(posterior.problem.operator, Quantiser):
+    if has_generator and isinstance(posterior.problem.operator, Quantise):
         return FIRST_SIGMA_IN_BINS
     return _first_sigma(posterior)
 

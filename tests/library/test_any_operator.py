@@ -54,6 +54,15 @@ def test_no_rival_wins_a_random_problem(seed, prior, digits):
     assert decibels(solve(*problem.scaled(), prior).x, x).mean() > best
 
 
+def test_thousands_of_rows_give_the_noise_and_beat_least_squares(prior, digits, random):
+    x, operator = digits[:2], Matrix.gaussian(3000, 784)
+    y = operator(x) + 0.005 * torch.randn(2, 3000, generator=random)
+    solution = solve(y, operator, prior)
+    fitted = torch.linalg.lstsq(operator.matrix, y.T).solution.T.reshape(x.shape).clamp(0, 1)
+    assert solution.noise.tolist() == pytest.approx([0.005] * 2, rel=0.05)
+    assert (psnr(solution.x, x) > psnr(fitted, x) + 3).all()
+
+
 def test_a_saturating_sensor_does_not_lead_it_astray(prior, digits, random):
     def sensor(x):
         return SENSING(x).clamp(-0.2, 0.2)

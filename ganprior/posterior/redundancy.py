@@ -1,0 +1,42 @@
+"""More measurements than pixels, and too many to factorise.
+
+JJᵀ is then singular, and a few steps of conjugate gradients are lost in its null space. But the
+part of y in that space is noise alone. So it gives the noise's level, and can then be dropped.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ganprior.optim.conjugate_gradient import roughly_solve
+from ganprior.posterior.model import Linearisation, Posterior
+from ganprior.runtime.rows import flat, mean_square
+
+# Of conjugate gradients. They do for a Gaussian matrix with twice as many rows as columns.
+LEAST_SQUARES_STEPS = 32
+
+
+def without_redundancy(posterior: Posterior) -> Posterior:
+    """Where a linear T is tall: with y projected onto T's range, and with the noise known."""
+    problem = posterior.problem
+    is_tall = problem.measurement_count()[:, None] > posterior.start.shape[1]
+    if posterior.gram or not (posterior.is_plain and is_tall.any()):
+        return posterior
+    jacobian = Linearisation(posterior, posterior.start)
+    left = _unexplained(jacobian, jacobian.residual()) * is_tall
+    unit = _unexplained(jacobian, jacobian.probe("redundancy"))
+    noise = (mean_square(left) / mean_square(unit)).sqrt().where(is_tall, 0)
+    y = flat(problem.y) - left
+    y = torch.view_as_complex(y.unflatten(1, (-1, 2))) if problem.y.is_complex() else y
+    posterior = replace(posterior, problem=replace(problem, y=y.view(problem.y.shape)))
+    return posterior.with_noise_between(noise, noise.where(is_tall, torch.inf))
+
+
+def _unexplained(jacobian: Linearisation, b: Tensor) -> Tensor:
+    """b − Jx, for the x that minimises its length."""
+
+    def normal(v: Tensor) -> Tensor:
+        return jacobian.transposed(jacobian.times(v))
+
+    return b - jacobian.times(roughly_solve(normal, jacobian.transposed(b), LEAST_SQUARES_STEPS))
