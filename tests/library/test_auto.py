@@ -262,7 +262,7 @@ def unseen_faces(faces, random):
 
 def test_two_levels_do_not_exaggerate_the_contrast(faces, unseen_faces):
     x = unseen_faces[:1]
-    assert psnr(solve(*simulate("dequantize", x, levels=2), faces).x, x) > 23.5
+    assert psnr(solve(*simulate("dequantize", x, levels=2), faces).x, x) > 25
 
 
 def test_the_noise_under_a_wide_blur_is_found(faces, unseen_faces, random):
