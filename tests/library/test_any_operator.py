@@ -166,6 +166,7 @@ def test_a_noise_model_that_cannot_apply_is_refused(call, words, prior, digits):
 
 
 @pytest.mark.parametrize(("problem", "scale"), [("deblur", 1e-4), ("inpaint", 1e4), ("ct", 1e-4)])
+@pytest.mark.slow(except_for=["deblur", "inpaint"])
 def test_the_scale_changes_only_the_noise(problem, scale, photo, crop):
     crop = crop[..., :20, :20]
     y, operator = simulate(problem, crop)

@@ -169,7 +169,7 @@ def test_a_bad_count_of_samples_is_refused(samples, prior, digits):
 
 
 @pytest.mark.parametrize("problem", ["denoise", "inpaint", "super-resolve", "deblur"])
-@pytest.mark.slow(except_for=["denoise", "inpaint"])
+@pytest.mark.slow(except_for=["denoise"])
 def test_a_digit_does_not_fit_the_face_prior(problem, faces, digits):
     x = interpolate(digits[1:3], 64, mode="bilinear").expand(-1, 3, -1, -1)
     y, operator = simulate(problem, x)

@@ -122,6 +122,7 @@ def test_a_matrix_of_zeros_and_ones_gets_a_patient_search(solver, prior, random,
 
 
 @pytest.mark.parametrize("solver", ["map", "tv"])
+@pytest.mark.slow(except_for=["tv"])
 def test_a_users_operator_is_not_taken_for_the_matrix_in_it(solver, prior, random):
     class Doubled(Matrix):
         def __call__(self, x):

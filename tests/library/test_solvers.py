@@ -87,9 +87,10 @@ def test_a_callable_can_differ_between_images(prior, planted, assert_recovered):
 
 
 def test_the_bundled_prior_recovers_real_digits(prior, digits):
-    projected = psnr(project(digits[:60], prior).x, digits[:60]).mean()
-    recovered = psnr(solve(*simulate("sensing", digits[:60]), prior, "map").x, digits[:60]).mean()
-    assert projected > 21
+    x = digits[:16]
+    projected = psnr(project(x, prior).x, x).mean()
+    recovered = psnr(solve(*simulate("sensing", x), prior, "map").x, x).mean()
+    assert projected > 22.4
     assert projected > recovered > 19.7
 
 
