@@ -14,7 +14,7 @@ from ganprior.operators.physics import as_operator, joined
 from ganprior.operators.probes import is_linear, probed
 from ganprior.priors import Prior, Product
 from ganprior.runtime.precision import require_supported
-from ganprior.runtime.rows import as_tensor, flat, mostly_equal, tensors_of
+from ganprior.runtime.rows import as_tensor, flat, mostly_equal, tensors_of, unflat
 from ganprior.runtime.seeds import stream
 
 type Shape = tuple[int, ...]
@@ -113,9 +113,7 @@ class Problem:
 
     def adjoint(self, r: Tensor) -> Tensor:
         """Tᵀr for a linear T, with r flat and real."""
-        if self.y.is_complex():
-            r = torch.view_as_complex(r.reshape(len(r), -1, 2).contiguous())
-        return self.operator.adjoint(r.reshape(-1, *self.y.shape[1:]), self.shape)
+        return self.operator.adjoint(unflat(r, self.y), self.shape)
 
     def gain_of_means(self) -> tuple[Tensor, Tensor]:
         """For each operator: T(1)'s usual value, and whether most equal it, as local means do."""

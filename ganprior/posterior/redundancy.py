@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ganprior.optim.conjugate_gradient import roughly_solve
 from ganprior.posterior.model import Linearisation, Posterior
-from ganprior.runtime.rows import flat, mean_square
+from ganprior.runtime.rows import mean_square, unflat
 
 # Of conjugate gradients. They do for a Gaussian matrix with twice as many rows as columns.
 LEAST_SQUARES_STEPS = 32
@@ -27,9 +27,7 @@ def without_redundancy(posterior: Posterior) -> Posterior:
     left = _unexplained(jacobian, jacobian.residual()) * is_tall
     unit = _unexplained(jacobian, jacobian.probe("redundancy"))
     noise = (mean_square(left) / mean_square(unit)).sqrt().where(is_tall, 0)
-    y = flat(problem.y) - left
-    y = torch.view_as_complex(y.unflatten(1, (-1, 2))) if problem.y.is_complex() else y
-    posterior = replace(posterior, problem=replace(problem, y=y.view(problem.y.shape)))
+    posterior = replace(posterior, problem=replace(problem, y=problem.y - unflat(left, problem.y)))
     return posterior.with_noise_between(noise, noise.where(is_tall, torch.inf))
 
 

@@ -59,6 +59,13 @@ def flat(measurements: Tensor) -> Tensor:
     return measurements.reshape(len(measurements), -1).float()
 
 
+def unflat(rows: Tensor, like: Tensor) -> Tensor:
+    """The inverse of `flat`: (R, N), real → R rows that are shaped, and complex, as `like`'s."""
+    if like.is_complex():
+        rows = torch.view_as_complex(rows.reshape(len(rows), -1, 2).contiguous())
+    return rows.reshape(-1, *like.shape[1:])
+
+
 def energy(rows: Tensor) -> Tensor:
     """The sum of squares of each row, (R,)."""
     return rows.flatten(1).square().sum(1)

@@ -20,7 +20,7 @@ from ganprior.priors.complex_valued import ComplexBatchNorm
 from ganprior.priors.folding import in_order
 from ganprior.problem import Problem
 from ganprior.runtime.batching import in_passes
-from ganprior.runtime.rows import differentiate, flat
+from ganprior.runtime.rows import differentiate, flat, unflat
 from ganprior.solution import Solution, Status
 from ganprior.solvers.latent import LatentSearch
 from ganprior.solvers.proximal import proximal_step
@@ -161,9 +161,7 @@ class HiddenObjective(Objective):
 
     def hidden(self, point: Tensor) -> Tensor:
         change = point * flat(self.centre).abs().mean(1, keepdim=True)
-        if self.centre.is_complex():
-            change = torch.view_as_complex(change.view(len(change), -1, 2))
-        return self.centre + change.view(self.centre.shape)
+        return self.centre + unflat(change, self.centre)
 
     def value_and_gradient(self, point: Tensor) -> tuple[Tensor, Tensor]:
         return differentiate(lambda p: self.data(self.rest(self.hidden(p)), self.problem), point)
