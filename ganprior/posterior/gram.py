@@ -104,6 +104,10 @@ class Gram:
 
         return divide
 
+    def least_norm(self, u: Tensor) -> Tensor:
+        """‖J⁺u‖, (R,): the length of the shortest v with Jv = u."""
+        return (self.rotated(u) / self.variances(None).sqrt()).norm(dim=1)
+
     def likeliest_noise(self, residual: Tensor, error_variance: Tensor) -> Tensor:
         """The likeliest s², (R, 1), if r = Je + s·noise, for a white error e of this variance."""
         squares = self.rotated(residual).square()

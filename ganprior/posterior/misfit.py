@@ -6,8 +6,9 @@ from torch import Tensor
 from ganprior.operators import Quantiser
 from ganprior.posterior.model import Linearisation, Posterior
 from ganprior.priors import Gaussian
+from ganprior.problem import Problem
 from ganprior.runtime.dct import inverse_dct
-from ganprior.runtime.rows import mean_square
+from ganprior.runtime.rows import energy, flat, mean_square
 
 # Limits on the mean z² and on the Mahalanobis distance, which are about 1 for a typical image.
 # Under the face prior, 11 digits in 12 exceed both unlikely limits, and up to 1 face in 60.
@@ -59,3 +60,13 @@ def leaves_an_image(posterior: Posterior, x: Tensor) -> tuple[Tensor, Tensor]:
     scores = torch.stack([agreement(i, j) for i in range(WAVES) for j in range(WAVES)])
     smooth = (scores[0] > UNLIKELY_BRIGHTNESS) | (scores.sum(0) > UNLIKELY_WAVES)
     return visible & smooth, beyond_any_image
+
+
+def could_be_halved(problem: Problem, x: Tensor) -> Tensor:
+    """For a linear T, false where no image v on [0, 1] leaves half of x's residual r.
+
+    By duality, ‖r‖·‖y − Tv‖ ≥ rᵀy − Σ max(Tᵀr, 0).
+    """
+    residual = problem.residual(x)
+    bound = (residual * flat(problem.y)).sum(1) - flat(problem.adjoint(residual)).relu().sum(1)
+    return 2 * bound < energy(residual)

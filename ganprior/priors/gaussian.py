@@ -66,6 +66,11 @@ class Gaussian(nn.Module):
             self if len(self.factors) <= rank else _truncated(self, rank, version_of(self.factors))
         )
 
+    @property
+    def variances(self) -> Tensor:
+        """Along each principal component, and each of S's eigenvectors. They sum to tr Σ."""
+        return torch.cat([self.principal_variances, self.colour_variances.flatten()])
+
     def covariance_times(self, x: Tensor) -> Tensor:
         """Σx for each row of x, (B, C, H, W)."""
         factors = self.factors.to(x.dtype)
@@ -100,8 +105,7 @@ class Gaussian(nn.Module):
 
     def denoising_error(self, sigma: Tensor) -> Tensor:
         """The root mean square error that `denoise` expects, (B, 1, 1, 1)."""
-        variances = torch.cat([self.principal_variances, self.colour_variances.flatten()])
-        noise = sigma.square()[:, None]
+        variances, noise = self.variances, sigma.square()[:, None]
         error = (variances * noise / (variances + noise)).sum(1) / self.mean.numel()
         return (error + 1e-12).sqrt()[:, None, None, None]
 

@@ -20,6 +20,9 @@ FAINT_NOISE, NO_NOISE = 5e-3, 3e-4
 MOST_CONTRAST = 10
 # Of the bound on the noise's variance, since that holds detail too. It earns 0.6 dB on a texture.
 NOISE_SHARE = 0.25
+# Of Σ's mean variance, added to every pixel's. x errs even where no training image varied, and Σ
+# alone would explain that by huge changes elsewhere, which costs digits up to 20 dB.
+WHITE_SHARE = 1e-3
 
 
 def with_faint_detail(posterior: Posterior, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,7 +46,9 @@ def with_faint_detail(posterior: Posterior, x: Tensor, noise: Tensor) -> tuple[T
 
 def _updated(posterior: Posterior, x: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
     """For rows that share T: x, moved to fit y, and the most that the noise's deviation can be."""
-    matrix, cross = as_matrices(posterior.problem, posterior.sources[0].gaussian)
+    gaussian = posterior.sources[0].gaussian
+    matrix, cross = as_matrices(posterior.problem, gaussian)
+    cross += WHITE_SHARE * gaussian.variances.sum() / x.shape[1] * matrix
     signal, residual = matrix @ cross.T, flat(posterior.problem.y) - x.double() @ matrix.T
     # With no ridge, K⁻¹ passes what T measures most faintly, where little but noise can be.
     both = torch.cat([residual, probe])

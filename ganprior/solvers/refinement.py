@@ -16,7 +16,7 @@ from ganprior.posterior.repair import is_repairable
 from ganprior.posterior.vamp import mixes_all_pixels
 from ganprior.priors import Gaussian, Prior
 from ganprior.problem import Problem
-from ganprior.runtime.rows import in_groups, numbers_of, where_rows
+from ganprior.runtime.rows import flat, in_groups, numbers_of, where_rows
 from ganprior.solution import Solution, Status
 from ganprior.solvers.blind_deblurring import estimate_blur
 from ganprior.solvers.convex import cross_validated_tv
@@ -58,8 +58,8 @@ def refine(
         methods, astray = _retry_nonlinear(posterior, found, methods["message-passing"])
     x, noise = posterior.images(found.x), found.noise[:, 0]
 
-    x, unlikely, unsafe = _judge(posterior, prior, x, outline)
-    in_range = _is_in_range(problem, posterior.images(posterior.start), outline, noise)
+    x, unlikely, unsafe = _judge(posterior, prior, x, outline.z)
+    in_range = _is_in_range(problem, posterior, outline, noise)
     residual = known.residual(x).norm(dim=1)
     is_finite = found.x.isfinite().all(1) & residual.isfinite()
     refined = is_finite & ~(in_range | astray)
@@ -150,10 +150,10 @@ def _retry_nonlinear(
 
 
 def _judge(
-    posterior: Posterior, prior: Prior, x: Tensor, outline: Solution
+    posterior: Posterior, prior: Prior, x: Tensor, z: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """x, the rows that misfit the prior, and those that `tv` has replaced. Pairs are spared."""
-    strain, z = x.new_zeros(len(x)), outline.z
+    strain = x.new_zeros(len(x))
     if len(posterior.sources) > 1:
         return x, strain.bool(), strain.bool()
     if z is not None and isinstance(prior.gaussian, Gaussian):
@@ -162,8 +162,9 @@ def _judge(
     # The denoiser knows edges as well as faces, so an unlikely image suffers only in a hole.
     in_a_hole = (strain > misfit.IMPOSSIBLE_LATENT) & isinstance(posterior.problem.operator, Mask)
     refused = refused | beyond_any_image
-    out_of_scale = x.new_tensor([status == Status.MISFIT for status in outline.status]).bool()
-    unsafe = (refused | in_a_hole) & posterior.linear & ~(beyond_any_image & out_of_scale)
+    unsafe = (refused | in_a_hole) & posterior.linear
+    if (unsafe & beyond_any_image).any():
+        unsafe &= ~beyond_any_image | misfit.could_be_halved(posterior.problem, x)
     if len(rows := numbers_of(unsafe)):
         part = posterior.problem.take(rows)
         by_tv = cross_validated_tv(part, prior)
@@ -174,17 +175,22 @@ def _judge(
     return x, refused | (strain > misfit.UNLIKELY_LATENT), unsafe
 
 
-def _is_in_range(problem: Problem, generated: Tensor, outline: Solution, noise: Tensor) -> Tensor:
+def _is_in_range(
+    problem: Problem, posterior: Posterior, outline: Solution, noise: Tensor
+) -> Tensor:
     """Whether G(z) explains many more measurements than it has unknowns, up to a faint noise."""
     if outline.z is None:
         return torch.zeros_like(noise, dtype=torch.bool)
     count, unknowns = problem.measurement_count(), outline.z.shape[1]
-    spare = (count - unknowns).clamp(min=1)
+    spare, generated = (count - unknowns).clamp(min=1), posterior.images(posterior.start)
     share = problem.given(outline.alpha).relative_residual(generated) * (count / spare).sqrt()
     is_noise = (share < NOISY_RESIDUAL) & (outline.residual / spare.sqrt() < 1.1 * noise)
-    return (is_noise & (count >= 4 * unknowns)) | (
-        (share < EXACT_RESIDUAL) & (count >= 2 * unknowns)
-    )
+    is_exact = share < EXACT_RESIDUAL
+    if gram := posterior.gram:  # A wide blur leaves little of even a large error.
+        residual, y = posterior.problem.residual(generated), flat(problem.y)
+        is_small = gram.least_norm(residual) < EXACT_RESIDUAL * gram.least_norm(y)
+        is_exact &= is_small | ~gram.helps[:, 0]
+    return (is_noise & (count >= 4 * unknowns)) | (is_exact & (count >= 2 * unknowns))
 
 
 def _status(searched: Status, refined: bool, unlikely: bool) -> Status:

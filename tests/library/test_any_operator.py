@@ -227,6 +227,13 @@ def test_clean_data_give_detail_that_a_blur_has_all_but_removed(photo, crop):
     assert psnr(solve(y, operator, photo).x, crop) > 50
 
 
+def test_a_clean_wide_blur_is_undone_where_the_prior_has_blank_pixels(prior, digits):
+    y = (operator := gaussian_blur(2.5))(x := digits[:2])
+    found = solve(y, operator, prior)
+    assert "misfit" not in found.status
+    assert psnr(found.x, x).min() > 46
+
+
 def test_a_kernel_of_both_signs_is_not_taken_for_a_blur(photo, crop, random):
     operator = blur(torch.tensor([[0.9, -0.7, 0.1], [-0.2, 0.6, -0.8], [0.5, 0.1, -0.4]]), "valid")
     y = noisy(operator(crop), 0.02, random)

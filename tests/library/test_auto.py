@@ -7,6 +7,7 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate
 
 from ganprior import InputError, Problem, Status, simulate, solve
 from ganprior.operators import Function, Identity, LinearParametric, Mask, Matrix, blur
+from ganprior.posterior.misfit import could_be_halved
 from ganprior.posterior.model import Linearisation, Posterior
 from ganprior.posterior.vamp import is_incoherent
 from lightning_modules.evaluation.metrics import all_metrics, coverage, psnr
@@ -185,6 +186,15 @@ def test_what_the_denoiser_refuses_falls_back_on_tv(problem, prior, digits):
     assert solution.status == (Status.MISFIT,) * 3
     ours, tv = (psnr(s.x, 1 - digits[:3]) for s in (solution, solve(y, operator, prior, "tv")))
     assert (ours > tv - 0.1).all()  # Its λ follows the operator's gain, which a probe estimates.
+
+
+def test_tv_is_spared_only_where_no_image_halves_the_residual(prior, digits):
+    """Under the identity, the nearest image is y clipped."""
+    scales = torch.tensor([1, 1.1, 1.3, 4, 255])[:, None, None, None]
+    y, x = scales * digits[:1], torch.zeros(5, 1, 28, 28)
+    expected = 2 * (y - y.clamp(0, 1)).flatten(1).norm(dim=1) < y.flatten(1).norm(dim=1)
+    assert could_be_halved(Problem.of(y, Identity(), prior), x).tolist() == expected.tolist()
+    assert expected.any() and not expected.all()
 
 
 def test_only_incoherent_operators_get_message_passing(prior, digits, random):
