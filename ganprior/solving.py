@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ganprior.operators import Identity
 from ganprior.priors.prior import Prior, as_prior
 from ganprior.problem import Problem, as_numbers
+from ganprior.runtime.rows import without_numpy_scalars
 from ganprior.solution import Solution
 from ganprior.solvers.latent import LatentSearch
 from ganprior.solvers.presets import find_solver
@@ -37,7 +38,7 @@ def solve(
             name, `search` chooses `fast`, `thorough`, or `paper` for the authors' schedule.
     """
     prior = as_prior(prior)
-    chosen = find_solver(solver, prior, **options)
+    chosen = find_solver(solver, prior, **without_numpy_scalars(options))
     if getattr(chosen, "noise", None) == "poisson":  # Counts often come as integers.
         y = 1.0 * as_numbers("y", y, None)
     with search_mode():

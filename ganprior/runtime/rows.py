@@ -109,6 +109,11 @@ def as_tensor(values: object) -> Tensor:
     return torch.as_tensor(values)
 
 
+def without_numpy_scalars(options: dict[str, Any]) -> dict[str, Any]:
+    """With Python's own numbers in their place, as a loop over `np.arange` needs."""
+    return {name: v.item() if isinstance(v, np.generic) else v for name, v in options.items()}
+
+
 def checked_images(giver: str, images: Any, like: Tensor) -> Tensor:
     """What a user's function gave, as a tensor like this one."""
     if getattr(images, "shape", None) != like.shape:

@@ -134,7 +134,10 @@ class Deblur(MotionBlur):
 
     def describe(self, chosen: Sequence[str]) -> dict[str, Any]:
         named = super().describe(chosen)
-        return named if self.kernel else {"noise": self.noise} | self._describe_noise()
+        if not self.kernel:
+            del named["kernel"]
+            named = {"noise": self.noise} | named
+        return named
 
     def operator(self, x: Tensor, ids: Sequence[str], seed: int) -> Operator:
         if not self.kernel:

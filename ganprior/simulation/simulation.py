@@ -16,7 +16,7 @@ from ganprior.operators import Operator, Quantiser, Weighted
 from ganprior.operators.physics import as_operator
 from ganprior.operators.probes import probed
 from ganprior.runtime.precision import true_float32
-from ganprior.runtime.rows import as_tensor, by_row, flat
+from ganprior.runtime.rows import as_tensor, by_row, flat, without_numpy_scalars
 from ganprior.runtime.seeds import seeded_weights, stream
 from ganprior.simulation.table import PROBLEMS, load_class
 
@@ -183,6 +183,8 @@ def find_simulation(problem: str, **options: Any) -> Simulation:
     for noise_kind, name in NOISE_KINDS.items():
         if name in options and name != used:
             raise InputError(f"{name} needs noise_kind={noise_kind}")
+    if simulation.noise_kind == "poisson" and options.get("noise"):
+        raise InputError("noise does not apply to noise_kind=poisson, where peak sets the noise")
     if simulation.impulse_share > 1 or simulation.peak == 0:
         raise InputError("the share of impulses must be at most 1, and peak must be positive")
     return simulation
@@ -203,7 +205,7 @@ def simulate(
     if not x.is_floating_point():
         raise InputError(f"x must be floating point on [0, 1], not {x.dtype}")
     names = [str(id_) for id_ in (range(len(x)) if ids is None else ids)]
-    simulation = find_simulation(problem, **options)
+    simulation = find_simulation(problem, **without_numpy_scalars(options))
     axes = ("B", "2", "C", "H", "W") if simulation.is_mixture else ("B", "C", "H", "W")
     if x.ndim != len(axes) or len(x) == 0 or len(names) != len(x):
         raise InputError(f"x must be ({', '.join(axes)}) with an id for each, not {tuple(x.shape)}")

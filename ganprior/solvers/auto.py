@@ -7,7 +7,7 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-from ganprior.errors import InputError, NotApplicable, unknown_name
+from ganprior.errors import InputError, NotApplicable, require_positive, unknown_name
 from ganprior.objectives.likelihoods import require_counts
 from ganprior.operators import (
     FourierMagnitude,
@@ -74,6 +74,8 @@ class Auto(GeneratorSolver):
             raise InputError(f"samples must be 0 to {MOST_SAMPLES}, not {self.samples!r}")
         if not (isinstance(self.sharpness, Real) and 0 <= self.sharpness <= 1):
             raise InputError(f"sharpness must be 0 to 1, as a number, not {self.sharpness!r}")
+        if self.least_noise != 0:
+            require_positive(least_noise=self.least_noise)
 
     def require(self, problem: Problem, prior: Prior) -> None:
         super().require(problem, prior)

@@ -59,7 +59,7 @@ class Dictionary(Convex):
         atoms: From `learn_dictionary`. Da is a sum of them, as half-overlapping patches.
     """
 
-    accuracy: float = 4
+    accuracy: float = 4.0
     atoms: Tensor | None = None
 
     def run(self, problem: Problem, prior: Prior) -> Solution:

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ganprior.errors import InputError, NotApplicable, look_up
+from ganprior.errors import InputError, NotApplicable, look_up, require_positive
 from ganprior.objectives.latent import (
     DataTerm,
     LatentObjective,
@@ -198,6 +198,10 @@ class Map(GeneratorSolver):
     noise: str | Callable[[Tensor], Tensor] = "gaussian"
     latent_density: Callable[[Tensor], Tensor] | None = None
     hops: int = 0
+
+    def __post_init__(self) -> None:
+        if self.hops != 0:
+            require_positive(int, hops=self.hops)
 
     def run(self, problem: Problem, prior: Prior) -> Solution:
         noise, search = find_noise(self.noise, problem), self.plan(problem, prior)

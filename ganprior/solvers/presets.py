@@ -55,7 +55,7 @@ def _presets(tuning: Tuning, search: str) -> dict[str, Solver]:
     rmsprop = DeepImagePrior(steps=1000, learning_rate=1e-3, momentum=0)
     iagan, ilo = ImageAdaptive(**csgm), IntermediateLayers(**csgm)
     sampler: Any = {} if search == "fast" else {"gaussian_above": math.inf}
-    accuracy = pick(1, 20, 20)
+    accuracy = pick(1.0, 20.0, 20.0)
     return {
         "auto": Auto(search=pick("fast", "thorough", "fast")),
         "map": Map(search=usual, hops=pick(tuning.hops, tuning.hops, 0)),

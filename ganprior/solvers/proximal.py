@@ -78,7 +78,7 @@ def _candidates(problem: Problem, uses: int, responsive: Tensor) -> Iterator[Dia
     y, count = problem.y, flat(problem.y).shape[1]
     # A mask, an average over blocks, or orthogonal rows.
     yield Diagonalised(_gram_times(problem, torch.ones_like(flat(y))))
-    if y.ndim == 4 and not y.is_complex():  # A circular blur, with or without subsampling.
+    if problem.gives_images:  # A circular blur, with or without subsampling.
 
         def spectrum(u: Tensor) -> Tensor:
             return rfft2(u.unflatten(1, y.shape[1:])).flatten(1)

@@ -80,9 +80,10 @@ def images_in(batch: Any) -> Tensor:
 
 def require_unit_range(images: Tensor) -> None:
     low, high = (float(each) for each in images.aminmax())
-    if low < -OVERSHOOT or high > 1 + OVERSHOOT:
+    if not -OVERSHOOT <= low <= high <= 1 + OVERSHOOT:
         raise InputError(
-            f"images must be bytes, or floats on [0, 1], but these span {low:.3g} to {high:.3g}"
+            f"images must be bytes, or floats on [0, 1], but these span {low:.3g} to {high:.3g}; "
+            "leave out any normalisation"
         )
 
 

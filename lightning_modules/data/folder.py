@@ -74,10 +74,13 @@ class FolderData(ImageData):
     def _files(self) -> list[Path]:
         if self.root.is_file():
             return [self.root]
-        files, others = list_files(self.root)
+        files, others = (list(filter(self._is_data, paths)) for paths in list_files(self.root))
         if others:
             log.info(passed_over(others, "not images"))
         return files
+
+    def _is_data(self, path: Path) -> bool:
+        return True
 
     @cached_property
     def _splits(self) -> dict[Split, list[Path]]:

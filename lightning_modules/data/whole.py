@@ -1,6 +1,5 @@
 """Whole photographs of unequal sizes, as the test images of a prior for any size."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ganprior.errors import InputError
-from ganprior.files.images import list_files, passed_over, read_pages
+from ganprior.files.images import read_pages
 from lightning_modules.data.batches import on_unit_range
 from lightning_modules.data.image_data import HeldOut, Split
 from lightning_modules.data.photos import PhotoData
@@ -21,8 +20,6 @@ STANDARD_SETS, STANDARD_KERNELS = ("CBSD68", "Set11", "Set5"), "kernels"
 # λ is chosen on tiles of this side, so that a sweep is one batch, however large the photographs.
 # It is a multiple of the usual factors, and seven times the largest of Levin's kernels.
 TILE = 192
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,16 +76,9 @@ class WholePhotoData(PhotoData):
         """The first page of each file."""
         return Photographs(paths, list(map(self._id, paths)), self._read)
 
-    @cached_property
-    def _files(self) -> list[Path]:
-        """Without the kernels, which may be images too."""
-        files, others = (
-            [path for path in paths if not path.is_relative_to(self.root / STANDARD_KERNELS)]
-            for paths in list_files(self.root)
-        )
-        if others:
-            log.info(passed_over(others, "not images"))
-        return files
+    def _is_data(self, path: Path) -> bool:
+        """Kernels may be images too."""
+        return not path.is_relative_to(self.root / STANDARD_KERNELS)
 
     def _read(self, path: Path) -> Tensor:
         page = read_pages(path)[0]

@@ -183,4 +183,6 @@ def _is_valid(option: str, value: object, default: object, is_own: bool) -> bool
         return is_number and 0 <= value < math.inf  # type: ignore[operator]
     if default is None:
         return is_number or is_own
+    if isinstance(default, tuple):  # YAML has only lists.
+        return isinstance(value, list | tuple)
     return type(value) is type(default) or (is_number and type(default) is float)

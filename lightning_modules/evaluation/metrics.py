@@ -12,7 +12,7 @@ from torchmetrics.functional.image import (
 
 from ganprior.errors import InputError, look_up
 from ganprior.importing import imported, is_import_path
-from ganprior.operators import grey
+from ganprior.operators import Operator, grey
 from ganprior.runtime.precision import true_float32
 from ganprior.runtime.rows import energy, where_rows
 from lightning_modules.evaluation.perceptual import dino_distance, lpips
@@ -59,6 +59,14 @@ def in_best_order(estimate: Tensor, truth: Tensor) -> Tensor:
         return estimate
     kept, swapped = (energy(x - truth) for x in (estimate, estimate.flip(1)))
     return where_rows(swapped < kept, estimate.flip(1), estimate)
+
+
+def for_scoring(estimate: Tensor, y: Tensor, operator: Operator, truth: Tensor) -> Tensor:
+    """Of the images that y cannot tell from the estimate, the nearest to the truth.
+
+    `auto` would clean noisy known pixels, but all solvers are scored with the same ones.
+    """
+    return in_best_order(operator.aligned(operator.keep_known(estimate, y), truth), truth)
 
 
 class Metric(NamedTuple):

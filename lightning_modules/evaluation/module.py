@@ -9,18 +9,18 @@ from torch import Tensor
 
 from ganprior import InputError, Prior
 from lightning_modules.data import HeldOut
-from lightning_modules.data.batches import on_unit_range
+from lightning_modules.data.batches import images_in, require_unit_range
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.means import MeanScores
 from lightning_modules.evaluation.methods import Listed
-from lightning_modules.evaluation.metrics import DEFAULT_METRICS, find_metrics
+from lightning_modules.evaluation.metrics import DEFAULT_METRICS, find_metrics, for_scoring
 from lightning_modules.evaluation.tasks import Task, parse_tasks
 
 
 class EvaluationModule(LightningModule):
     """Measures each batch of images, solves it, and logs the means as `metric/task/solver`.
 
-    A batch is (B, C, H, W), as floats on [0, 1] or bytes, or a tuple that starts with that. The
+    A batch is (B, C, H, W), as floats on [0, 1] or bytes, or whatever else `images_in` takes. The
     arguments are as in a config of `evaluate-solvers`, but nothing is swept or trained first.
     """
 
@@ -52,7 +52,7 @@ class EvaluationModule(LightningModule):
     def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         if dataloader_idx:
             raise InputError("test one DataLoader at a time, or their means would be mixed")
-        images = self._checked(batch[0] if isinstance(batch, list | tuple) else batch)
+        images = self._checked(images_in(batch))
         # An image's place in the dataset fixes its noise. The ranks take images in turns.
         places = range(self.seen, self.seen + len(images))
         ids = [str(place * self.trainer.world_size + self.global_rank) for place in places]
@@ -71,16 +71,12 @@ class EvaluationModule(LightningModule):
         scores = {}
         for solver in task.solvers:
             solution = self.experiment.solve(task, solver, y, operator, truth.shape[1:])
-            pair = task.scored(operator.keep_known(solution.x, y)), task.scored(truth)
+            pair = task.scored(for_scoring(solution.x, y, operator, truth)), task.scored(truth)
             scores[solver] = {name: metric(*pair) for name, metric in self.metrics.items()}
         return scores
 
-    def _checked(self, images: object) -> Tensor:
-        if not isinstance(images, Tensor) or images.ndim != 4:
-            raise InputError("a batch must be images, (B, C, H, W), or a tuple that starts so")
+    def _checked(self, images: Tensor) -> Tensor:
         if (shape := self.prior.image_shape) and images.shape[1:] != shape:
             raise InputError(f"the prior is for images of {shape}, not {tuple(images.shape[1:])}")
-        x = on_unit_range(images)
-        if not ((x >= 0) & (x <= 1)).all():
-            raise InputError("images must be on [0, 1]; leave out any normalisation")
-        return x
+        require_unit_range(images)
+        return images

@@ -17,7 +17,7 @@ from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.images import TestSet
 from lightning_modules.evaluation.means import MeanScores
 from lightning_modules.evaluation.methods import PROJECTION
-from lightning_modules.evaluation.metrics import STANDARD, Metric, in_best_order
+from lightning_modules.evaluation.metrics import STANDARD, Metric, for_scoring
 from lightning_modules.evaluation.projection import Projection
 from lightning_modules.evaluation.reconstructions import batch_path, load_estimates, save_batch
 from lightning_modules.evaluation.sharded import ShardedModule
@@ -97,8 +97,7 @@ class ScoringModule(ShardedModule[Job, tuple[Job, Batch]]):
                 x, batch = self._solved(job, y, operator, truth)
             except NotApplicable as reason:
                 return Batch(note=f"not applicable: {reason}")._asdict()
-        # `auto` would clean noisy known pixels, but all solvers are scored with the same ones.
-        x = in_best_order(operator.aligned(operator.keep_known(x, y), truth), truth)
+        x = for_scoring(x, y, operator, truth)
         if self.save:
             arrays = {"estimate": x, "measurement": y, "truth": truth}
             save_batch(self._path(job), self.name_of(job), ids, **arrays)

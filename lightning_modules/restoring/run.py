@@ -195,9 +195,7 @@ class Run:
     def _page(self, item: Item, x: Tensor) -> Page:
         if not (item.file and item.page):
             return Page(np.atleast_3d(np.asarray(to_picture(x))))
-        if item.page.colours.shape[2] < len(x) and not item.damage.adds_colour:
-            x = x.mean(0, keepdim=True)
-        return item.file.restored(item.page, x)
+        return item.file.restored(item.page, _grey_as_given(item, item.page, x))
 
     def _write(self, item: Item, outputs: Outputs) -> None:
         results, facts = zip(*self.unfinished.pop(item.source), strict=True)
@@ -212,7 +210,8 @@ class Run:
     def _misfit(self, item: Item) -> str:
         advice, dataset = restorable()[self.settings.problem].advice, item.prior.info.get("dataset")
         questions = ", and ".join(filter(None, [advice, "is --prior right, and the crop?"]))
-        return f"misfit for a prior of {dataset} images: {questions}"
+        prior = f"a prior of {dataset} images" if dataset else "this prior"
+        return f"misfit for {prior}: {questions}"
 
     def _fail(self, path: Path, error: Exception) -> None:
         if path not in self.failed:  # A file that spans batches may fail in each.
@@ -233,9 +232,12 @@ def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
 def _deviations(item: Item, deviation: Tensor) -> Page:
     if not (item.file and item.page):  # Its result has 8 bits.
         return Page(255 * deviation.permute(1, 2, 0).numpy())
-    if item.page.colours.shape[2] < len(deviation) and not item.damage.adds_colour:
-        deviation = deviation.mean(0, keepdim=True)
-    return item.file.deviations(item.page, deviation)
+    return item.file.deviations(item.page, _grey_as_given(item, item.page, deviation))
+
+
+def _grey_as_given(item: Item, page: Page, x: Tensor) -> Tensor:
+    stays_grey = page.colours.shape[2] < len(x) and not item.damage.adds_colour
+    return x.mean(0, keepdim=True) if stays_grey else x
 
 
 def _conversions(item: Item, channels: int) -> list[str]:

@@ -29,7 +29,7 @@ class EndToEndModule(UNetModule):
 
     def loss(self, x: Tensor, number: int) -> Tensor:
         ids = [f"training {number} {row}" for row in range(len(x))]
-        with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
+        with torch.no_grad():
             y, operator = self.simulation(x, ids, self.seed)
             inputs = solve(y, operator, self.prior, "gaussian").x
         return energy(clipped_error(self.model(inputs), x)).mean()

@@ -203,6 +203,6 @@ def _present(*networks: nn.Module | None) -> nn.ModuleList:
 
 
 def projected(images: Tensor, prior: Prior) -> Tensor:
-    """The nearest generated images. The search needs gradients, and chooses its own precision."""
-    with torch.inference_mode(False), torch.autocast(images.device.type, enabled=False):
+    """The nearest generated images. The search needs gradients."""
+    with torch.inference_mode(False):
         return project(images.clone(), prior, thorough=False).x

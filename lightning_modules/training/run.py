@@ -49,10 +49,11 @@ def train_generator(settings: Namespace, config: str, name: str) -> None:
 
     with claimed([optional_path(settings.out) or Path("runs", name)], check, trainer) as out:
         training = training_in(out)
+        if trainer.is_global_zero:
+            config = amended(config, training.amendments)
         if training.stages():
             _train(training, settings, config, out, trainer.is_global_zero)
         elif trainer.is_global_zero:
-            amended(config, training.amendments)  # It reports each change that is too late.
             steps = training.steps_done
             is_at_limit = steps >= settings.trainer.max_steps or not settings.trainer.callbacks
             advice = "raise --trainer.max_steps" if is_at_limit else "leave out any EarlyStopping"
@@ -101,7 +102,6 @@ def _train(
         # Some callbacks refuse to run on a rank that has no logger.
         loggers: list[Logger] = [] if first_rank else [DummyLogger()]
         if first_rank:
-            config = amended(config, training.amendments)
             write_atomically(out / CONFIG, config)
             tracked = wandb_run(
                 settings.wandb, out, "train", yaml.safe_load(config), [settings.dataset]

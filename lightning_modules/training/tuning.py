@@ -1,4 +1,4 @@
-"""The last stage: how hard to search a prior's generator, and how far to trust `auto`'s spread."""
+"""The tuning stage: how hard to search a prior's generator, and how far to trust `auto`'s spread."""
 
 import math
 from dataclasses import replace

@@ -2,6 +2,7 @@
 
 from dataclasses import FrozenInstanceError, replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -93,6 +94,21 @@ def test_a_function_is_a_solver_and_gets_the_options(sensed, prior):
 def test_a_bad_option_is_refused(options, message, sensed, prior):
     with pytest.raises(InputError, match=message):
         solve(*sensed, prior, "csgm", **options)
+
+
+@pytest.mark.parametrize(
+    ("solver", "option", "value"),
+    [("auto", "least_noise", float("nan")), ("auto", "least_noise", "0.1"), ("map", "hops", 1.5)],
+)
+def test_a_bad_number_is_named(solver, option, value, sensed, prior):
+    with pytest.raises(InputError, match=f"{option} must be"):
+        solve(*sensed, prior, solver, **{option: value})
+
+
+def test_numpy_integers_serve_as_options(prior, digits):
+    y, operator = simulate("sensing", digits[:1], m=np.int64(50))
+    assert y.shape == (1, 50)
+    assert solve(y, operator, prior, "csgm", steps=np.int64(2)).steps.tolist() == [2]
 
 
 def test_a_solvers_class_is_refused(sensed, prior):

@@ -43,6 +43,12 @@ def test_a_plain_trainer_returns_and_logs_the_means(prior, digits, tmp_path):
     assert trainer().validate(module, as_bytes, verbose=False) == [pytest.approx(means, abs=1e-3)]
 
 
+def test_a_shift_that_magnitudes_hide_is_not_scored(prior, digits):
+    module = EvaluationModule(prior, ["fourier-phase-retrieval"], ["hio"], ["psnr"])
+    (means,) = trainer().test(module, DataLoader([{"image": digits[0]}]), verbose=False)
+    assert min(means.values()) > 56
+
+
 @pytest.mark.parametrize(
     ("images", "message"),
     [(torch.full((1, 1, 28, 28), -1.0), "normalisation"), (torch.ones(1, 3, 28, 28), "prior is")],

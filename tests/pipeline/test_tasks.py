@@ -4,6 +4,7 @@ import yaml
 from ganprior import SOLVERS, InputError
 from ganprior.simulation import PROBLEMS
 from lightning_modules.cli.parsing import bundled_configs
+from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.tasks import parse_tasks
 
 
@@ -19,10 +20,23 @@ def test_no_pair_of_a_config_is_lost():
     }
 
 
+def test_each_size_of_an_unknown_kernel_is_a_task():
+    tasks = parse_tasks([{"name": "blind-deblur", "kernel_size": [5, 9]}], ["map"])
+    assert [task.simulation.kernel_size for task in tasks] == [5, 9]
+
+
+def test_a_list_serves_for_a_tuple_and_a_fraction_for_a_whole_default(prior):
+    solvers = [{"name": "ilo", "layer_steps": [[10, 10]]}, {"name": "tv", "accuracy": 2.5}]
+    experiment = Experiment(prior, parse_tasks(["sensing"], solvers), "fast", 0)
+    assert list(experiment.solver("ilo").layer_steps) == [10, 10]
+    assert experiment.solver("tv").accuracy == 2.5
+
+
 @pytest.mark.parametrize(
     ("problem", "message"),
     [
         ({"m": 3}, "no name"),
+        ({"name": "denoise", "noise_kind": "poisson", "noise": [0.1, 0.2]}, "peak sets"),
         ({"name": "sensing", "m": []}, "empty list"),
         ({"name": "separate", "rotated": True}, "rotated"),
         ({"name": "separate", "recipe": "mnist-fc"}, "recipe"),
