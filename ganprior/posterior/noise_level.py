@@ -136,9 +136,13 @@ def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> T
     variance = repeats.power.where(
         _beyond_texture(repeats, contrast) > 0.75 * repeats.power, variance
     )
-    if jacobian.measured.shape[1] <= FEW_VALUES:
-        bound = _in_faintest(jacobian)
-        variance = bound.where(variance > BOUND_SCATTER * bound, variance)
+    # Or they nearly do, as the two halves of k-space do under a phase, and take more steps to find.
+    nearly_repeats = gram is None and (repeats.texture < narrow.texture).any()
+    if nearly_repeats or jacobian.measured.shape[1] <= FEW_VALUES:
+        faintest = _in_faintest(jacobian)
+        variance = faintest.power.where(variance > BOUND_SCATTER * faintest.power, variance)
+        least = _beyond_texture(faintest, contrast) * (faintest.texture < narrow.texture)
+        variance = variance.maximum(least)
     variance = _by_marginal_likelihood(jacobian, variance)
     return jacobian.posterior.within_limits(variance.nan_to_num().relu().sqrt())
 
@@ -187,20 +191,24 @@ def _by_marginal_likelihood(jacobian: Linearisation, variance: Tensor) -> Tensor
     return variance
 
 
-def _in_faintest(jacobian: Linearisation) -> Tensor:
-    """A bound on s², by (JJᵀ + ρI)⁻¹ itself, whose peaks under a shake or gaps no spectrum has."""
+def _in_faintest(jacobian: Linearisation) -> Filtered:
+    """By (JJᵀ + ρI)⁻¹ itself, whose peaks under a shake or gaps no spectrum has."""
     residual, ridge = jacobian.residual(), BOUND_RIDGE * jacobian.gain
-    variance = mean_square(residual)
-    targets = residual, variance.sqrt() * jacobian.probe("bound")
-    residual, noise = jacobian.solve_alike(Covariance(), ridge, targets, BOUND_STEPS)
-    return variance * mean_square(residual) / mean_square(noise)
+    scale, draw = mean_square(residual).sqrt(), _measured_draw(jacobian)
+    targets = residual, scale * jacobian.probe("bound"), draw
+    residual, unit, draw = jacobian.solve_alike(Covariance(), ridge, targets, BOUND_STEPS)
+    return Filtered(residual, unit / scale, draw)
+
+
+def _measured_draw(jacobian: Linearisation) -> Tensor:
+    return jacobian.times(jacobian.posterior.draw(torch.full_like(jacobian.gain, BROADEST)))
 
 
 def _filters(jacobian: Linearisation) -> Callable[..., Filtered]:
     """ρ ↦ the filter (JΣJᵀ + ρI)⁻¹, or with `white`, (JJᵀ + ρI)⁻¹."""
     posterior, gram, scale = jacobian.posterior, jacobian.posterior.gram, jacobian.gain.sqrt()
     model = posterior.covariance(broad := torch.full_like(scale, BROADEST))
-    targets = [jacobian.residual(), jacobian.probe("noise"), jacobian.times(posterior.draw(broad))]
+    targets = [jacobian.residual(), jacobian.probe("noise"), _measured_draw(jacobian)]
 
     def by_steps(ridge: Tensor, white: bool = False) -> Filtered:
         # At the others' scale, or the steps would be fitted to the unit noise alone.

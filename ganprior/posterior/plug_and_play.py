@@ -22,7 +22,14 @@ from ganprior.posterior.noise_level import (
     noise_in_flat_blocks,
 )
 from ganprior.posterior.saved_noise import noise_in
-from ganprior.runtime.rows import in_groups, mean_square, mostly_equal, numbers_of, where_rows
+from ganprior.runtime.rows import (
+    in_groups,
+    mean_square,
+    mostly_equal,
+    numbers_of,
+    unflat,
+    where_rows,
+)
 
 # Under noise of 5/255, a photograph's texture raises the estimate by at most 2.3 times.
 TEXTURE_FACTOR = 2.5
@@ -115,6 +122,8 @@ def plug_and_play(posterior: Posterior) -> Restored:
         elif image:
             visible = noise_beside_texture(y[rows], TEXTURE_FACTOR if is_large else torch.inf)
         noise = likeliest_noise(own, visible)
+        if not part.linear:
+            noise = noise.fmin(likeliest_noise(_near_the_answer(part), visible))
         if takes_means[rows].any():
             means = _local_means(own, white[rows])
             part = replace(part, start=where_rows(takes_means[rows], means, part.start))
@@ -168,8 +177,19 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
     return (x + jacobian.transposed(change)).clamp(0, 1)
 
 
-def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Tensor:
-    """From μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r. The expected error is that on a draw from N(μ, Σ)."""
+def _near_the_answer(posterior: Posterior) -> Linearisation:
+    """A nonlinear T's tangent at a rough estimate, with the residual that it leaves at the start.
+
+    At the start itself, T's curvature would pass for noise.
+    """
+    x, _ = _gaussian_estimate(posterior, torch.zeros_like(posterior.start[:, :1]))
+    tangent, problem = Linearisation(posterior, x), posterior.problem
+    y = problem.y - unflat(tangent.times(posterior.start - tangent.point), problem.y)
+    return Linearisation(replace(posterior, problem=replace(problem, y=y)), x)
+
+
+def _gaussian_estimate(posterior: Posterior, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r, and its root mean square error on a draw from N(μ, Σ)."""
     jacobian, limit = Linearisation(posterior, posterior.start), torch.full_like(noise, BROADEST)
     variance = noise.square() + jacobian.unless_preconditioned(FAINTEST_NOISE**2 * jacobian.gain)
 
@@ -185,7 +205,12 @@ def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Tensor:
         x = x + explain(jacobian, jacobian.residual(x)) / 2
     draw = posterior.draw(limit, "draw")
     error = explain(jacobian, jacobian.times(draw) + noise * jacobian.probe("draw")) - draw
-    posterior, error = replace(posterior, start=x), mean_square(error).sqrt()
+    return x, mean_square(error).sqrt()
+
+
+def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Tensor:
+    x, error = _gaussian_estimate(posterior, noise)
+    posterior = replace(posterior, start=x)
 
     def by_admm(rows: Tensor) -> Tensor:
         return _admm(posterior.take(rows), noise[rows], error[rows], FILLING)
@@ -194,7 +219,7 @@ def _from_gaussian_estimate(posterior: Posterior, noise: Tensor) -> Tensor:
         first = FIRST_OF_CHAINS * error[rows]
         return run_chains(posterior.take(rows), THROUGH_NOISE, 2, noise[rows], first).mean(1)
 
-    is_noisy = (noise > HEAVY_NOISE * jacobian.gain.sqrt() * error)[:, 0]
+    is_noisy = (noise > HEAVY_NOISE * Linearisation(posterior, x).gain.sqrt() * error)[:, 0]
     return in_groups([(by_chains, numbers_of(is_noisy)), (by_admm, numbers_of(~is_noisy))])
 
 

@@ -10,7 +10,7 @@ from ganprior.operators import Identity, Quantise, Quantiser
 from ganprior.posterior import annealing
 from ganprior.posterior.brightness import with_likely_brightness
 from ganprior.posterior.denoising import LOWEST_SIGMA, remove_white_noise
-from ganprior.posterior.model import BROADEST, Linearisation, Posterior
+from ganprior.posterior.model import BROADEST, MARGIN, Linearisation, Posterior
 from ganprior.posterior.noise_level import least_noise, likeliest_noise
 from ganprior.posterior.plug_and_play import plug_and_play
 from ganprior.posterior.redundancy import without_redundancy
@@ -104,6 +104,8 @@ def estimate(method: str, posterior: Posterior, draws: int, reach: float = 1) ->
     x = _refitted(posterior, x, noise) if is_doubted else x
     x, noise = with_faint_detail(posterior, x, noise)
     x = x if method == "repair" else with_likely_brightness(posterior, x)
+    if not posterior.linear:  # A logarithm has no value at black.
+        x = x.where(posterior.measure(x).isfinite().all(1, True), x.clamp(MARGIN, 1 - MARGIN))
     if not draws:
         return Estimate(x, noise, x[:, None][:, :0])
     if posterior.is_local and pseudo_data is None:  # Its denoiser could not find the mean again.

@@ -1,4 +1,4 @@
-"""The tuning stage: how hard to search a prior's generator, and how far to trust `auto`'s spread."""
+"""Tuning: how hard to search a prior's generator, and how far to trust `auto`'s spread."""
 
 import math
 from dataclasses import replace
