@@ -57,6 +57,8 @@ SMOOTH_BAND, SMOOTH_OVERSAMPLING = 1 / 8, 8
 LOCAL_SIGMA, WIENER_SIGMA = 0.5, 2.5
 # Of a ridge, what a preconditioned step still needs against float32's rounding.
 PRECONDITIONED_SHARE = 0.01
+# They give the gain of each measurement within a factor of about two.
+GAIN_PROBES = 4
 
 
 class Covariance(NamedTuple):
@@ -336,7 +338,31 @@ class Linearisation:
         self, covariance: Covariance, variance: Tensor, residual: Tensor, steps: int = SOLVE_STEPS
     ) -> Tensor:
         """CJᵀ(JCJᵀ + diag(variance))⁻¹r: the likeliest change of x, under a Gaussian model."""
+        if self.posterior.gram is None and self.measured.shape[1] > self.point.shape[1]:
+            return self._explain_by_pixels(covariance, variance, residual, steps)
         return covariance.times(self.transposed(self.solve(covariance, variance, residual, steps)))
+
+    def _explain_by_pixels(
+        self, covariance: Covariance, variance: Tensor, residual: Tensor, steps: int
+    ) -> Tensor:
+        """The same as (JᵀD⁻¹J + C⁻¹)⁻¹JᵀD⁻¹r. For a tall J, JCJᵀ is singular, and this is not.
+
+        C is the preconditioner, so each row can carry v and C⁻¹v side by side.
+        """
+
+        def beside_zeros(v: Tensor) -> Tensor:
+            return torch.cat([v, torch.zeros_like(v)], 1)
+
+        def times(both: Tensor) -> Tensor:
+            v, pull = both.chunk(2, 1)
+            return beside_zeros(self.transposed(self.times(v) / variance) + pull)
+
+        def precondition(both: Tensor) -> Tensor:
+            pull = both.chunk(2, 1)[0]
+            return torch.cat([covariance.times(pull), pull], 1)
+
+        target = beside_zeros(self.transposed(residual / variance))
+        return roughly_solve(times, target, steps, precondition).chunk(2, 1)[0]
 
     def explain_smoothly(self, residual: Tensor, ridge: Tensor) -> Tensor:
         """The least-squares change of x within the lowest frequencies, which few data settle.
@@ -388,6 +414,16 @@ class Linearisation:
     def gain(self) -> Tensor:
         """The variance of a measurement, for a unit variance of each pixel, (R, 1)."""
         return self.mean(self._response.square()) + TINY**0.5
+
+    @cached_property
+    def gains(self) -> Tensor:
+        """`gain`, but under a nonlinear T each steep measurement has its own, (R, N)."""
+        if self.posterior.linear:
+            return self.gain
+        probes = (self.posterior.noise(self.point, "gains", n).sign() for n in range(GAIN_PROBES))
+        gains = torch.stack([self.times(probe).square() for probe in probes]).mean(0)
+        usual = gains.where(gains > 0, torch.nan).nanmedian(1, keepdim=True).values
+        return gains.fmax(usual) + TINY**0.5
 
     @cached_property
     def _response(self) -> Tensor:

@@ -151,28 +151,30 @@ def _admm(posterior: Posterior, noise: Tensor, error: Tensor, schedule: Schedule
     x, jacobian = posterior.start, Linearisation(posterior, posterior.start)
     dual, total = torch.zeros_like(jacobian.measured), torch.zeros_like(x)
     falling = schedule.steps - schedule.averaged
-    lowest_ridge = (LOWEST_RIDGE if posterior.linear else LOWEST_NONLINEAR_RIDGE) * jacobian.gain
-    lowest_ridge = jacobian.unless_preconditioned(lowest_ridge)
+    lowest_ridge = LOWEST_RIDGE if posterior.linear else LOWEST_NONLINEAR_RIDGE
 
     # Noise would pile up in the dual variable, so there it forgets sooner.
     noisiness = (noise / (jacobian.gain.sqrt() * error)).clamp(max=1)
     memory = schedule.memory * (1 - schedule.forgetting * noisiness)
 
     def data_step(x: Tensor, ridge: Tensor, dual: Tensor | float) -> Tensor:
-        nonlocal jacobian
-        jacobian = jacobian if posterior.linear else Linearisation(posterior, x)
         unexplained = jacobian.residual(x) - ridge * dual
-        return jacobian.solve(Covariance(), ridge + lowest_ridge, unexplained, DATA_STEPS)
+        ridge = ridge + jacobian.unless_preconditioned(lowest_ridge * jacobian.gains)
+        return jacobian.solve(Covariance(), ridge, unexplained, DATA_STEPS)
 
     for step in range(schedule.steps):
         height = (schedule.first / schedule.last) ** max(0, 1 - step / falling)
         sigma = (error * schedule.last * height).clamp(min=LOWEST_SIGMA)
+        if step and not posterior.linear:  # Where T steepens, w shrinks, so that u stays.
+            earlier, jacobian = jacobian, Linearisation(posterior, x)
+            dual = dual * (earlier.gains / jacobian.gains).sqrt()
         change = data_step(x, (noise / sigma).square() / schedule.data_weight, dual)
         dual = memory * (dual + change) * (step > 0)  # The first only mends the start.
         u = jacobian.transposed(dual).clamp(-LARGEST_DUAL * sigma, LARGEST_DUAL * sigma)
         x = posterior.denoise(x + jacobian.transposed(change) + u, sigma, turn=step)
         total += x * (step >= falling)
     x = total / schedule.averaged
+    jacobian = jacobian if posterior.linear else Linearisation(posterior, x)
     change = data_step(x, (noise / (schedule.last_pull * error)).square(), 0)
     return (x + jacobian.transposed(change)).clamp(0, 1)
 
@@ -191,14 +193,17 @@ def _near_the_answer(posterior: Posterior) -> Linearisation:
 def _gaussian_estimate(posterior: Posterior, noise: Tensor) -> tuple[Tensor, Tensor]:
     """μ + ΣJᵀ(JΣJᵀ + s²I)⁻¹r, and its root mean square error on a draw from N(μ, Σ)."""
     jacobian, limit = Linearisation(posterior, posterior.start), torch.full_like(noise, BROADEST)
-    variance = noise.square() + jacobian.unless_preconditioned(FAINTEST_NOISE**2 * jacobian.gain)
+
+    def variance(jacobian: Linearisation) -> Tensor:
+        return noise.square() + jacobian.unless_preconditioned(FAINTEST_NOISE**2 * jacobian.gains)
 
     def explain(jacobian: Linearisation, residual: Tensor) -> Tensor:
-        return jacobian.explain(posterior.covariance(limit), variance, residual, DATA_STEPS)
+        covariance = posterior.covariance(limit)
+        return jacobian.explain(covariance, variance(jacobian), residual, DATA_STEPS)
 
     x = posterior.start
     if posterior.linear:
-        x = x + jacobian.explain_smoothly(jacobian.residual(), variance / SMOOTH_VARIANCE)
+        x = x + jacobian.explain_smoothly(jacobian.residual(), variance(jacobian) / SMOOTH_VARIANCE)
     x = x + explain(jacobian, jacobian.residual(x))
     for _ in range(0 if posterior.linear else GAUSS_NEWTON_STEPS):
         jacobian = Linearisation(posterior, x := x.clamp(0, 1))

@@ -1,17 +1,36 @@
 """A user's function in the plainest form that it has, so that neither its scale nor its spelling
 decides how `auto` treats it."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from ganprior.operators import Function, Identity, Linear, Mask, Weighted
+from ganprior.operators import Function, Identity, Linear, Mask, Matrix, Operator, Weighted
 from ganprior.operators.physics import Physics
 from ganprior.problem import Problem
-from ganprior.runtime.rows import by_row, numbers_of
+from ganprior.runtime.rows import by_row, energy, numbers_of
 from ganprior.runtime.seeds import stream
 from ganprior.solvers.phase_retrieval import as_fourier_magnitudes
+
+# Of the differences between neighbours, over an image's own energy. White noise has 4.
+SMOOTH = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Unflattened(Operator):
+    """y = T(x), in the shape of x."""
+
+    inner: Operator
+
+    by_row = ("inner",)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.inner(x).reshape(x.shape)
+
+    def prepared(self, dtype: torch.dtype = torch.float32) -> Operator:
+        return replace(self, inner=self.inner.prepared(dtype))
 
 
 def in_plain_form(problem: Problem) -> tuple[Problem, Tensor]:
@@ -20,6 +39,7 @@ def in_plain_form(problem: Problem) -> tuple[Problem, Tensor]:
     An operator that takes local means gets a gain of 1. If it is then a `Mask` or the `Identity`,
     it becomes one, so that known pixels are kept.
     """
+    problem = _with_images_for_rows(problem)
     if not _may_take_means(problem):
         return as_fourier_magnitudes(problem)
     gain, known, is_mask = _probed(problem)
@@ -39,8 +59,28 @@ def groups_of_one_form(problem: Problem) -> list[Tensor]:
     return []
 
 
+def _with_images_for_rows(problem: Problem) -> Problem:
+    """Where y is an image that was flattened, as it is by the matrix of a blur, it is one again.
+
+    Only an image shows its noise and its spectrum.
+    """
+    y, shape = problem.y, problem.shape
+    is_own = isinstance(problem.operator, Function | Linear | Matrix | Physics)
+    if not is_own or y.ndim == 4 or y.is_complex() or y[0].numel() != math.prod(shape):
+        return problem
+    if len(shape) != 3 or min(shape[1:]) < 2:
+        return problem
+    down, across = (torch.linspace(0, math.pi, side, device=y.device).cos() for side in shape[1:])
+    wave = (down.outer(across) / 4).expand(problem.operator.images or 1, *shape)
+    measured = (problem.forward(0.5 + wave) - problem.forward(0.5 - wave)).reshape(-1, *shape)
+    steps = sum(energy(measured.diff(dim=axis)) for axis in (2, 3))
+    if not (steps < SMOOTH * energy(measured)).all():
+        return problem
+    return replace(problem, y=y.reshape(-1, *shape), operator=Unflattened(problem.operator))
+
+
 def _may_take_means(problem: Problem) -> bool:
-    is_opaque = isinstance(problem.operator, Function | Linear | Physics | Weighted)
+    is_opaque = isinstance(problem.operator, Function | Linear | Physics | Unflattened | Weighted)
     return is_opaque and problem.gives_images and problem.is_linear()
 
 
