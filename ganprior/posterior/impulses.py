@@ -22,11 +22,32 @@ MOST_STARS = 0.01
 FEWEST_IMPULSES = 0.0001
 # Each clears more of the clumps that dense salt and pepper forms.
 ROUNDS = 3
+# Noise with a deviation of a half leaves a third of the greys. A tenth needs one far beyond that.
+FEWEST_GREYS, GREY_RATIO = 0.02, 10
 
 
 def denoise_with_care(y: Tensor, denoise: Callable[[Tensor], Tensor]) -> Tensor:
     """`denoise(y)`, without salt and pepper, and without changes that are too large for noise."""
     x = denoise(y).clamp(0, 1)
+    if (is_pattern := _is_greyed_pattern(y, x)).any():
+        return y.where(is_pattern, _with_care(y, y.where(is_pattern, x), denoise))
+    return _with_care(y, x, denoise)
+
+
+def _is_greyed_pattern(y: Tensor, x: Tensor) -> Tensor:
+    """Where x has greys that y lacks. Noise would have spared some, so y is a code or a chart.
+
+    Lone pixels of black or white are impulses instead.
+    """
+    grey_in_y, grey_in_x = (_local_share((each - 0.5).abs() < 0.25) for each in (y, x))
+    is_greyed = grey_in_x > FEWEST_GREYS + GREY_RATIO * grey_in_y
+    if not is_greyed.any():
+        return is_greyed
+    is_lone = (_neighbours(y > 0.5) < 0.5) & (y > 0.5) | (_neighbours(y < 0.5) < 0.5) & (y < 0.5)
+    return is_greyed & (_local_share(is_lone) == 0)
+
+
+def _with_care(y: Tensor, x: Tensor, denoise: Callable[[Tensor], Tensor]) -> Tensor:
     reach = _reach_of_noise(y, x)
     impulses = ((y == 0) | (y == 1)) & ((x - y).abs() > reach + FAINTEST_IMPULSE)
     if len(rows := numbers_of(_are_scattered(impulses) & (_share(impulses) > FEWEST_IMPULSES))):
@@ -89,6 +110,13 @@ def _are_scattered(marked: Tensor) -> Tensor:
 
 def _neighbours(marked: Tensor) -> Tensor:
     return 9 * avg_pool2d(pad(marked.float(), (1, 1, 1, 1)), 3, 1) - marked.float()
+
+
+def _local_share(marked: Tensor) -> Tensor:
+    """In each block, (B, 1, H, W)."""
+    blocks = avg_pool2d(marked.float().mean(1, keepdim=True), BLOCK, ceil_mode=True)
+    shares = interpolate(blocks, scale_factor=BLOCK)
+    return shares[..., : marked.shape[2], : marked.shape[3]]
 
 
 def _share(values: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ Damaged images y are (B, C, H, W), on about [0, 1] and on the CPU. Under a prior
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -51,11 +51,15 @@ class Damage:
         missing: (H, W), True at the pixels whose values mean nothing.
         adds_colour: Whether y is read as grey, and the result has colour.
         matrix: A, if the files hold raw measurements, Ax, in place of images.
+        takes_means: Whether T takes means of pixels, so that y may be shifted and scaled.
+        restores_peaks: Whether x may be much brighter in places than any of y.
     """
 
     missing: np.ndarray | None = None
     adds_colour: bool = False
     matrix: operators.Matrix | None = None
+    takes_means: ClassVar[bool] = False
+    restores_peaks: ClassVar[bool] = False
 
     def operator(self, y: Tensor) -> Operator:
         """T, for images of y's size."""
@@ -113,9 +117,13 @@ class RawMeasurements(Damage):
 class Denoise(Damage):
     """y = x + noise."""
 
+    takes_means = True
+
 
 class Inpaint(Damage):
     """y = x, except in the hole that the image file `mask` marks. Known pixels are kept exactly."""
+
+    takes_means = True
 
     def __init__(self, mask: Path) -> None:
         self.missing = masks.read_mask(mask)
@@ -128,6 +136,8 @@ class Inpaint(Damage):
 @dataclass(frozen=True)
 class SuperResolve(Damage):
     """y = Dx + noise, where D shrinks by a `factor`, 2 by default, with an unknown filter."""
+
+    takes_means = restores_peaks = True
 
     factor: int | None = None
 
@@ -145,6 +155,8 @@ class SuperResolve(Damage):
 class Deblur(Damage):
     """y = k ∗ x + noise. `kernel` is an array file or a grey image of k, in y's own pixels."""
 
+    takes_means = restores_peaks = True
+
     def __init__(self, kernel: Path) -> None:
         self.kernel = read_kernel(kernel)
 
@@ -155,6 +167,8 @@ class Deblur(Damage):
 @dataclass(frozen=True)
 class BlindDeblur(Damage):
     """y = k ∗ x + noise, with one unknown k for the whole image, of up to `kernel_size` a side."""
+
+    takes_means = restores_peaks = True
 
     kernel_size: int | None = None
 

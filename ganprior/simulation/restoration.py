@@ -13,6 +13,7 @@ from ganprior.simulation import framed
 from ganprior.simulation.damages import Damage
 from ganprior.simulation.frame import Size
 from ganprior.simulation.tiled import TiledSolver
+from ganprior.simulation.window import in_own_window
 from ganprior.solution import Solution
 from ganprior.solvers.solver import Solver
 from ganprior.solving import solve
@@ -26,12 +27,14 @@ def restore(
     seed: int = 0,
     page: Page | None = None,
     progress: Progress = lambda share: None,
+    is_range_open: bool = False,
 ) -> Solution:
     """The solution. For images, x is at full size and on the CPU.
 
     Args:
         y: Images, (B, C, H, W), or raw measurements, (B, m). A prior for any size takes one image.
         page: Where that image was read from, which says how saving has rounded it.
+        is_range_open: Whether y's black and white were guessed, so that x may pass them.
     """
     if damage.matrix:
         columns = damage.matrix.matrix.shape[1]
@@ -42,15 +45,25 @@ def restore(
                 "it must be for square images, grey or RGB"
             )
         return solve(y, damage.matrix, prior, solver, shape=shape, seed=seed)
-    if prior.image_shape:
-        solution = framed.restore(y, damage, prior, solver, seed=seed)
+
+    def undo(y: Tensor) -> Solution:
+        if prior.image_shape:
+            solution = framed.restore(y, damage, prior, solver, seed=seed)
+        else:
+            solution = damage.undo(y, TiledSolver(prior, solver, seed, progress), page)
+        return replace(solution, x=solution.x.clamp_(0, 1))
+
+    # A prior of one size has learned its images' brightness.
+    if page and is_range_open and damage.takes_means and not prior.image_shape:
+        is_saturated = page.colours.dtype.kind == "u" and bool(y.max() == 1)
+        solution = in_own_window(y, damage, undo, is_saturated)
     else:
-        solution = damage.undo(y, TiledSolver(prior, solver, seed, progress), page)
+        solution = undo(y)
     x = solution.x
     if y.shape[1] == 3:  # A grey image stays grey, though the prior has colour.
         for image in (x[row] for row in range(len(y)) if (y[row] == y[row, :1]).all()):
             image[:] = image.mean(-3, keepdim=True)
-    return replace(solution, x=x.clamp_(0, 1))
+    return solution
 
 
 def restored_size(damage: Damage, size: Size, prior: Prior) -> Size:

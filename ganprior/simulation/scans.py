@@ -27,6 +27,7 @@ from ganprior.priors import Prior
 from ganprior.problem import Problem, Shape
 from ganprior.runtime.rows import flat
 from ganprior.simulation.damages import Damage
+from ganprior.simulation.geometry import axis_offset, even_angles
 from ganprior.simulation.sensing import LARGEST_MATRIX
 from ganprior.simulation.simulation import Custom
 from ganprior.solution import Solution
@@ -129,15 +130,19 @@ class Sinograms(Scans):
     """(detectors, views) for each slice, or the reverse, in the geometry of `operators.Radon`.
 
     Args:
-        angles: An array file of degrees. By default they are spread evenly over half a turn.
+        angles: An array file of degrees. By default they are spread evenly over half a turn, or
+            over a whole one if the sinogram shows that.
         size: The slice's side, if the detector spans its diagonal and not its width.
+        axis: The detector that the axis of rotation lies on. By default, the sinogram shows it.
     """
 
     undershoot = 0.15  # Few views leave dark streaks.
 
-    def __init__(self, angles: Path | None = None, size: int | None = None) -> None:
+    def __init__(
+        self, angles: Path | None = None, size: int | None = None, axis: float | None = None
+    ) -> None:
         self.angles = _read(angles, 1, 2).real.flatten() if angles else None
-        self.size = size
+        self.size, self.axis = size, axis
         if self.angles is not None and len(self.angles) > 4 and self.angles.abs().max() < 6.3:
             raise InputError(f"{angles} seems to hold radians, but the angles are in degrees")
 
@@ -159,13 +164,16 @@ class Sinograms(Scans):
             raise InputError(
                 "it is brightest at the edges, as raw intensities are; take -log(I/I0)"
             )
+        if self.axis is not None and not 0 <= self.axis < stored.shape[-2]:
+            raise InputError(f"--axis must lie on one of its {stored.shape[-2]} detectors")
         side = self.size or stored.shape[-2]
         return stored.reshape(-1, 1, *stored.shape[-2:]), (1, side, side)
 
     def operator(self, y: Tensor) -> Operator:
-        detectors, views = y.shape[-2:]
-        angles = torch.arange(views) * 180 / views if self.angles is None else self.angles
-        return operators.Radon(angles, circle=self.size in (None, detectors))
+        detectors = y.shape[-2]
+        angles = even_angles(y[0, 0]) if self.angles is None else self.angles
+        offset = axis_offset(y[0, 0], angles) if self.axis is None else self.axis - detectors // 2
+        return operators.Radon(angles, circle=self.size in (None, detectors), offset=offset)
 
 
 def _unevenness(sinograms: Tensor) -> float:

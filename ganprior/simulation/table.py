@@ -80,10 +80,11 @@ PROBLEMS = {
         "sensing:Ct",
         "scans:Sinograms",
         (
-            Option("angles", Path, "degrees, as an array file. By default, even over 180."),
+            Option("angles", Path, "degrees, as an array file. By default, even over 180 or 360."),
             Option(
                 "size", int, "a slice's side, if the detector spans its diagonal.", positive=True
             ),
+            Option("axis", float, "the detector on the axis, from 0. By default, it is found."),
         ),
         advice="are --angles right",
     ),

@@ -32,7 +32,7 @@ class FilteredBackProjection(Solver):
         x, detectors = problem.y.new_zeros(len(problem), *problem.shape), problem.y.shape[2]
         for angle, view in zip(radon.angles.tolist(), views.unbind(2), strict=True):
             t = rotated(angle, height, width)[0].to(x.device)
-            place = (t + detectors // 2 + 1).clamp(0, detectors + 1)
+            place = (t + radon.offset + detectors // 2 + 1).clamp(0, detectors + 1)
             x += view[..., place.long()].lerp(view[..., place.long() + 1], place.frac())
         if radon.circle:
             x *= torch.hypot(*rotated(0, height, width)).to(x.device) <= width // 2

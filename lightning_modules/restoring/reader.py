@@ -79,7 +79,7 @@ class ImageFile:
     """
 
     def __init__(self, pages: list[Page], scale: Scale | None, missing: np.ndarray | None) -> None:
-        self.pages, self.missing = pages, missing
+        self.pages, self.missing, self.given_scale = pages, missing, scale
         extents = extents_of(map(self._known_values, self.pages))
         if not np.isfinite(extents).all():
             raise InputError("it holds NaN or infinite values; mark them in a mask, and inpaint")
@@ -87,6 +87,11 @@ class ImageFile:
             dtype.char: scale or choose_scale(dtype, extents)
             for dtype in {page.colours.dtype for page in self.pages}
         }
+
+    def is_range_guessed(self, page: Page) -> bool:
+        """Bytes, and floats near [0, 1], have a known black and white."""
+        dtype = page.colours.dtype
+        return not (self.given_scale or dtype == np.uint8 or self.scales[dtype.char] == (0, 1))
 
     def measured(self, page: Page, channels: int) -> Tensor:
         """(C, H, W), on about [0, 1]."""
@@ -98,7 +103,7 @@ class ImageFile:
         return torch.from_numpy(to_channels(values, channels)).permute(2, 0, 1).contiguous()
 
     def restored(self, page: Page, x: Tensor) -> Page:
-        """x, (C, H, W) on [0, 1], with the type, units, alpha, profile and resolution of `page`."""
+        """x, (C, H, W), with the type, units, alpha, profile and resolution of `page`."""
         dtype, size = page.colours.dtype, (x.shape[1], x.shape[2])
         bands = (band.numpy() for band in x.permute(1, 2, 0).split(BAND_ROWS))
         colours = np.concatenate([self.scales[dtype.char].from_unit(band, dtype) for band in bands])

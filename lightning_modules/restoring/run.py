@@ -163,7 +163,9 @@ class Run:
         solver, seed = find_solver(settings.solver, first.prior, **wished), settings.seed
         y = torch.stack([item.y for item in batch]) if len(batch) > 1 else first.y[None]
         if not (isinstance(first.damage, Scans) and first.page):
-            return restore(y, first.damage, first.prior, solver, seed, first.page, progress)
+            is_open = bool(first.file and first.page and first.file.is_range_guessed(first.page))
+            given = solver, seed, first.page, progress, is_open
+            return restore(y, first.damage, first.prior, *given)
         shape, scale = (first.page.colours.shape[2], *first.page.size), settings.range
         options = {"solver": solver, "seed": seed}
         return first.damage.restore(y, shape, first.prior, scale and Scale(*scale), **options)
