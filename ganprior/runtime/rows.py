@@ -98,7 +98,7 @@ def differentiate(function: Callable[[Tensor], Tensor], point: Tensor) -> tuple[
 def pull_back(output: Tensor, point: Tensor, vector: Tensor, create_graph: bool = False) -> Tensor:
     """Jᵀ·vector. Given the vector itself, autograd would import SymPy, which takes 0.4 s."""
     with torch.enable_grad():
-        product = (output * vector).sum()
+        product = (output * (vector if create_graph else vector.detach())).sum()
     return torch.autograd.grad(product, point, retain_graph=True, create_graph=create_graph)[0]
 
 

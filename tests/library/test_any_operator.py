@@ -10,7 +10,8 @@ from skimage.transform import resize
 from trust import decibels, rivals
 
 from ganprior import InputError, Problem, Status, load_prior, simulate, solve
-from ganprior.operators import Function, Identity, Matrix, blur
+from ganprior.operators import Fourier, Function, Identity, Matrix, blur
+from ganprior.operators.fourier import line_mask
 from ganprior.posterior.brightness import with_likely_brightness
 from ganprior.posterior.conditioning import conditioned
 from ganprior.posterior.model import Covariance, Linearisation, Posterior
@@ -244,6 +245,41 @@ def test_a_kernel_of_both_signs_is_not_taken_for_a_blur(photo, crop, random):
     assert ours > linear
 
 
+@pytest.mark.parametrize(
+    ("sensor", "inverse", "lead"),
+    [
+        (lambda x: torch.cat([x, (4 * x).clamp(max=1)], 1), lambda y: y[:, :1], 4.5),
+        (torch.log, torch.exp, 1),
+    ],
+    ids=["two exposures", "logarithm"],
+)
+def test_a_nonlinear_sensor_is_undone_better_than_by_its_inverse(
+    sensor, inverse, lead, photo, crop, random
+):
+    y = noisy(sensor(crop), 0.03, random)
+    found = solve(y, sensor, photo, shape=crop.shape[1:])
+    assert psnr(found.x, crop) - psnr(inverse(y), crop) > lead
+    assert found.noise.item() == pytest.approx(0.03, rel=0.2)
+
+
+def test_a_tall_step_is_the_gaussian_update(photo, crop, random):
+    matrix, x = torch.randn(150, 64, generator=random) / 12, crop[..., :8, :8]
+    problem = Problem.of(noisy(Matrix(matrix)(x), 0.1, random), Matrix(matrix), photo, (1, 8, 8))
+    posterior = Posterior.of(problem, photo, None)
+    near = Linearisation(posterior, posterior.start)
+    covariance = posterior.covariance(torch.ones(1, 1))
+    cross = torch.cat([covariance.times(row[None]) for row in matrix])
+    expected = near.residual() @ (matrix @ cross.T + 0.01 * torch.eye(150)).inverse() @ cross
+    found = near.explain(covariance, torch.tensor([[0.01]]), near.residual(), steps=20)
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+
+
+def test_a_flattened_image_is_solved_as_an_image(photo, crop, random):
+    y = noisy((operator := gaussian_blur(1))(crop), 0.02, random)
+    flat = solve(y.flatten(1), lambda x: operator(x).flatten(1), photo, shape=crop.shape[1:])
+    torch.testing.assert_close(flat.x, solve(y, operator, photo).x, atol=1e-3, rtol=0)
+
+
 def test_rounding_is_noticed_but_not_in_a_drawing(photo, crop):
     blurred, drawing = gaussian_blur(1)(crop), (crop > 0.3).float()
     y = torch.cat([(blurred / 0.07).round() * 0.07, blurred, drawing, drawing / 2])
@@ -326,6 +362,19 @@ def test_the_phase_of_a_scan_is_found(options, loss, prior, digits):
     scans = torch.cat([y, *turned])
     plain, *others = psnr(solve(scans, operator, prior).x, x.expand(3, -1, -1, -1))
     assert min(others) > plain - loss
+
+
+def test_the_noise_is_found_under_a_phase(photo, random):
+    """The two halves of k-space then nearly repeat each other."""
+    x = torch.tensor(resize(data.camera(), (48, 48))).float()[None, None]
+    wave = torch.linspace(-2, 2, 48).sin()
+    image = torch.polar(x, wave.outer(wave)[None, None])
+    scan = Fourier(line_mask(48, 48, 0.5, random))
+    y = scan(torch.cat([image.real, image.imag], 1))
+    y = y + 0.01 * torch.randn(y.shape, generator=random, dtype=y.dtype) * 2**0.5
+    posterior = Posterior.of(Problem.of(y, scan, photo).calibrated(), photo, None)
+    found = likeliest_noise(Linearisation(posterior, posterior.start))
+    assert 0.009 < found.item() < 0.016  # What the phase misses counts as noise too.
 
 
 def test_a_planted_phase_comes_back(crop):

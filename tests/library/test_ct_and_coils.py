@@ -40,6 +40,14 @@ def test_fbp_is_that_of_scikit_image(circle, turn):
     np.testing.assert_allclose(found[1:-1, 1:-1], expected[1:-1, 1:-1], atol=1e-4)
 
 
+def test_an_offset_axis_shifts_the_sinogram():
+    x, angles = torch.nn.functional.pad(phantom(16, 16), [6] * 4), np.arange(0, 180, 9)
+    centred, moved = Radon(angles), Radon(angles, offset=2)
+    torch.testing.assert_close(moved(x), centred(x).roll(2, 2), atol=1e-5, rtol=0)
+    found, expected = (solve(each(x), each, ANY_SIZE, "fbp").x for each in (moved, centred))
+    torch.testing.assert_close(found[..., 6:-6, 6:-6], expected[..., 6:-6, 6:-6], atol=1e-5, rtol=0)
+
+
 def test_fbp_weighs_uneven_views_by_their_gaps():
     x, even = phantom(48, 48), np.arange(60) * 3.0
     operators = Radon(even), Radon(np.r_[even[:20] + 1, even, even[:20] + 2])

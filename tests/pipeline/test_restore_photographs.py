@@ -322,3 +322,9 @@ def test_a_job_that_cannot_be_done_is_refused(line, message, run, tmp_path, caps
     problem, *options = line.split()
     assert run(problem, TRUTH, *options) == 1
     assert re.search(message, capsys.readouterr().err) and not (tmp_path / "out").exists()
+
+
+def test_a_fine_code_is_not_taken_for_noise(restore):
+    code = np.kron(np.random.default_rng(0).integers(0, 2, (24, 24)), np.ones((2, 2)))
+    _, found = restore("denoise", random_noise(code, var=0.08**2, rng=0))
+    assert np.array_equal(found > 0.5, code)

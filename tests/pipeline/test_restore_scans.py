@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from scipy.ndimage import gaussian_filter, shift
 from skimage import data
 from skimage.metrics import peak_signal_noise_ratio
 from skimage.transform import iradon, radon, resize
@@ -80,6 +81,16 @@ def test_common_mistakes_with_a_sinogram_are_mended_or_named(restore, capsys):
     assert restore(sinogram, *options, "--angles", "angles.npy") is None
     errors = capsys.readouterr().err
     assert "raw intensities" in errors and "radians" in errors
+
+
+@pytest.mark.parametrize(("turn", "offset"), [(180, -0.5), (360, 2.3), (360, 0)])
+def test_a_sinogram_shows_its_axis_and_its_turn(turn, offset, restore):
+    truth = np.pad(gaussian_filter(np.pad(PHANTOM, 3), 1), [(2, 10), (9, 3)])
+    sinogram = shift(radon(truth, np.arange(41) * turn / 41), (offset, 0))
+    found = restore(sinogram, "--problem", "ct", "--solver", "fbp")
+    assert decibels(found, truth) > 36.5
+    wrong = restore(sinogram, "--problem", "ct", "--solver", "fbp", "--axis", 26 + offset)
+    assert decibels(wrong, truth) < decibels(found, truth) - 5
 
 
 def test_a_users_operator_takes_images_in_any_units(restore, tmp_path):
