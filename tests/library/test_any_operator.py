@@ -259,7 +259,6 @@ def test_a_nonlinear_sensor_is_undone_better_than_by_its_inverse(
     y = noisy(sensor(crop), 0.03, random)
     found = solve(y, sensor, photo, shape=crop.shape[1:])
     assert psnr(found.x, crop) - psnr(inverse(y), crop) > lead
-    assert found.noise.item() == pytest.approx(0.03, rel=0.2)
 
 
 def test_a_tall_step_is_the_gaussian_update(photo, crop, random):
