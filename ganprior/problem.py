@@ -14,7 +14,14 @@ from ganprior.operators.physics import as_operator, joined
 from ganprior.operators.probes import is_linear, probed
 from ganprior.priors import Prior, Product
 from ganprior.runtime.precision import require_supported
-from ganprior.runtime.rows import as_tensor, flat, mostly_equal, tensors_of, unflat
+from ganprior.runtime.rows import (
+    as_tensor,
+    flat,
+    mostly_equal,
+    tensors_of,
+    unflat,
+    without_numpy_scalars,
+)
 from ganprior.runtime.seeds import stream
 
 type Shape = tuple[int, ...]
@@ -150,7 +157,11 @@ def _image_shape(y: Tensor, operator: Operator, prior: Prior, given: Any) -> Sha
     if given is not None:
         if not isinstance(given, Sequence) or len(given) != 3:
             raise InputError(f"shape must be (channels, height, width), not {given!r}")
-        require_positive(int, **dict(zip(("channels", "height", "width"), given, strict=True)))
+        sides = without_numpy_scalars(
+            dict(zip(("channels", "height", "width"), given, strict=True))
+        )
+        require_positive(int, **sides)
+        given = tuple(sides.values())
         if prior.image_shape not in (None, (*pair, *given)):
             raise InputError(f"the prior is for shape {prior.image_shape}, not {tuple(given)}")
         return *pair, *given

@@ -22,7 +22,8 @@ MOST_STARS = 0.01
 FEWEST_IMPULSES = 0.0001
 # Each clears more of the clumps that dense salt and pepper forms.
 ROUNDS = 3
-# Noise with a deviation of a half leaves a third of the greys. A tenth needs one far beyond that.
+# A block was greyed if x has this share of greys, and so many times y's share. Even noise with a
+# deviation of 0.5 would leave y a third of them.
 FEWEST_GREYS, GREY_RATIO = 0.02, 10
 
 

@@ -338,9 +338,17 @@ class Linearisation:
         self, covariance: Covariance, variance: Tensor, residual: Tensor, steps: int = SOLVE_STEPS
     ) -> Tensor:
         """CJᵀ(JCJᵀ + diag(variance))⁻¹r: the likeliest change of x, under a Gaussian model."""
-        if self.posterior.gram is None and self.measured.shape[1] > self.point.shape[1]:
-            return self._explain_by_pixels(covariance, variance, residual, steps)
-        return covariance.times(self.transposed(self.solve(covariance, variance, residual, steps)))
+        given, is_tall = (covariance, variance, residual, steps), self._is_tall
+        if is_tall.all():
+            return self._explain_by_pixels(*given)
+        change = covariance.times(self.transposed(self.solve(*given)))
+        return self._explain_by_pixels(*given).where(is_tall, change) if is_tall.any() else change
+
+    @property
+    def _is_tall(self) -> Tensor:
+        """For each row, (R, 1), whether it has more measurements than pixels, and no help."""
+        is_tall = self.posterior.problem.measurement_count()[:, None] > self.point.shape[1]
+        return is_tall & ~gram.helps if (gram := self.posterior.gram) else is_tall
 
     def _explain_by_pixels(
         self, covariance: Covariance, variance: Tensor, residual: Tensor, steps: int

@@ -137,12 +137,12 @@ def likeliest_noise(jacobian: Linearisation, visible: Tensor | None = None) -> T
         _beyond_texture(repeats, contrast) > 0.75 * repeats.power, variance
     )
     # Or they nearly do, as the two halves of k-space do under a phase, and take more steps to find.
-    nearly_repeats = gram is None and (repeats.texture < narrow.texture).any()
-    if nearly_repeats or jacobian.measured.shape[1] <= FEW_VALUES:
+    nearly_repeats = (repeats.texture < narrow.texture) & (gram is None)
+    if (is_worth_it := nearly_repeats | (jacobian.measured.shape[1] <= FEW_VALUES)).any():
         faintest = _in_faintest(jacobian)
-        variance = faintest.power.where(variance > BOUND_SCATTER * faintest.power, variance)
         least = _beyond_texture(faintest, contrast) * (faintest.texture < narrow.texture)
-        variance = variance.maximum(least)
+        bounded = faintest.power.where(variance > BOUND_SCATTER * faintest.power, variance)
+        variance = bounded.maximum(least).where(is_worth_it, variance)
     variance = _by_marginal_likelihood(jacobian, variance)
     return jacobian.posterior.within_limits(variance.nan_to_num().relu().sqrt())
 
@@ -194,10 +194,12 @@ def _by_marginal_likelihood(jacobian: Linearisation, variance: Tensor) -> Tensor
 def _in_faintest(jacobian: Linearisation) -> Filtered:
     """By (JJᵀ + ρI)⁻¹ itself, whose peaks under a shake or gaps no spectrum has."""
     residual, ridge = jacobian.residual(), BOUND_RIDGE * jacobian.gain
-    scale, draw = mean_square(residual).sqrt(), _measured_draw(jacobian)
-    targets = residual, scale * jacobian.probe("bound"), draw
-    residual, unit, draw = jacobian.solve_alike(Covariance(), ridge, targets, BOUND_STEPS)
-    return Filtered(residual, unit / scale, draw)
+    others = jacobian.probe("bound"), _measured_draw(jacobian)
+    # At the residual's scale, or the steps would be fitted to the largest alone.
+    scales = [(mean_square(residual) / mean_square(each)).sqrt() for each in others]
+    targets = residual, *map(torch.mul, others, scales, strict=True)
+    residual, *scaled = jacobian.solve_alike(Covariance(), ridge, targets, BOUND_STEPS)
+    return Filtered(residual, *map(torch.div, scaled, scales, strict=True))
 
 
 def _measured_draw(jacobian: Linearisation) -> Tensor:

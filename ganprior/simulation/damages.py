@@ -51,6 +51,7 @@ class Damage:
         missing: (H, W), True at the pixels whose values mean nothing.
         adds_colour: Whether y is read as grey, and the result has colour.
         matrix: A, if the files hold raw measurements, Ax, in place of images.
+        findings: What `for_image` has found that the user should check, in words.
         takes_means: Whether T takes means of pixels, so that y may be shifted and scaled.
         restores_peaks: Whether x may be much brighter in places than any of y.
     """
@@ -58,6 +59,7 @@ class Damage:
     missing: np.ndarray | None = None
     adds_colour: bool = False
     matrix: operators.Matrix | None = None
+    findings: tuple[str, ...] = ()
     takes_means: ClassVar[bool] = False
     restores_peaks: ClassVar[bool] = False
 

@@ -5,6 +5,7 @@ Their units are the user's own, so each slice is brought to [0, 1] for the prior
 
 import math
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -169,10 +170,21 @@ class Sinograms(Scans):
         side = self.size or stored.shape[-2]
         return stored.reshape(-1, 1, *stored.shape[-2:]), (1, side, side)
 
+    def for_image(self, y: Tensor) -> Damage:
+        """With the geometry of a file's slices, whose sum is a sinogram too."""
+        found, total, middle = copy(self), y.sum((0, 1)), y.shape[-2] // 2
+        found.angles = even_angles(total) if self.angles is None else self.angles
+        if self.angles is None and found.angles.max() > 180:
+            found.findings += ("a whole turn",)
+        if self.axis is None and (offset := axis_offset(total, found.angles)):
+            found.axis = middle + offset
+            found.findings += (f"axis {found.axis:.2f}",)
+        return found
+
     def operator(self, y: Tensor) -> Operator:
-        detectors = y.shape[-2]
-        angles = even_angles(y[0, 0]) if self.angles is None else self.angles
-        offset = axis_offset(y[0, 0], angles) if self.axis is None else self.axis - detectors // 2
+        detectors, views = y.shape[-2:]
+        angles = torch.arange(views) * 180 / views if self.angles is None else self.angles
+        offset = 0 if self.axis is None else self.axis - detectors // 2
         return operators.Radon(angles, circle=self.size in (None, detectors), offset=offset)
 
 

@@ -14,48 +14,67 @@ from ganprior.files.scale import Scale
 from ganprior.simulation.damages import Damage, Denoise
 from ganprior.solution import Solution
 
-# A picture that spans less of the range is stretched over the middle half of it.
+type Undo = Callable[[Tensor], Solution]
+
+# A picture that spans less of the range is stretched over the middle half of it. In bytes it would
+# have 32 levels, about the fewest that the denoiser has seen.
 NARROW = 1 / 8
 # Under `Denoise`, this share of the values at each end may lie outside, as hot pixels and stars do.
-STRAYS = 0.01
-# Such values stay as they were, unless the denoiser moves them this far, as it does an impulse.
-REMOVED = 0.25
-# The first room for peaks, against the brightest value. While a result fills it, it is doubled.
+# About so many values show where the others lie.
+STRAYS, SAMPLE = 0.01, 2**18
+# In deviations of the noise: the most that a stray value is changed.
+REACH = 3
+# The first room for peaks, against the brightest value. It spares most pictures a second try.
 HEADROOM, MOST_TRIES = 1.5, 5
 
 
-def in_own_window(
-    y: Tensor, damage: Damage, undo: Callable[[Tensor], Solution], is_saturated: bool
-) -> Solution:
+def in_own_window(y: Tensor, damage: Damage, undo: Undo, is_saturated: bool) -> Solution:
     """`undo(y)` for one image, at a contrast that suits it. x may pass [0, 1].
 
     Args:
-        is_saturated: Whether y reaches a true white, which no peak may pass.
+        is_saturated: Whether y reaches a true white, which x may not pass.
     """
-    low, high = _window(y, damage)
-    may_grow = damage.restores_peaks and not is_saturated
-    if may_grow:
-        high = max(high, low + HEADROOM * (float(y.max()) - low))
-    if (low, high) == (0, 1) and not may_grow:
-        return undo(y)
-    for _ in range(MOST_TRIES):
-        seen = (y - low).div_(span := high - low)
-        solution = undo(seen.clamp(0, 1))
-        if not (may_grow and solution.x.max() > 0.999):
-            break
-        high += span
-    x = solution.x
+    known = y if damage.missing is None else y[..., ~torch.from_numpy(damage.missing)]
+    darkest, brightest = map(float, known.aminmax())
+    low, high = _window(darkest, brightest)
     if isinstance(damage, Denoise):
-        edge = seen.clamp(0, 1)
-        x = seen.where((seen != edge) & ((x - edge).abs() < REMOVED), x)
-    spreads = {name: getattr(solution, name) for name in ("residual", "noise", "deviation")}
-    scaled = {name: span * value for name, value in spreads.items() if value is not None}
-    return replace(solution, x=x.mul_(span).add_(low), **scaled)
+        solution = _denoised(y, undo, Scale(low, high))
+    elif is_saturated or not damage.restores_peaks:
+        solution = _within(y, undo, Scale(low, high))
+    else:
+        high = max(high, low + HEADROOM * (brightest - low))
+        for _ in range(MOST_TRIES):
+            solution = _within(y, undo, Scale(low, high))
+            if solution.x.max() < high - 1e-3 * (high - low):
+                break
+            high += high - low
+    return replace(solution, x=solution.x.clamp_(max=1)) if is_saturated else solution
 
 
-def _window(y: Tensor, damage: Damage) -> Scale:
-    values = (y if damage.missing is None else y[..., ~torch.from_numpy(damage.missing)]).flatten()
-    strays = int(STRAYS * len(values)) if isinstance(damage, Denoise) else 0
-    low, high = (float(values.kthvalue(k).values) for k in (1 + strays, len(values) - strays))
+def _denoised(y: Tensor, undo: Undo, whole: Scale) -> Solution:
+    """Most of y in a window of its own, and the strays in the one that holds all of y."""
+    sample = y.flatten()[:: 2 * (y.numel() // (2 * SAMPLE)) + 1]
+    bulk = _window(*sample.quantile(y.new_tensor([STRAYS, 1 - STRAYS])).tolist())
+    if bulk == (0, 1):
+        return _within(y, undo, whole)
+    solution, is_stray = _within(y, undo, bulk), (y < bulk.low) | (y > bulk.high)
+    if not is_stray.any():
+        return solution
+    reach = 0 if solution.noise is None else REACH * float(solution.noise)
+    strays = _within(y, undo, whole).x.clamp(y - reach, y + reach)
+    return replace(solution, x=strays.where(is_stray, solution.x))
+
+
+def _window(low: float, high: float) -> Scale:
     margin = (high - low) / 2
     return Scale(low - margin, high + margin) if 0 < high - low < NARROW else Scale(0, 1)
+
+
+def _within(y: Tensor, undo: Undo, window: Scale) -> Solution:
+    if window == (0, 1):
+        return undo(y)
+    span = window.high - window.low
+    solution = undo((y - window.low).div_(span).clamp_(0, 1))
+    spreads = {name: getattr(solution, name) for name in ("residual", "noise", "deviation")}
+    scaled = {name: span * value for name, value in spreads.items() if value is not None}
+    return replace(solution, x=solution.x.mul_(span).add_(window.low), **scaled)

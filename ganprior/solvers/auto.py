@@ -7,7 +7,7 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-from ganprior.errors import InputError, NotApplicable, require_positive, unknown_name
+from ganprior.errors import InputError, NotApplicable, unknown_name
 from ganprior.objectives.likelihoods import require_counts
 from ganprior.operators import (
     FourierMagnitude,
@@ -32,7 +32,7 @@ from ganprior.solvers import glance, photons
 from ganprior.solvers.latent import GeneratorSolver, Map
 from ganprior.solvers.levelling import Levelled, level_brightness, with_measured_brightness
 from ganprior.solvers.phase_retrieval import retrieve
-from ganprior.solvers.plain_form import groups_of_one_form, in_plain_form
+from ganprior.solvers.plain_form import groups_of_one_form, in_plain_form, unflattened
 from ganprior.solvers.refinement import refine
 from ganprior.solvers.routes import CHAINS, draws_for
 from ganprior.solvers.solver import conclude
@@ -74,8 +74,8 @@ class Auto(GeneratorSolver):
             raise InputError(f"samples must be 0 to {MOST_SAMPLES}, not {self.samples!r}")
         if not (isinstance(self.sharpness, Real) and 0 <= self.sharpness <= 1):
             raise InputError(f"sharpness must be 0 to 1, as a number, not {self.sharpness!r}")
-        if self.least_noise != 0:
-            require_positive(least_noise=self.least_noise)
+        if not (isinstance(self.least_noise, Real) and 0 <= self.least_noise < math.inf):
+            raise InputError(f"least_noise must be a number from 0 up, not {self.least_noise!r}")
 
     def require(self, problem: Problem, prior: Prior) -> None:
         super().require(problem, prior)
@@ -99,7 +99,7 @@ class Auto(GeneratorSolver):
         def of_rows(rows: Tensor) -> Solution:
             return self._mean(problem.take(rows), prior)
 
-        if groups := groups_of_one_form(problem):
+        if groups := groups_of_one_form(problem := unflattened(problem)):
             return in_groups((of_rows, rows) for rows in groups)
         if isinstance(problem.operator, Parametric | Quantiser):
             if self.noise != "gaussian":

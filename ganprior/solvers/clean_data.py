@@ -22,7 +22,7 @@ MOST_CONTRAST = 10
 NOISE_SHARE = 0.25
 # Of Σ's mean variance, added to every pixel's. x errs even where no training image varied, and Σ
 # alone would explain that by huge changes elsewhere, which costs digits up to 20 dB.
-WHITE_SHARE = 1e-3
+VARIANCE_FLOOR = 1e-3
 
 
 def with_faint_detail(posterior: Posterior, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,7 +48,7 @@ def _updated(posterior: Posterior, x: Tensor, probe: Tensor) -> tuple[Tensor, Te
     """For rows that share T: x, moved to fit y, and the most that the noise's deviation can be."""
     gaussian = posterior.sources[0].gaussian
     matrix, cross = as_matrices(posterior.problem, gaussian)
-    cross += WHITE_SHARE * gaussian.variances.sum() / x.shape[1] * matrix
+    cross += VARIANCE_FLOOR * gaussian.variances.sum() / x.shape[1] * matrix
     signal, residual = matrix @ cross.T, flat(posterior.problem.y) - x.double() @ matrix.T
     # With no ridge, K⁻¹ passes what T measures most faintly, where little but noise can be.
     both = torch.cat([residual, probe])

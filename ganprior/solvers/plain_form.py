@@ -14,8 +14,8 @@ from ganprior.runtime.rows import by_row, energy, numbers_of
 from ganprior.runtime.seeds import stream
 from ganprior.solvers.phase_retrieval import as_fourier_magnitudes
 
-# Of the differences between neighbours, over an image's own energy. White noise has 4.
-SMOOTH = 0.5
+# The energy of neighbours' differences, over that of their sums. A random matrix gives 1.
+SMOOTH = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,6 @@ def in_plain_form(problem: Problem) -> tuple[Problem, Tensor]:
     An operator that takes local means gets a gain of 1. If it is then a `Mask` or the `Identity`,
     it becomes one, so that known pixels are kept.
     """
-    problem = _with_images_for_rows(problem)
     if not _may_take_means(problem):
         return as_fourier_magnitudes(problem)
     gain, known, is_mask = _probed(problem)
@@ -51,32 +50,40 @@ def in_plain_form(problem: Problem) -> tuple[Problem, Tensor]:
 
 
 def groups_of_one_form(problem: Problem) -> list[Tensor]:
-    """The numbers of the rows whose own operators are masks, and of the others, if both occur."""
-    if problem.operator.images and _may_take_means(problem):
-        is_mask = _probed(problem)[2]
-        if is_mask.any() and not is_mask.all():
-            return [numbers_of(is_mask), numbers_of(~is_mask)]
-    return []
+    """The rows whose own operators are masks or give flat images, and the rest, if both occur."""
+    if not problem.operator.images:
+        return []
+    is_plainer = _probed(problem)[2] if _may_take_means(problem) else _is_flattened(problem)
+    if is_plainer.all() or not is_plainer.any():
+        return []
+    return [numbers_of(is_plainer), numbers_of(~is_plainer)]
 
 
-def _with_images_for_rows(problem: Problem) -> Problem:
+def unflattened(problem: Problem) -> Problem:
     """Where y is an image that was flattened, as it is by the matrix of a blur, it is one again.
 
     Only an image shows its noise and its spectrum.
     """
+    if not _is_flattened(problem).all():
+        return problem
+    y = problem.y.reshape(-1, *problem.shape)
+    return replace(problem, y=y, operator=Unflattened(problem.operator))
+
+
+def _is_flattened(problem: Problem) -> Tensor:
+    """For each operator, whether a smooth image stays smooth when y is given the shape of x."""
     y, shape = problem.y, problem.shape
     is_own = isinstance(problem.operator, Function | Linear | Matrix | Physics)
-    if not is_own or y.ndim == 4 or y.is_complex() or y[0].numel() != math.prod(shape):
-        return problem
-    if len(shape) != 3 or min(shape[1:]) < 2:
-        return problem
+    is_flat = y.ndim < 4 and not y.is_complex() and y[0].numel() == math.prod(shape)
+    if not (is_own and is_flat and len(shape) == 3):
+        return torch.zeros(1, dtype=torch.bool)
     down, across = (torch.linspace(0, math.pi, side, device=y.device).cos() for side in shape[1:])
     wave = (down.outer(across) / 4).expand(problem.operator.images or 1, *shape)
     measured = (problem.forward(0.5 + wave) - problem.forward(0.5 - wave)).reshape(-1, *shape)
-    steps = sum(energy(measured.diff(dim=axis)) for axis in (2, 3))
-    if not (steps < SMOOTH * energy(measured)).all():
-        return problem
-    return replace(problem, y=y.reshape(-1, *shape), operator=Unflattened(problem.operator))
+    a = torch.cat([measured[:, :, 1:].flatten(1), measured[..., 1:].flatten(1)], 1)
+    b = torch.cat([measured[:, :, :-1].flatten(1), measured[..., :-1].flatten(1)], 1)
+    both = (a != 0) & (b != 0)  # A mask leaves gaps.
+    return energy((a - b) * both) < SMOOTH * energy((a + b) * both)
 
 
 def _may_take_means(problem: Problem) -> bool:

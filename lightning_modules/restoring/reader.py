@@ -198,8 +198,9 @@ class Reader:
         blank = np.zeros((*size, channels), np.float32)
         # The results come in the data's units already, so this file's scale changes nothing.
         file = ImageFile([Page(blank) for _ in measured], Scale(0, 1), None)
+        damage = scans.for_image(measured)
         for y, page in zip(measured, file.pages, strict=True):
-            yield Item(path, y, name, prior, scans, file=file, page=page)
+            yield Item(path, y, name, prior, damage, file=file, page=page)
 
     def _default_prior(self, file: ImageFile, page: Page) -> str:
         if not (name := PRIOR_FOR_SIZE.get(self.damage.restored_size(page.size))):

@@ -164,8 +164,16 @@ class Run:
         y = torch.stack([item.y for item in batch]) if len(batch) > 1 else first.y[None]
         if not (isinstance(first.damage, Scans) and first.page):
             is_open = bool(first.file and first.page and first.file.is_range_guessed(first.page))
-            given = solver, seed, first.page, progress, is_open
-            return restore(y, first.damage, first.prior, *given)
+            return restore(
+                y,
+                first.damage,
+                first.prior,
+                solver,
+                seed,
+                first.page,
+                progress,
+                is_range_open=is_open,
+            )
         shape, scale = (first.page.colours.shape[2], *first.page.size), settings.range
         options = {"solver": solver, "seed": seed}
         return first.damage.restore(y, shape, first.prior, scale and Scale(*scale), **options)
@@ -183,7 +191,7 @@ class Run:
             outputs.add_to_sheet([item.y, *images] if item.file else images)
         facts = [f"prior {item.prior_name}"]
         facts += [self._misfit(item) if status == Status.MISFIT else str(status)]
-        facts += _conversions(item, images.shape[1])
+        facts += [*_conversions(item, images.shape[1]), *item.damage.findings]
         facts += _estimates(solution, row, own_units=isinstance(item.damage, Scans))
         done = self.unfinished.setdefault(item.source, [])
         pages = {tag: self._page(item, x) for tag, x in zip(TAGS, images, strict=False)}

@@ -27,12 +27,12 @@ def test_a_pedestal_does_not_hide_the_noise(restore):
     assert np.sqrt(np.mean((restore(y, "--problem", "denoise") - truth) ** 2)) < 30
 
 
-def test_a_bright_star_stays_and_spoils_nothing(restore):
+def test_stars_stay_and_spoil_nothing(restore):
     truth = 100 + 300 * COINS
     y = np.random.default_rng(0).poisson(truth).astype("u2")
-    y[2:5, 2:5] = 60_000
+    y[2, [5, 15, 25]] = 900, 4000, 60_000
     found = restore(y, "--problem", "denoise")
-    assert (found[2:5, 2:5] == 60_000).all()
+    np.testing.assert_allclose(found[2, [5, 15, 25]], y[2, [5, 15, 25]], atol=50)
     assert np.sqrt(np.mean((found - truth)[8:] ** 2)) < 11.5
 
 

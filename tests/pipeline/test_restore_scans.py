@@ -5,12 +5,15 @@ import sys
 import numpy as np
 import pytest
 import tifffile
+import torch
 from PIL import Image
 from scipy.ndimage import gaussian_filter, shift
 from skimage import data
 from skimage.metrics import peak_signal_noise_ratio
+from skimage.morphology import disk
 from skimage.transform import iradon, radon, resize
 
+from ganprior.simulation.geometry import axis_offset, even_angles
 from lightning_modules.data import FolderData
 
 PHANTOM = resize(data.shepp_logan_phantom(), (32, 32))
@@ -91,6 +94,26 @@ def test_a_sinogram_shows_its_axis_and_its_turn(turn, offset, restore):
     assert decibels(found, truth) > 36.5
     wrong = restore(sinogram, "--problem", "ct", "--solver", "fbp", "--axis", 26 + offset)
     assert decibels(wrong, truth) < decibels(found, truth) - 5
+
+
+@pytest.mark.filterwarnings("ignore:Radon transform")
+def test_a_detectors_faults_are_no_offset_of_the_axis():
+    angles = np.arange(60) * 3
+    whole = radon(np.pad(resize(PHANTOM, (112, 112)), 8), angles)
+    ramp = np.linspace(0, 0.03 * whole.max(), 128)[:, None]
+    dead = whole * (np.arange(128) != 40)[:, None]
+    cut = radon(np.roll(disk(60), 9, 1).astype(float), angles, circle=False)[36:-36]
+    for sinogram in whole + ramp, dead, cut:
+        assert axis_offset(torch.tensor(sinogram), torch.tensor(angles)) == 0
+    moved = np.roll(whole, 4, 0) + 0.1 * whole.max()
+    assert axis_offset(torch.tensor(moved), torch.tensor(angles)) == pytest.approx(4, abs=0.1)
+
+
+@pytest.mark.parametrize("turn", [180, 360])
+def test_a_centred_object_shows_its_turn(turn):
+    angles = np.arange(40) * turn / 40
+    sinogram = radon(np.pad(np.ones((9, 21)), [(12, 12), (6, 6)]), angles)
+    np.testing.assert_allclose(even_angles(torch.tensor(sinogram)), angles)
 
 
 def test_a_users_operator_takes_images_in_any_units(restore, tmp_path):
