@@ -21,6 +21,8 @@ BLOCK, FLAT_SHARE, FEWEST_BLOCKS = 8, 0.1, 3
 # A residual is weighed in larger blocks, since each may hold few measurements. By chance alone,
 # the flattest have up to this many times less power than the mean.
 RESIDUAL_BLOCK, SCATTER = 16, 1.5
+# Their median is within `SCATTER` of the truth, at three standard errors.
+FEWEST_SQUARES = 100
 # The filters' ridges against the operator's gain, and their steps of conjugate gradients.
 BOUND_RIDGE, FINEST_RIDGE, WIDE_RIDGE, FILTER_STEPS = 1e-5, 1e-4, 0.03, 8
 # Up to so many values, there may be no flat part, so these steps seek the faintest measurements.
@@ -77,6 +79,16 @@ def noise_in_flat_blocks(y: Tensor) -> Tensor:
     variance = fine.mean(2).where(flattest, torch.nan).nanmean(1, keepdim=True)
     enough = (flattest.sum(1, keepdim=True) >= FEWEST_BLOCKS) & variance.isfinite()
     return variance.sqrt().where(enough, noise_in(y).view(-1, 1))
+
+
+def most_noise_between_gaps(y: Tensor, known: Tensor) -> Tensor:
+    """A bound, (B, 1), from the 2 × 2 squares that a mask has left whole, if there are enough.
+
+    Text has no flat block, but most of its squares are flat.
+    """
+    y = y.where(known, torch.nan)
+    squares = y.diff(dim=2).diff(dim=3).isfinite().flatten(1).sum(1, keepdim=True)
+    return (SCATTER * noise_in(y).view(-1, 1)).where(squares >= FEWEST_SQUARES, torch.inf)
 
 
 def noise_beside_texture(y: Tensor, most_texture: float = torch.inf) -> Tensor:

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
-from ganprior.operators import Identity
+from ganprior.operators import Identity, Mask
 from ganprior.posterior.annealing import Annealing, run_chains
 from ganprior.posterior.denoising import LOWEST_SIGMA, Restored
 from ganprior.posterior.model import BROADEST, Covariance, Linearisation, Posterior
 from ganprior.posterior.noise_level import (
     likeliest_noise,
+    most_noise_between_gaps,
     noise_beside_texture,
     noise_in_flat_blocks,
 )
@@ -122,6 +123,8 @@ def plug_and_play(posterior: Posterior) -> Restored:
         elif image:
             visible = noise_beside_texture(y[rows], TEXTURE_FACTOR if is_large else torch.inf)
         noise = likeliest_noise(own, visible)
+        if isinstance(mask := part.problem.operator, Mask):
+            noise = part.within_limits(noise.minimum(most_noise_between_gaps(y[rows], mask.known)))
         if not part.linear:
             noise = noise.fmin(likeliest_noise(_near_the_answer(part), visible))
         if takes_means[rows].any():

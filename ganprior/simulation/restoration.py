@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ganprior.errors import InputError
 from ganprior.files.page import Page
+from ganprior.files.scale import Scale
 from ganprior.priors import Prior
 from ganprior.runtime.tiling import Progress
 from ganprior.simulation import framed
@@ -27,14 +28,14 @@ def restore(
     seed: int = 0,
     page: Page | None = None,
     progress: Progress = lambda share: None,
-    is_range_open: bool = False,
+    guessed: Scale | None = None,
 ) -> Solution:
     """The solution. For images, x is at full size and on the CPU.
 
     Args:
         y: Images, (B, C, H, W), or raw measurements, (B, m). A prior for any size takes one image.
         page: Where that image was read from, which says how saving has rounded it.
-        is_range_open: Whether y's black and white were guessed, so that x may pass them.
+        guessed: The page's black and white, if they are only a guess, which x may then pass.
     """
     if damage.matrix:
         columns = damage.matrix.matrix.shape[1]
@@ -54,9 +55,9 @@ def restore(
         return replace(solution, x=solution.x.clamp_(0, 1))
 
     # A prior of one size has learned its images' brightness.
-    if page and is_range_open and damage.takes_means and not prior.image_shape:
+    if page and guessed and damage.takes_means and not prior.image_shape:
         is_saturated = page.colours.dtype.kind == "u" and bool(y.max() == 1)
-        solution = in_own_window(y, damage, undo, is_saturated)
+        solution = in_own_window(y, damage, undo, is_bounded=is_saturated or guessed == (0, 1))
     else:
         solution = undo(y)
     x = solution.x

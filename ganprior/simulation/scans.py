@@ -32,6 +32,7 @@ from ganprior.simulation.geometry import axis_offset, even_angles
 from ganprior.simulation.sensing import LARGEST_MATRIX
 from ganprior.simulation.simulation import Custom
 from ganprior.solution import Solution
+from ganprior.solvers.back_projection import FilteredBackProjection
 from ganprior.solving import solve
 
 # A rough image, from so many steps of least squares with this ridge, has about this share of the
@@ -39,6 +40,8 @@ from ganprior.solving import solve
 ROUGH_STEPS, ROUGH_RIDGE, ROUGH_PEAK = 12, 1e-4, 0.8
 # While a result reaches an end of its range, that is doubled, up to so many tries.
 MOST_TRIES = 4
+# Times the rough range. `fbp` loses nothing by so much room.
+FBP_ROOM = 100
 # Of the greatest value. Line integrals are far smaller at the detector's ends.
 OPEN_BEAM = 0.9
 IS_CENTRED = {"centre": True, "center": True, "corner": False}
@@ -81,6 +84,10 @@ class Scans(Damage, ABC):
         if scale or prior.image_shape or not problem.is_linear():
             return within(scale or Scale(0, 1))
         low, high = _rough_range(problem, self.undershoot)
+        if isinstance(options["solver"], FilteredBackProjection):
+            # It is linear, but does not give a constant back, so each sign is found on its own.
+            solution = within(Scale(0, reach := FBP_ROOM * (high - low)))
+            return replace(solution, x=solution.x + (low < 0) * within(Scale(0, -reach)).x)
         for _ in range(MOST_TRIES):
             solution, span = within(Scale(low, high)), high - low
             at_top = bool(solution.x.max() > high - 1e-3 * span)

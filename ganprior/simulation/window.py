@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ganprior.files.scale import Scale
+from ganprior.runtime.rows import EPSILON
 from ganprior.simulation.damages import Damage, Denoise
 from ganprior.solution import Solution
 
@@ -28,18 +29,18 @@ REACH = 3
 HEADROOM, MOST_TRIES = 1.5, 5
 
 
-def in_own_window(y: Tensor, damage: Damage, undo: Undo, is_saturated: bool) -> Solution:
+def in_own_window(y: Tensor, damage: Damage, undo: Undo, is_bounded: bool) -> Solution:
     """`undo(y)` for one image, at a contrast that suits it. x may pass [0, 1].
 
     Args:
-        is_saturated: Whether y reaches a true white, which x may not pass.
+        is_bounded: Whether black and white are true, so that x may not pass them.
     """
     known = y if damage.missing is None else y[..., ~torch.from_numpy(damage.missing)]
     darkest, brightest = map(float, known.aminmax())
     low, high = _window(darkest, brightest)
     if isinstance(damage, Denoise):
         solution = _denoised(y, undo, Scale(low, high))
-    elif is_saturated or not damage.restores_peaks:
+    elif is_bounded or not damage.restores_peaks:
         solution = _within(y, undo, Scale(low, high))
     else:
         high = max(high, low + HEADROOM * (brightest - low))
@@ -48,7 +49,7 @@ def in_own_window(y: Tensor, damage: Damage, undo: Undo, is_saturated: bool) -> 
             if solution.x.max() < high - 1e-3 * (high - low):
                 break
             high += high - low
-    return replace(solution, x=solution.x.clamp_(max=1)) if is_saturated else solution
+    return replace(solution, x=solution.x.clamp_(0, 1)) if is_bounded else solution
 
 
 def _denoised(y: Tensor, undo: Undo, whole: Scale) -> Solution:
@@ -66,8 +67,8 @@ def _denoised(y: Tensor, undo: Undo, whole: Scale) -> Solution:
 
 
 def _window(low: float, high: float) -> Scale:
-    margin = (high - low) / 2
-    return Scale(low - margin, high + margin) if 0 < high - low < NARROW else Scale(0, 1)
+    margin = max((high - low) / 2, EPSILON)
+    return Scale(low - margin, high + margin) if high - low < NARROW else Scale(0, 1)
 
 
 def _within(y: Tensor, undo: Undo, window: Scale) -> Solution:

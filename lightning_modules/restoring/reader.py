@@ -88,11 +88,6 @@ class ImageFile:
             for dtype in {page.colours.dtype for page in self.pages}
         }
 
-    def is_range_guessed(self, page: Page) -> bool:
-        """Bytes, and floats near [0, 1], have a known black and white."""
-        dtype = page.colours.dtype
-        return not (self.given_scale or dtype == np.uint8 or self.scales[dtype.char] == (0, 1))
-
     def measured(self, page: Page, channels: int) -> Tensor:
         """(C, H, W), on about [0, 1]."""
         require_image_channels(channels)
@@ -155,6 +150,19 @@ class Item(NamedTuple):
     tag: str = ""
     file: ImageFile | None = None
     page: Page | None = None
+
+    @property
+    def guessed_scale(self) -> Scale | None:
+        """The page's, unless it holds bytes, or the user gave one."""
+        if not (self.file and self.page) or self.file.given_scale:
+            return None
+        dtype = self.page.colours.dtype
+        return None if dtype == np.uint8 else self.file.scales[dtype.char]
+
+    @property
+    def has_own_units(self) -> bool:
+        """Whether the picture may fill any part of its range, however small."""
+        return isinstance(self.damage, Scans) or self.guessed_scale is not None
 
 
 class Reader:

@@ -163,17 +163,8 @@ class Run:
         solver, seed = find_solver(settings.solver, first.prior, **wished), settings.seed
         y = torch.stack([item.y for item in batch]) if len(batch) > 1 else first.y[None]
         if not (isinstance(first.damage, Scans) and first.page):
-            is_open = bool(first.file and first.page and first.file.is_range_guessed(first.page))
-            return restore(
-                y,
-                first.damage,
-                first.prior,
-                solver,
-                seed,
-                first.page,
-                progress,
-                is_range_open=is_open,
-            )
+            page, guessed = first.page, first.guessed_scale
+            return restore(y, first.damage, first.prior, solver, seed, page, progress, guessed)
         shape, scale = (first.page.colours.shape[2], *first.page.size), settings.range
         options = {"solver": solver, "seed": seed}
         return first.damage.restore(y, shape, first.prior, scale and Scale(*scale), **options)
@@ -185,14 +176,12 @@ class Run:
         if (status := solution.status[row]) == Status.DIVERGED:
             raise InputError("the solver diverged; check the scale of the measurements")
         images = solution.x[row].cpu().reshape(-1, *solution.x.shape[-3:])
-        if self.settings.sheet and isinstance(item.damage, Scans):
-            outputs.add_to_sheet((images - images.min()) / (images.max() - images.min() or 1))
-        elif self.settings.sheet:
-            outputs.add_to_sheet([item.y, *images] if item.file else images)
+        if self.settings.sheet:
+            outputs.add_to_sheet(_previews(item, images))
         facts = [f"prior {item.prior_name}"]
         facts += [self._misfit(item) if status == Status.MISFIT else str(status)]
         facts += [*_conversions(item, images.shape[1]), *item.damage.findings]
-        facts += _estimates(solution, row, own_units=isinstance(item.damage, Scans))
+        facts += _estimates(solution, row, own_units=item.has_own_units)
         done = self.unfinished.setdefault(item.source, [])
         pages = {tag: self._page(item, x) for tag, x in zip(TAGS, images, strict=False)}
         if solution.deviation is not None:
@@ -239,6 +228,15 @@ def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
             yield batch
 
 
+def _previews(item: Item, images: Tensor) -> list[Tensor]:
+    """Before, if that is an image, and after. Values in a user's own units are stretched."""
+    shown = [item.y, *images] if item.file and not isinstance(item.damage, Scans) else list(images)
+    if not item.has_own_units:
+        return shown
+    low, high = images.aminmax()
+    return [((each - low) / (high - low or 1)).clamp(0, 1) for each in shown]
+
+
 def _deviations(item: Item, deviation: Tensor) -> Page:
     if not (item.file and item.page):  # Its result has 8 bits.
         return Page(255 * deviation.permute(1, 2, 0).numpy())
@@ -267,7 +265,7 @@ def _conversions(item: Item, channels: int) -> list[str]:
 def _estimates(solution: Solution, row: int, own_units: bool) -> list[str]:
     """What the solver estimated beside the image: the noise, and a kernel or weights."""
     facts = []
-    if solution.noise is not None:  # A scan's units may be tiny.
+    if solution.noise is not None:
         facts.append(f"noise {solution.noise[row]:{'.3g' if own_units else '.3f'}}")
     return facts if solution.alpha is None else [*facts, _parameters(solution.alpha[row])]
 
