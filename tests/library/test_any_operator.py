@@ -10,7 +10,7 @@ from skimage.transform import resize
 from trust import decibels, rivals
 
 from ganprior import InputError, Problem, Status, load_prior, simulate, solve
-from ganprior.operators import Fourier, Function, Identity, Matrix, blur
+from ganprior.operators import Fourier, Function, Identity, Mask, Matrix, blur
 from ganprior.operators.fourier import line_mask
 from ganprior.posterior.brightness import with_likely_brightness
 from ganprior.posterior.conditioning import conditioned
@@ -277,6 +277,13 @@ def test_a_flattened_image_is_solved_as_an_image(photo, crop, random):
     y = noisy((operator := gaussian_blur(1))(crop), 0.02, random)
     flat = solve(y.flatten(1), lambda x: operator(x).flatten(1), photo, shape=crop.shape[1:])
     torch.testing.assert_close(flat.x, solve(y, operator, photo).x, atol=1e-3, rtol=0)
+
+
+def test_strokes_between_gaps_are_not_taken_for_noise(photo, digits, random):
+    page = torch.nn.functional.interpolate(digits[:9], 12).round().view(3, 3, 12, 12)
+    page = page.transpose(1, 2).reshape(1, 1, 36, 36)
+    mask = Mask(torch.rand(36, 36, generator=random) < 0.8)
+    assert torch.equal(mask(solve(mask(page), mask, photo).x), mask(page))
 
 
 def test_rounding_is_noticed_but_not_in_a_drawing(photo, crop):

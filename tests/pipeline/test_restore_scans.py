@@ -116,6 +116,14 @@ def test_a_centred_object_shows_its_turn(turn):
     np.testing.assert_allclose(even_angles(torch.tensor(sinogram)), angles)
 
 
+def test_fbp_of_negative_values_is_that_of_scikit_image(restore):
+    truth, angles = np.pad(PHANTOM - PHANTOM.T, 4), np.arange(0, 180, 15)
+    np.save("angles.npy", angles)
+    sinogram = radon(truth, angles)
+    found = restore(sinogram, "--problem", "ct", "--angles", "angles.npy", "--solver", "fbp")
+    np.testing.assert_allclose(found[1:-1, 1:-1], iradon(sinogram, angles)[1:-1, 1:-1], atol=1e-4)
+
+
 def test_a_users_operator_takes_images_in_any_units(restore, tmp_path):
     (tmp_path / "optics.py").write_text("def rows(x):\n    return x[..., ::2, :].flatten(1)\n")
     truth = 1300 * resize(data.camera(), (24, 20)) - 300
