@@ -1,6 +1,8 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 TESTS ?= --quick
+# Modules are compiled once, when first imported. Compiling all of them would take a minute.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-all lint pytest accuracy benchmark gpu-check
 
@@ -9,7 +11,6 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile --editable ".[dev]"
-	-$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv  # On every core, where pip would use one.
 	touch $@
 
 demo: install

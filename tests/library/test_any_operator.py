@@ -294,6 +294,7 @@ def test_rounding_is_noticed_but_not_in_a_drawing(photo, crop):
     assert found.tolist() == pytest.approx([(y[0] - blurred).std().item(), 0, 0, 0], rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_mask_among_other_operators_ignores_the_batch(prior, digits, random):
     weights = torch.rand(2, 1, 28, 28, generator=random)
     weights[1] = weights[1] > 0.5
@@ -361,6 +362,7 @@ def test_the_noise_under_a_strong_blur_is_found(denoiser, prior, digits, random)
 
 
 @pytest.mark.parametrize(("options", "loss"), [({"mask": "radial"}, 0.7), ({"coils": 4}, 2.5)])
+@pytest.mark.slow(except_for=["options1"])
 def test_the_phase_of_a_scan_is_found(options, loss, prior, digits):
     y, operator = simulate("mri", x := digits[:1], **options)
     assert operator.calibrated(y, x.shape[1:]) is operator

@@ -50,7 +50,7 @@ def test_real_digits_come_back_and_agree_with_the_measurements(m, decibels, prio
         ("modulo", 24.2, ["map"]),
     ],
 )
-@pytest.mark.slow(except_for=["inpaint", "dequantize", "phase-retrieval", "mri"])
+@pytest.mark.slow(except_for=["inpaint", "phase-retrieval", "mri"])
 def test_it_is_first_in_psnr_and_ssim(problem, decibels, rivals, prior, digits):
     y, operator = simulate(problem, digits[:12])
     ours = scores(solve(y, operator, prior), digits[:12])
@@ -81,7 +81,7 @@ UNSEEN = {
 
 
 @pytest.mark.parametrize("name", UNSEEN)
-@pytest.mark.slow(except_for=["uneven rows", "a root", "an edge filter"])
+@pytest.mark.slow(except_for=["uneven rows", "a root"])
 def test_a_users_operator_needs_no_tuning(name, prior, digits, random):
     operator = UNSEEN[name](random)
     y = operator(digits[:8])
@@ -100,6 +100,7 @@ def test_zeros_and_ones_measure_as_well_as_signs(solver, faces, unseen_faces, ra
     assert found > expected - 0.5
 
 
+@pytest.mark.slow
 def test_an_unknown_gain_on_zeros_and_ones_is_still_estimated(prior, random):
     x, bits = prior(torch.randn(3, 20, generator=random)), Matrix(_matrix(300, random) > 0)
     blind = LinearParametric(lambda x, gain: gain * bits(x), torch.ones(1))
@@ -129,6 +130,7 @@ def test_clean_known_pixels_are_kept_and_noisy_ones_cleaned(prior, digits):
     assert (psnr(cleaned, mask(digits[:4])) > psnr(kept, mask(digits[:4])) + 3).all()
 
 
+@pytest.mark.slow
 def test_the_denoiser_improves_the_kernel_and_the_mixture(prior, digits):
     y, told = simulate("blind-deblur", digits[:2])
     kernels = simulate("deblur", digits[:2])[1].per_image
@@ -270,6 +272,7 @@ def unseen_faces(faces, random):
     return faces(torch.randn(2, faces.latent_dim, generator=random)).roll(1, 3) ** 1.3
 
 
+@pytest.mark.slow
 def test_two_levels_do_not_exaggerate_the_contrast(faces, unseen_faces):
     x = unseen_faces[:1]
     assert psnr(solve(*simulate("dequantize", x, levels=2), faces).x, x) > 25

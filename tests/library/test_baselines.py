@@ -50,6 +50,7 @@ def test_yeh_keeps_the_generators_gradients_and_meets_the_known_pixels(colour_pr
     assert torch.equal(solution.x[..., ~hole], x[..., ~hole])
 
 
+@pytest.mark.slow
 def test_sparse_gen_recovers_a_planted_digit_with_spots(prior, random, assert_recovered):
     x = prior(torch.randn(20, prior.latent_dim, generator=random))
     x[..., 1, 2:26:3] = 1
@@ -58,6 +59,7 @@ def test_sparse_gen_recovers_a_planted_digit_with_spots(prior, random, assert_re
     assert_recovered(solve(y, operator, prior, "sparse-gen").x, x, 24, 31.5)
 
 
+@pytest.mark.slow
 def test_the_deep_image_prior_fills_in_and_each_image_has_its_own_network(prior, digits):
     mask = Mask((torch.arange(28) + torch.arange(28)[:, None]) % 2)
     y = mask(digits[:2])

@@ -29,6 +29,7 @@ def test_a_kernel_from_a_file_is_scored_up_to_a_shift(digits, tmp_path):
     assert simulate("blind-deblur", x)[1].aligned(moved, x) is moved
 
 
+@pytest.mark.slow
 def test_a_kernel_is_found_without_a_generator_too(prior, digits):
     y, operator = simulate("blind-deblur", digits[:1])
     found = solve(y, operator, prior.with_parts(generator=None))

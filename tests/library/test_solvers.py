@@ -95,7 +95,7 @@ def test_the_bundled_prior_recovers_real_digits(prior, digits):
 
 
 @pytest.mark.parametrize("solver", GENERAL)
-@pytest.mark.slow(except_for=["auto", "map", "pgd", "tv", "gaussian"])
+@pytest.mark.slow(except_for=["auto", "pgd", "tv", "gaussian"])
 def test_a_row_depends_on_neither_its_batch_nor_the_passes(solver, prior, digits, monkeypatch):
     y, operator = simulate("inpaint", digits[:7], mask="random")
     whole = solve(y, operator, prior, solver)

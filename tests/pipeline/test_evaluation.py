@@ -151,6 +151,7 @@ def test_the_report_needs_no_other_file(out):
 
 
 @pytest.mark.usefixtures("brief_projection")
+@pytest.mark.slow
 def test_a_new_problem_is_one_entry_and_unfit_solvers_are_listed(command, tmp_path, monkeypatch):
     @dataclass(frozen=True)
     class Squared(simulation.Simulation):
@@ -267,6 +268,7 @@ def test_mixtures_rotations_and_diagnoses_reach_the_tables(command, tmp_path):
 
 
 @pytest.mark.usefixtures("brief_projection")
+@pytest.mark.slow
 def test_a_users_operator_and_solver_appear_everywhere(command, read_wandb, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     (tmp_path / "workshop.py").write_text(

@@ -117,6 +117,7 @@ def test_a_missing_model_is_one_line_before_any_solving(
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_large_recipe_trains_its_feature_critic_and_moves_g_by_it(
     vgg, command, image_folder, tmp_path, monkeypatch
 ):

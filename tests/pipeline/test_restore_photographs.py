@@ -237,6 +237,7 @@ def test_simulated_jpeg_is_what_pillow_decodes(tmp_path):
 
 
 @pytest.mark.parametrize("problem", ["denoise", "dejpeg", "super-resolve", "deblur"])
+@pytest.mark.slow(except_for=["denoise", "dejpeg", "super-resolve"])
 def test_tiles_leave_no_seam(problem, restore, small_tiles, tmp_path):
     np.save(tmp_path / "k.npy", HOOK)
     crop = slice(100, 140), slice(30, 430)

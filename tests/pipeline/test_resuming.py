@@ -114,6 +114,7 @@ def test_training_further_replaces_the_generator_with_its_encoder(finished, furt
         (EncoderModule, 4, spoil, 1),
     ],
 )
+@pytest.mark.slow(except_for=["kill"])
 def test_a_stop_while_training_further_leaves_the_prior_whole(
     module, step, stop, status, train, out, finished, further, monkeypatch
 ):
@@ -126,6 +127,7 @@ def test_a_stop_while_training_further_leaves_the_prior_whole(
     assert_same_prior(out, further)
 
 
+@pytest.mark.slow
 def test_the_stored_generator_is_scored_as_its_rivals_are(train, out, finished, monkeypatch):
     project = Mock(wraps=gan.project)
     monkeypatch.setattr(gan, "project", project)
@@ -135,6 +137,7 @@ def test_the_stored_generator_is_scored_as_its_rivals_are(train, out, finished, 
     assert stored.state_dict().keys() == rival.state_dict().keys()
 
 
+@pytest.mark.slow
 def test_a_prior_that_is_moved_away_comes_back_from_the_candidate(train, out, further, monkeypatch):
     with monkeypatch.context() as patch:
         after_step(patch, EncoderModule, 2, kill)
@@ -144,6 +147,7 @@ def test_a_prior_that_is_moved_away_comes_back_from_the_candidate(train, out, fu
     assert_same_prior(out, further)
 
 
+@pytest.mark.slow
 def test_a_new_run_takes_no_candidate_from_a_deleted_one(train, finished, further, tmp_path):
     shutil.copy(further / PRIOR, tmp_path / CANDIDATE)
     assert train(tmp_path, 10) == 0
@@ -151,6 +155,7 @@ def test_a_new_run_takes_no_candidate_from_a_deleted_one(train, finished, furthe
 
 
 @pytest.mark.parametrize("deleted", [[], ["denoiser.ckpt"]])
+@pytest.mark.slow
 def test_the_denoiser_stays_when_its_stage_is_left_out(deleted, train, out, further):
     for name in deleted:
         (out / name).unlink()
@@ -213,6 +218,7 @@ def with_edited_config(out):
 @pytest.mark.parametrize(
     "alter", [as_in_release_0_3, without_denoiser_checkpoint, with_edited_config]
 )
+@pytest.mark.slow(except_for=["as_in_release"])
 def test_a_change_that_cannot_be_obeyed_is_refused(alter, train, out, capsys):
     alter(out)
     before = contents(out)
@@ -243,6 +249,7 @@ def test_a_resumed_run_keeps_the_users_own_config(train, out, capsys):
     assert (out / "config.yaml").read_text() == "seed: 0"
 
 
+@pytest.mark.slow
 def test_changes_that_a_stage_obeys_are_recorded(train, out):
     changes = "--gan.loss", "hinge", "--batch_size", 8, "--validation_images", 6
     assert train(out, 11, *changes, "--encoder_steps", 6, "--denoiser.steps", 5) == 0
@@ -294,6 +301,7 @@ needs_signal = pytest.mark.skipif(os.name == "nt", reason="SLURM's signal needs 
 
 
 @needs_signal
+@pytest.mark.slow
 def test_a_job_is_requeued_from_every_stage(slurm, train, finished, tmp_path, monkeypatch):
     out = tmp_path / "run"
     for stage in GanModule, EncoderModule, "curvature", DenoiserModule:

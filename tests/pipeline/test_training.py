@@ -105,6 +105,7 @@ def test_the_autoencoding_loss_is_an_error_plus_a_divergence(random):
     torch.testing.assert_close(loss(lambda z: torch.zeros_like(x), x), expected)
 
 
+@pytest.mark.slow
 def test_reconstruction_widens_the_range_and_resumes(command, arguments, tmp_path, capsys):
     def train(out, steps, weight):
         more = "--gan.reconstruction", weight, "--trainer.val_check_interval", 60
@@ -238,6 +239,7 @@ def test_an_earlier_run_is_never_overwritten(command, arguments, tmp_path, capsy
     assert command(*arguments(tmp_path, 10)) == 0  # As after a kill before the first checkpoint.
 
 
+@pytest.mark.slow
 def test_the_denoiser_beats_the_wiener_filter_and_resumes(
     command, arguments, digits, random, tmp_path, monkeypatch
 ):
@@ -288,7 +290,7 @@ REAL_RECIPES = sorted(
 
 
 @pytest.mark.parametrize("config", REAL_RECIPES)
-@pytest.mark.slow(except_for=["mnist-fc", "celeba-dcgan"])
+@pytest.mark.slow(except_for=["mnist-fc"])
 def test_every_recipe_trains_a_prior_that_evaluates(config, command, image_folder, tmp_path):
     common = "--data_dir", image_folder, "--wandb.mode", "disabled"
     small = "--architecture.width", 4, "--architecture.size", 16, "--architecture.latent_dim", 4

@@ -366,11 +366,13 @@ def test_digits_are_not_pictured_under_an_own_mask(run_own, own):
     assert pictures == {"reconstructions/inpaint_mask_half"}
 
 
+@pytest.mark.slow
 def test_own_samples_go_when_asked_for(run_own):
     _, files, _ = run_own(*OWN_TRAINING, "--data_dir", "SECRETscans", "--wandb.images", "true")
     assert any(name.startswith("media/images/samples") for name in files)
 
 
+@pytest.mark.slow
 def test_own_pictures_and_names_go_when_asked_for(run_own):
     asked = "--dataset", "folder", "--data_dir", "SECRETscans", "--wandb.images", "true"
     _, files, _ = run_own("evaluate-solvers", *TINY, *asked)
