@@ -338,16 +338,16 @@ class Linearisation:
         self, covariance: Covariance, variance: Tensor, residual: Tensor, steps: int = SOLVE_STEPS
     ) -> Tensor:
         """CJᵀ(JCJᵀ + diag(variance))⁻¹r: the likeliest change of x, under a Gaussian model."""
-        given, is_tall = (covariance, variance, residual, steps), self._is_tall
+        given, is_tall = (covariance, variance, residual, steps), self.is_tall
         if is_tall.all():
             return self._explain_by_pixels(*given)
         change = covariance.times(self.transposed(self.solve(*given)))
         return self._explain_by_pixels(*given).where(is_tall, change) if is_tall.any() else change
 
     @property
-    def _is_tall(self) -> Tensor:
-        """For each row, (R, 1), whether it has more measurements than pixels, and no help."""
-        is_tall = self.posterior.problem.measurement_count()[:, None] > self.point.shape[1]
+    def is_tall(self) -> Tensor:
+        """For each row, whether it has more measurements than pixels, and no `Gram` helps."""
+        is_tall = self.observed.sum(1, keepdim=True) > self.point.shape[1]
         return is_tall & ~gram.helps if (gram := self.posterior.gram) else is_tall
 
     def _explain_by_pixels(

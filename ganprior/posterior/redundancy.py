@@ -15,15 +15,18 @@ from ganprior.runtime.rows import mean_square, unflat
 
 # Of conjugate gradients. They do for a Gaussian matrix with twice as many rows as columns.
 LEAST_SQUARES_STEPS = 32
+# Against the gain. A tall T may still lack rank, and the steps would then magnify their rounding.
+RIDGE = 1e-5
 
 
 def without_redundancy(posterior: Posterior) -> Posterior:
     """Where a linear T is tall: with y projected onto T's range, and with the noise known."""
-    problem = posterior.problem
-    is_tall = problem.measurement_count()[:, None] > posterior.start.shape[1]
-    if posterior.gram or not (posterior.is_plain and is_tall.any()):
+    problem, pixels = posterior.problem, posterior.start.shape[1]
+    if posterior.gram or not posterior.is_plain or problem.measurement_count().max() <= pixels:
         return posterior
     jacobian = Linearisation(posterior, posterior.start)
+    if not (is_tall := jacobian.is_tall).any():
+        return posterior
     left = _unexplained(jacobian, jacobian.residual()) * is_tall
     unit = _unexplained(jacobian, jacobian.probe("redundancy"))
     noise = (mean_square(left) / mean_square(unit)).sqrt().where(is_tall, 0)
@@ -35,6 +38,6 @@ def _unexplained(jacobian: Linearisation, b: Tensor) -> Tensor:
     """b − Jx, for the x that minimises its length."""
 
     def normal(v: Tensor) -> Tensor:
-        return jacobian.transposed(jacobian.times(v))
+        return jacobian.transposed(jacobian.times(v)) + RIDGE * jacobian.gain * v
 
     return b - jacobian.times(roughly_solve(normal, jacobian.transposed(b), LEAST_SQUARES_STEPS))

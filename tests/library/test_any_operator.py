@@ -64,6 +64,17 @@ def test_thousands_of_rows_give_the_noise_and_beat_least_squares(prior, digits, 
     assert (psnr(solution.x, x) > psnr(fitted, x) + 3).all()
 
 
+def test_k_space_from_a_function_is_not_taken_for_a_tall_matrix(prior, digits):
+    """Its zeros make it longer than the image."""
+    y, scan = simulate("mri", x := digits[:2])
+    assert psnr(solve(3 * y, lambda x: 3 * scan(x), prior).x, x).min() > 36
+
+
+def test_a_few_sparse_rows_of_ones_are_levelled(prior, digits, random):
+    operator = Matrix(torch.rand(80, 784, generator=random) < 0.1)
+    assert psnr(solve(operator(x := digits[:4]), operator, prior).x, x).mean() > 36.5
+
+
 def test_a_saturating_sensor_does_not_lead_it_astray(prior, digits, random):
     def sensor(x):
         return SENSING(x).clamp(-0.2, 0.2)
