@@ -233,7 +233,7 @@ def _previews(item: Item, images: Tensor) -> list[Tensor]:
     shown = [item.y, *images] if item.file and not isinstance(item.damage, Scans) else list(images)
     if not item.has_own_units:
         return shown
-    low, high = images.aminmax()
+    low, high = np.percentile(images, [0.5, 99.5]).tolist()  # Not the extremes, for a hot pixel.
     return [((each - low) / (high - low or 1)).clamp(0, 1) for each in shown]
 
 
