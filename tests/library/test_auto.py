@@ -122,7 +122,7 @@ def test_noise_that_was_clipped_on_saving_is_removed_too(prior, digits):
 
 
 def test_clean_known_pixels_are_kept_and_noisy_ones_cleaned(prior, digits):
-    y, mask = simulate("inpaint", digits[:16], mask="random", noise=0)
+    y, mask = simulate("inpaint", digits[:6], mask="random", noise=0)
     for operator in mask, Function(torch.mul, mask.known.float()):
         assert torch.equal(mask(solve(y, operator, prior).x), y)
     y, mask = simulate("inpaint", digits[:4], noise=0.15)

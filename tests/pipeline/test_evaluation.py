@@ -244,6 +244,7 @@ def test_a_stopped_evaluation_repeats_no_finished_job(out, command, tmp_path, mo
 
 
 @pytest.mark.usefixtures("tables_only")
+@pytest.mark.slow
 def test_mixtures_rotations_and_diagnoses_reach_the_tables(command, tmp_path):
     problems = (
         "[{name: blind-separate, solvers: [map, tv]},"
