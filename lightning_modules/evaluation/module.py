@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ganprior import InputError, Prior
 from lightning_modules.data import HeldOut
-from lightning_modules.data.batches import images_in, require_unit_range
+from lightning_modules.data.batches import images_in
 from lightning_modules.evaluation.experiment import Experiment
 from lightning_modules.evaluation.means import MeanScores
 from lightning_modules.evaluation.methods import Listed
@@ -78,5 +78,7 @@ class EvaluationModule(LightningModule):
     def _checked(self, images: Tensor) -> Tensor:
         if (shape := self.prior.image_shape) and images.shape[1:] != shape:
             raise InputError(f"the prior is for images of {shape}, not {tuple(images.shape[1:])}")
-        require_unit_range(images)
+        # Training allows some overshoot, but no solver could match it.
+        if not ((images >= 0) & (images <= 1)).all():
+            raise InputError("images must be on [0, 1]; leave out any normalisation")
         return images

@@ -51,7 +51,11 @@ def test_a_shift_that_magnitudes_hide_is_not_scored(prior, digits):
 
 @pytest.mark.parametrize(
     ("images", "message"),
-    [(torch.full((1, 1, 28, 28), -1.0), "normalisation"), (torch.ones(1, 3, 28, 28), "prior is")],
+    [
+        (torch.full((1, 1, 28, 28), -1.0), "normalisation"),
+        (torch.full((1, 1, 28, 28), 1.1), "normalisation"),
+        (torch.ones(1, 3, 28, 28), "prior is"),
+    ],
 )
 def test_unfit_images_are_refused(images, message, prior):
     with pytest.raises(ganprior.InputError, match=message):
