@@ -61,8 +61,8 @@ class Scans(Damage, ABC):
     def problem(self, stored: Tensor, prior: Prior) -> tuple[Tensor, Shape]:
         """From a file's array: y, (slices, ...), and the shape of x."""
 
-    def read(self, path: Path, prior: Prior) -> tuple[Tensor, Shape]:
-        """y for each of a file's slices, and the shape of x."""
+    def read(self, path: Path, prior: Prior) -> tuple[Tensor, Shape, Damage]:
+        """y for each of a file's slices, the shape of x, and this damage as the file shows it."""
         if path.suffix.lower() not in images.SUFFIXES:
             stored = _read(path, 1, 2, 3, 4)
         else:
@@ -71,7 +71,8 @@ class Scans(Damage, ABC):
                 raise InputError("its pages differ in size")
             stored = torch.from_numpy(np.stack(pages).astype(np.float32)).squeeze((0, 1))
         y, shape = self.problem(stored, prior)
-        return y, Problem.of(y[:1], self.operator(y[:1]), prior, shape).shape
+        found = self.for_image(y)
+        return y, Problem.of(y[:1], found.operator(y[:1]), prior, shape).shape, found
 
     def restore(
         self, y: Tensor, shape: Shape, prior: Prior, scale: Scale | None, **options: Any
@@ -87,7 +88,8 @@ class Scans(Damage, ABC):
         if isinstance(options["solver"], FilteredBackProjection):
             # It is linear, but does not give a constant back, so each sign is found on its own.
             solution = within(Scale(0, reach := FBP_ROOM * (high - low)))
-            return replace(solution, x=solution.x + (low < 0) * within(Scale(0, -reach)).x)
+            negative = within(Scale(0, -reach)).x if low < 0 else 0
+            return replace(solution, x=solution.x + negative)
         for _ in range(MOST_TRIES):
             solution, span = within(Scale(low, high)), high - low
             at_top = bool(solution.x.max() > high - 1e-3 * span)
@@ -189,8 +191,8 @@ class Sinograms(Scans):
         return found
 
     def operator(self, y: Tensor) -> Operator:
-        detectors, views = y.shape[-2:]
-        angles = torch.arange(views) * 180 / views if self.angles is None else self.angles
+        detectors = y.shape[-2]
+        angles = even_angles(y.sum((0, 1))) if self.angles is None else self.angles
         offset = 0 if self.axis is None else self.axis - detectors // 2
         return operators.Radon(angles, circle=self.size in (None, detectors), offset=offset)
 

@@ -200,13 +200,12 @@ class Reader:
 
     def _slices(self, path: Path, scans: Scans) -> Iterator[Item]:
         name = self.settings.prior or PHOTOGRAPHS
-        measured, (channels, *size) = scans.read(path, prior := self.prior(name))
+        measured, (channels, *size), damage = scans.read(path, prior := self.prior(name))
         require_image_channels(channels)
         require_within_limit("the restored stack", len(measured) * math.prod(size))
         blank = np.zeros((*size, channels), np.float32)
         # The results come in the data's units already, so this file's scale changes nothing.
         file = ImageFile([Page(blank) for _ in measured], Scale(0, 1), None)
-        damage = scans.for_image(measured)
         for y, page in zip(measured, file.pages, strict=True):
             yield Item(path, y, name, prior, damage, file=file, page=page)
 
